@@ -1,0 +1,51 @@
+"""Teach a decoder's attention the structure of a proof state: `add_hierarchy_loss(trainer)`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Exports are lazy so that tagging imports no torch, and the plug-in no `datasets`.
+_EXPORTS = {
+    "Level": "levels",
+    "Span": "levels",
+    "HierPeftError": "errors",
+    "HierarchyWarning": "errors",
+    "HierarchyConfig": "config",
+    "get_tagger": "taggers",
+    "register_tagger": "taggers",
+    "token_levels": "taggers",
+    "FlowLoss": "attention",
+    "HierarchyRegularizer": "training.regularizer",
+    "add_hierarchy_loss": "training.regularizer",
+    "load_prover": "training.loading",
+    "merge_adapter": "training.loading",
+    "push_folder": "training.sharing",
+}
+__all__ = list(_EXPORTS)
+
+if TYPE_CHECKING:
+    from hier_peft.attention import FlowLoss as FlowLoss
+    from hier_peft.config import HierarchyConfig as HierarchyConfig
+    from hier_peft.errors import HierarchyWarning as HierarchyWarning
+    from hier_peft.errors import HierPeftError as HierPeftError
+    from hier_peft.levels import Level as Level
+    from hier_peft.levels import Span as Span
+    from hier_peft.taggers import get_tagger as get_tagger
+    from hier_peft.taggers import register_tagger as register_tagger
+    from hier_peft.taggers import token_levels as token_levels
+    from hier_peft.training.loading import load_prover as load_prover
+    from hier_peft.training.loading import merge_adapter as merge_adapter
+    from hier_peft.training.regularizer import HierarchyRegularizer as HierarchyRegularizer
+    from hier_peft.training.regularizer import add_hierarchy_loss as add_hierarchy_loss
+    from hier_peft.training.sharing import push_folder as push_folder
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from hier_peft.cli import main
+
+main()

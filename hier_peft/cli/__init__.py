@@ -1,0 +1,30 @@
+"""The `hier-peft` command. Each subcommand is the function `command` of one module here."""
+
+import importlib
+import sys
+
+import typer
+
+from hier_peft.errors import HierPeftError
+
+COMMANDS = ("demo", "train", "tag", "inspect", "install-lean", "extract")
+
+
+def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Teach a decoder's attention the structure of a proof state.")(lambda: None)
+    for name in names:
+        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+        app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
+    return app
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    # Loading only the command that was asked for keeps `tag` quick.
+    app = build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)
+    try:
+        app(argv, prog_name="hier-peft")
+    except HierPeftError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
