@@ -1,0 +1,86 @@
+"""The prompt around a proof state, whatever the prover: where an example starts, and where its answer does.
+
+A text is cut into *examples* at end tokens, user turns and `[GOAL]`, so that a packed example gets the levels it would
+get alone. In each, the state is sought before the *closer* (`[PROOFSTEP]`, the assistant's turn, ...), and all from
+the closer on is goal level, whatever it contains.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+
+from hier_peft.levels import Level, Span
+from hier_peft.taggers.spans import Mark, spans_from_marks
+
+# Every alternative opens with a literal, which lets `re` skip quickly to the candidates.
+_BOUNDARY = re.compile(
+    r"\[(?:GOAL\]|INST\]|/TAC\](?P<end_tag>))"
+    r"|<(?:(?:\|im_start\|>|\|start_header_id\|>|start_of_turn>)(?:system|user)|[|｜](?i:system|user)[|｜]>"
+    r"|(?:/s|eos|[|｜](?i:eos|eot|end.?of.?(?:text|sentence))[|｜])>(?P<end_token>))"
+)
+_CLOSER = re.compile(
+    r"\[(?:PROOFSTEP|/STATE|TAC|/INST)\]|:(?<![ :]:)::|-/"
+    r"|<(?:[|｜](?i:im_end|eot_id|end|assistant)[|｜]>|end_of_turn>|\|im_start\|>assistant)"
+)
+# These close a state and never an answer, so what stands before a second one is a second state.
+_REPEATABLE_CLOSERS = ("[PROOFSTEP]", "[/STATE]", ":::", "-/")
+_OPENER = re.compile(r"\[(?:GOAL|STATE)\]|/- tactic state:|G(?<![^\n]G)OAL ")
+_LEAD = re.compile(r"[ \t]*+(?:(?:\[[A-Za-z_/]++\]|<[^<>\s]++>|[^:\n]*+(?<=\S):(?= ))[ \t]*+){1,4}")
+
+FindState = Callable[[str], list[Mark]]
+"""The marks of the states in a prompt that has no answer; empty if there is none."""
+
+
+def after_opener(prompt: str) -> int:
+    """The offset behind the tag that announces a state, or 0 if there is none."""
+    opener = _OPENER.search(prompt)
+    return opener.end() if opener else 0
+
+
+def after_lead(line: str) -> int:
+    """The offset behind tags and labels (`<s>[INST] State: `) that share a line with a state's beginning."""
+    lead = _LEAD.match(line)
+    return lead.end() if lead else 0
+
+
+def tag_examples(text: str, find_state: FindState) -> list[Span]:
+    marks: list[Mark] = []
+    opened_at: int | None = None  # where a system turn, say, began the example whose state is still to come
+    stray_closer: int | None = None
+    for start, end, opens_example in _pieces(text):
+        closer = _closer_offset(text, start, end)
+        state = find_state(text[start:closer])
+        if state:
+            marks.append((start if opened_at is None else opened_at, Level.CONTEXT))
+            marks += [(start + offset, level) for offset, level in state] if start else state
+            if closer < end:
+                marks.append((closer, Level.GOAL))
+            opened_at = None
+        elif opens_example and opened_at is None:
+            opened_at = start
+        if closer < end:
+            stray_closer = closer
+    if not marks and stray_closer is not None and text.startswith(("[PROOFSTEP]", "[/STATE]", ":::"), stray_closer):
+        marks.append((stray_closer, Level.GOAL))  # the state was cut off, but the answer is still known
+    return spans_from_marks(marks, len(text))
+
+
+def _pieces(text: str) -> Iterator[tuple[int, int, bool]]:
+    start, opens_example = 0, False
+    for boundary in _BOUNDARY.finditer(text):
+        is_end = boundary.lastgroup is not None
+        cut = boundary.end() if is_end else boundary.start()
+        if cut > start:
+            yield start, cut, opens_example
+        start, opens_example = cut, not is_end
+    if start < len(text):
+        yield start, len(text), opens_example
+
+
+def _closer_offset(text: str, start: int, end: int) -> int:
+    closer = _CLOSER.search(text, start, end)
+    if closer is None:
+        return end
+    offset = closer.start()
+    if closer[0] in _REPEATABLE_CLOSERS and text.find(closer[0], closer.end(), end) >= 0:
+        offset = max(later.start() for later in _CLOSER.finditer(text, offset, end) if later[0] == closer[0])
+    return offset

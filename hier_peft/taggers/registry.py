@@ -1,0 +1,151 @@
+"""Taggers by name: the built-in ones, those registered in this process, and those of installed packages."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hier_peft.errors import HierPeftError
+from hier_peft.levels import Level, Span
+from hier_peft.taggers.lean import LeanPaperTagger, LeanTagger
+from hier_peft.taggers.spans import Tagger, spans_from_marks
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+ENTRY_POINT_GROUP = "hier_peft.taggers"
+
+_BUILT_IN: dict[str, Tagger] = {
+    "lean": LeanTagger(),
+    "lean-paper": LeanPaperTagger(),
+}
+_registered: dict[str, Tagger] = {}
+
+
+def register_tagger(name: str, tagger: Tagger | type[Tagger]) -> None:
+    """Make `tagger` available as `name` in this process. A name that you registered before is replaced."""
+    if not isinstance(name, str) or not name.strip():
+        raise HierPeftError(f"A tagger's name must be a string that is not empty, not {name!r}.")
+    if name in _BUILT_IN:
+        raise HierPeftError(f"{name!r} is a built-in tagger. Register yours under another name.")
+    _registered[name] = _as_tagger(tagger)
+
+
+def get_tagger(name_or_object: str | Tagger = "lean", merge_levels: Iterable[str | Level] = ()) -> Tagger:
+    """The tagger of that name, or the given one with its spans checked.
+
+    `merge_levels` names neighbouring levels that become one, the highest of them. The paper's three-level variant is
+    `("case", "type", "instance")`.
+    """
+    tagger = _by_name(name_or_object) if isinstance(name_or_object, str) else _as_tagger(name_or_object)
+    if not isinstance(tagger, _Checked | _Merged) and not any(tagger is known for known in _BUILT_IN.values()):
+        tagger = _Checked(tagger)
+    merged = _levels_to_merge(merge_levels)
+    return _Merged(tagger, merged) if merged else tagger
+
+
+def tagger_name(name_or_object: str | Tagger) -> str:
+    """The name to save: the registered one, or else the class's, which is only ever shown and never imported."""
+    if isinstance(name_or_object, str):
+        return name_or_object
+    tagger: Any = name_or_object
+    while isinstance(tagger, _Checked | _Merged):
+        tagger = tagger.inner
+    for name, known in (_BUILT_IN | _registered).items():
+        if known is tagger or type(known) is tagger or (name in _BUILT_IN and type(known) is type(tagger)):
+            return name
+    kind = tagger if isinstance(tagger, type) else type(tagger)
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def tagger_names() -> list[str]:
+    """Every name that `get_tagger` knows."""
+    return list(_BUILT_IN | _registered | _entry_points())
+
+
+def _entry_points() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points  # slow to import and to call, and seldom needed
+
+    return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def _by_name(name: str) -> Tagger:
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
+    if name not in _registered:
+        point = _entry_points().get(name)
+        if point is None:
+            raise HierPeftError(
+                f"There is no tagger named {name!r}; there are {', '.join(tagger_names())}. A tagger of your own is "
+                f"saved by name, never as code: call hier_peft.register_tagger({name!r}, your_tagger) first, or "
+                f"install a package that offers it in the entry point group {ENTRY_POINT_GROUP!r}."
+            )
+        try:
+            loaded = point.load()
+        except (ImportError, AttributeError) as error:
+            raise HierPeftError(f"The tagger {name!r} ({point.value}) cannot be loaded: {error}") from error
+        _registered[name] = _as_tagger(loaded)
+    return _registered[name]
+
+
+def _as_tagger(candidate: Any) -> Tagger:
+    if not callable(getattr(candidate, "tag", None)):
+        raise HierPeftError(f"A tagger is a name, or an object with a method tag(text); {candidate!r} is neither.")
+    return candidate() if isinstance(candidate, type) else candidate
+
+
+def _levels_to_merge(names: Iterable[str | Level]) -> list[Level]:
+    known = {level.name.lower(): level for level in Level}
+    levels = set()
+    for name in names.split(",") if isinstance(names, str) else names:
+        key = name.name if isinstance(name, Level) else str(name)
+        if key.strip().lower() not in known:
+            raise HierPeftError(f"merge_levels names {name!r}, but the levels are {', '.join(known)}.")
+        levels.add(known[key.strip().lower()])
+    if levels and (len(levels) == 1 or max(levels) - min(levels) >= len(levels)):
+        raise HierPeftError(f"merge_levels must name two or more levels that are neighbours in {' < '.join(known)}.")
+    return sorted(levels)
+
+
+class _Merged:
+    def __init__(self, inner: Tagger, levels: list[Level]) -> None:
+        self.inner = inner
+        self.replacement = {level: levels[-1] if level in levels else level for level in Level}
+
+    def tag(self, text: str) -> list[Span]:
+        return spans_from_marks(
+            ((span.start, self.replacement[span.level]) for span in self.inner.tag(text)), len(text)
+        )
+
+
+class _Checked:
+    """A user's tagger. Wrong spans would train on wrong levels in silence, so every result is checked."""
+
+    def __init__(self, inner: Tagger) -> None:
+        self.inner = inner
+
+    def tag(self, text: str) -> Sequence[Span]:
+        result = self.inner.tag(text)
+        if not isinstance(result, Iterable):
+            raise self._error(text, f"returned {result!r}, not a list of spans")
+        spans: list[Span] = []
+        covered = 0
+        for item in result:
+            try:
+                start, end, level = item
+                span = Span(operator.index(start), operator.index(end), Level(level))
+            except (TypeError, ValueError):
+                raise self._error(text, f"returned {item!r}, not a Span(start, end, level from 0 to 4)") from None
+            if span.start != covered or not span.start <= span.end <= len(text):
+                raise self._error(text, f"returned the span {start}:{end} where one from {covered} was due")
+            if span.end > covered:
+                spans.append(span)
+            covered = span.end
+        if covered != len(text):
+            raise self._error(text, f"stopped at character {covered}")
+        return spans
+
+    def _error(self, text: str, fault: str) -> HierPeftError:
+        return HierPeftError(
+            f"The tagger {tagger_name(self)} {fault}, on a text of {len(text)} characters that starts {text[:60]!r}. "
+            "Spans must cover the text in order, with no gap or overlap."
+        )
