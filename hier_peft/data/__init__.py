@@ -1,0 +1,37 @@
+"""Files to examples to prompts to token ids."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# Exports are lazy so that a prompt can be built without importing `datasets`.
+_EXPORTS = {
+    "Example": "examples",
+    "Report": "report",
+    "PromptFormat": "prompts",
+    "get_prompt_format": "prompts",
+    "load_tokenizer": "tokenizer",
+    "extract_archive": "archives",
+    "read_examples": "reading",
+    "Prepared": "preparing",
+    "prepare_dataset": "preparing",
+    "split_by_theorem": "splitting",
+}
+__all__ = list(_EXPORTS)
+
+if TYPE_CHECKING:
+    from hier_peft.data.archives import extract_archive as extract_archive
+    from hier_peft.data.examples import Example as Example
+    from hier_peft.data.preparing import Prepared as Prepared
+    from hier_peft.data.preparing import prepare_dataset as prepare_dataset
+    from hier_peft.data.prompts import PromptFormat as PromptFormat
+    from hier_peft.data.prompts import get_prompt_format as get_prompt_format
+    from hier_peft.data.reading import read_examples as read_examples
+    from hier_peft.data.report import Report as Report
+    from hier_peft.data.splitting import split_by_theorem as split_by_theorem
+    from hier_peft.data.tokenizer import load_tokenizer as load_tokenizer
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)

@@ -1,0 +1,83 @@
+"""Tar and zip archives. Data is read straight from them; only `extract_archive` writes, and only plain files."""
+
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from os import PathLike
+from pathlib import Path, PureWindowsPath
+from typing import IO, Any, NamedTuple
+
+from hier_peft.errors import HierPeftError
+
+
+class Member(NamedTuple):
+    size: int
+    open: Callable[[], IO[bytes]]
+
+
+def is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        if file.read(4) == b"PK\x03\x04":
+            return True
+    try:
+        with tarfile.open(path) as archive:
+            return archive.next() is not None
+    except (tarfile.TarError, EOFError, zlib.error):
+        return False
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[dict[str, Member]]:
+    """The archive's files by name. One with a link, a device or a path that leads outside is refused whole."""
+    try:
+        with path.open("rb") as file:
+            is_zip = file.read(2) == b"PK"
+        with zipfile.ZipFile(path) if is_zip else tarfile.open(path) as archive:
+            yield {_checked_name(path, name, is_file): member for name, is_file, member in _members(archive)}
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
+        raise HierPeftError(f"{path} is damaged or incomplete ({error}). Download it again.") from error
+
+
+def _members(archive: Any) -> Iterator[tuple[str, bool, Member]]:
+    if isinstance(archive, zipfile.ZipFile):
+        for entry in archive.infolist():
+            if not entry.is_dir():
+                yield entry.filename, True, Member(entry.file_size, partial(archive.open, entry))
+    else:
+        for member in archive:
+            if not member.isdir():
+                yield member.name, member.isfile(), Member(member.size, partial(archive.extractfile, member))
+
+
+def _checked_name(archive: Path, name: str, is_file: bool) -> str:
+    path = PureWindowsPath(name)  # the stricter reading: it knows drives and both kinds of slash
+    if path.anchor or ".." in path.parts or not is_file:
+        fault = "leads outside its folder" if is_file else "is a link or a device"
+        raise HierPeftError(f"{archive} is refused: its member {name!r} {fault}.")
+    return path.as_posix()
+
+
+def extract_archive(archive: str | PathLike[str], folder: str | PathLike[str]) -> Path:
+    """Unpack a tar or zip archive into `folder`, which is returned. Nothing is written unless every member is safe."""
+    try:
+        folder = Path(folder).resolve()
+        with open_archive(Path(archive)) as members:
+            for name in members:
+                # The folder may already hold a link that leads out of it.
+                if not (folder / name).resolve().is_relative_to(folder):
+                    raise HierPeftError(f"{archive} is refused: its member {name!r} leads outside {folder}.")
+            folder.mkdir(parents=True, exist_ok=True)
+            needed, free = sum(member.size for member in members.values()), shutil.disk_usage(folder).free
+            if needed > free:
+                raise HierPeftError(f"{archive} unpacks to {needed:,} bytes, but {folder} has room for {free:,}.")
+            for name, member in members.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with member.open() as packed, (folder / name).open("wb") as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
+    except OSError as error:
+        raise HierPeftError(f"{archive} cannot be unpacked into {folder}: {error}") from error
+    return folder

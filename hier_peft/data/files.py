@@ -1,0 +1,154 @@
+"""The rows of one file, as a stream: JSON, JSON Lines, CSV or Parquet, gzipped or not, told apart by content."""
+
+import codecs
+import csv
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+import ijson
+
+from hier_peft.data.examples import BadRow
+from hier_peft.errors import HierPeftError
+
+MAX_ROW_BYTES = 32 * 2**20
+DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
+_SNIFFED_BYTES = 2**16
+
+Row = tuple[str, Any]
+"""Where a row stands ("line 7"), and its value or the `BadRow` that says why it has none."""
+
+
+class _BrokenFile(Exception):
+    """The rest of the file cannot be read, so skipping a row does not help."""
+
+
+def file_rows(name: str, stream: IO[bytes]) -> Iterator[Row]:
+    try:
+        yield from _rows(stream)
+    except (_BrokenFile, OSError, EOFError, zlib.error) as error:
+        raise HierPeftError(f"{name}: {error}") from error
+
+
+def _rows(stream: IO[bytes]) -> Iterator[Row]:
+    head = _peek(stream)
+    if head.startswith(b"\x1f\x8b"):
+        stream = gzip.GzipFile(fileobj=stream)  # type: ignore[assignment]
+        head = _peek(stream)
+    if head.startswith(b"PAR1"):
+        return _parquet_rows(stream)
+    if b"\0" in head[:1024]:
+        raise _BrokenFile("this is not UTF-8 text or Parquet. If it is UTF-16, save it as UTF-8.")
+    if head.startswith(codecs.BOM_UTF8):
+        head = head[len(stream.read(len(codecs.BOM_UTF8))) :]
+    head = head.lstrip()
+    if head.startswith(b"version https://git-lfs"):
+        raise _BrokenFile("this is a Git LFS pointer, not the data. Fetch the data with: git lfs pull")
+    if head.startswith(b"["):
+        return _json_rows(stream, "item")
+    if head.partition(b"\n")[0].strip() == b"{":
+        return _json_rows(stream, "")
+    lines = _lines(stream)
+    # A second look, so that a damaged first line is one bad row and not the header of a table.
+    is_json = not head or any(line.lstrip().startswith(b"{") for line in head.splitlines()[:1]) or b'\n{"' in head
+    return _json_lines_rows(lines) if is_json else _csv_rows(lines)
+
+
+def _peek(stream: IO[bytes]) -> bytes:
+    head = stream.read(_SNIFFED_BYTES)
+    stream.seek(0)
+    return head
+
+
+def _too_large(where: str) -> _BrokenFile:
+    return _BrokenFile(f"{where} is larger than the limit of {MAX_ROW_BYTES // 2**20} MiB a row.")
+
+
+def _lines(stream: IO[bytes]) -> Iterator[str]:
+    # Bytes that are not UTF-8 are kept as surrogates, to be reported with their row.
+    with io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape") as text:
+        for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_BYTES + 1), ""), 1):
+            if len(line) > MAX_ROW_BYTES:
+                raise _too_large(f"line {number}")
+            yield line
+
+
+def _json_lines_rows(lines: Iterator[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if line := line.lstrip("\ufeff").strip():  # joined files have a byte-order mark in the middle
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+                row = BadRow(f"it is not valid JSON ({cause})")
+            yield f"line {number}", row
+
+
+class _RowMeter:
+    """Feeds the JSON parser, and stops it before one row can fill the memory."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.stream = stream
+        self.rows = self.bytes_in_row = 0
+
+    def read(self, size: int) -> bytes:
+        if self.bytes_in_row > MAX_ROW_BYTES:
+            raise _too_large(f"row {self.rows + 1}")
+        # Growing reads keep a huge string linear: the parser scans an unfinished one again after each.
+        chunk = self.stream.read(max(size, self.bytes_in_row // 4) if size else 0)
+        self.bytes_in_row += len(chunk)
+        return chunk
+
+
+def _json_rows(stream: IO[bytes], prefix: str) -> Iterator[Row]:
+    meter = _RowMeter(stream)
+    try:
+        for row in ijson.items(meter, prefix, multiple_values=True):
+            meter.rows, meter.bytes_in_row = meter.rows + 1, 0
+            yield f"row {meter.rows}", row
+    except (ijson.JSONError, UnicodeDecodeError) as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        cause = " ".join(cause.replace("(right here) ------^", "").split())
+        raise _BrokenFile(f"row {meter.rows + 1} is not valid JSON in UTF-8: {cause!r:.200}") from error
+
+
+def _csv_rows(lines: Iterator[str]) -> Iterator[Row]:
+    opening = list(itertools.islice(lines, 20))
+    first = next((line for line in opening if any(delimiter in line for delimiter in ",;\t")), "")
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    reader = csv.reader(itertools.chain(opening, lines), delimiter=max(",;\t", key=first.count), strict=True)
+    header: list[str] = []
+    next_line = 1
+    try:
+        for cells in reader:
+            where, next_line = f"line {next_line}", reader.line_num + 1
+            filled = [cell for cell in cells if cell.strip()]
+            if not filled:
+                continue
+            if not header:
+                if len(set(filled)) < len(filled):
+                    raise _BrokenFile(f"{where}: the header names a column twice: {cells!r:.200}")
+                if len(filled) > 1 or not first or filled[0].strip().lower() in ("text", "messages", "full_proof"):
+                    header = cells  # a lone cell above it is a title
+            elif len(cells) < len(header) or any(cells[len(header) :]):
+                yield where, BadRow(f"it has {len(cells)} cells, but the header has {len(header)}")
+            else:
+                yield where, dict(zip(header, cells, strict=False))
+    except csv.Error as error:
+        raise _BrokenFile(f"line {next_line} is neither JSON nor valid CSV: {error}") from error
+
+
+def _parquet_rows(stream: IO[bytes]) -> Iterator[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        batches = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False).iter_batches(batch_size=256)
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield f"row {number}", row
+    except pyarrow.ArrowException as error:
+        raise _BrokenFile(f"this is not valid Parquet: {error}") from error

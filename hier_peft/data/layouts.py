@@ -1,0 +1,254 @@
+"""Which columns a row has, and the examples that they make."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hier_peft.data.examples import BadRow, Example
+from hier_peft.data.statements import is_statement, join_at_proof, open_statement, split_declaration
+from hier_peft.errors import HierPeftError
+
+# For each role, the columns that play it, the likeliest first.
+COLUMNS_BY_ROLE = {
+    "steps": ("traced_tactics",),
+    "state": ("state_before", "state", "tactic_state", "proof_state", "goal", "goals"),
+    "tactic": ("tactic", "next_tactic", "step", "proof_step"),
+    "theorem": ("full_name", "theorem_name", "theorem", "decl_id", "decl", "name", "problem_id", "id", "theory"),
+    "statement": ("formal_statement", "statement"),
+    "proof": ("formal_proof", "proof"),
+    "full_proof": ("full_proof",),
+    "header": ("header",),
+    "informal_prefix": ("informal_prefix",),
+    "prompt": ("prompt", "input"),
+    "completion": ("completion", "output", "response"),
+    "instruction": ("instruction",),
+    "messages": ("messages", "conversations"),
+    "text": ("text",),
+    "split": ("split",),
+}
+Columns = Mapping[str, str] | Iterable[str] | str | None
+"""The user's own columns: `{"state": "before"}`, `["state=before"]` or `"state=before,tactic=next"`."""
+
+_ROLE_ALIASES = {"human": "user", "gpt": "assistant"}
+_PREMISE_MARK = re.compile(r"<a>([^<>\s]++)</a>")
+_END_TOKEN = "<|endoftext|>"
+
+
+def parse_columns(columns: Columns) -> dict[str, str]:
+    if not isinstance(columns, Mapping):
+        pairs = ",".join([columns] if isinstance(columns, str) else columns or ()).split(",")
+        columns = {role.strip(): name.strip() for role, _, name in (pair.partition("=") for pair in pairs if pair)}
+    for role, name in columns.items():
+        if role not in COLUMNS_BY_ROLE or not name:
+            raise HierPeftError(
+                f"Name a column as ROLE=COLUMN, not {role!r}={name!r}. The roles are {', '.join(COLUMNS_BY_ROLE)}."
+            )
+    return dict(columns)
+
+
+def fold(column: object) -> str:
+    """`nextTactic`, `next_tactic` and `Next Tactic` are one name."""
+    return re.sub(r"[\s_\-\ufeff]", "", str(column)).casefold()
+
+
+class Fields:
+    """A row, looked up by role."""
+
+    def __init__(self, row: Mapping[str, Any], column_of: Mapping[str, str]) -> None:
+        self.row, self.column_of = row, column_of
+
+    def value(self, role: str) -> Any:
+        return self.row[self.column_of[role]] if role in self.column_of else None
+
+    def text(self, role: str) -> str:
+        return _as_text(self.value(role), repr(self.column_of[role]))
+
+    def optional_text(self, role: str) -> str:
+        return "" if self.value(role) is None else self.text(role)
+
+    def target(self, role: str) -> str:
+        if not (text := self.text(role)).strip():
+            raise BadRow(f"{self.column_of[role]!r} is empty")
+        return text
+
+    def items(self, role: str) -> list[Any]:
+        value = self.value(role)
+        if isinstance(value, str):  # a CSV cell holds a list as JSON
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                raise BadRow(f"{self.column_of[role]!r} should be a list, but is text") from None
+        if not isinstance(value, list):
+            raise BadRow(f"{self.column_of[role]!r} should be a list, but is {_describe(value)}")
+        return value
+
+    @property
+    def theorem(self) -> str:
+        name = self.value("theorem")
+        return "" if name is None else str(name).strip().encode(errors="replace").decode()
+
+
+def _describe(value: Any) -> str:
+    return "missing or null" if value is None else f"the {type(value).__name__} {value!r:.40}"
+
+
+def _as_text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise BadRow(f"{what} should be text, but is {_describe(value)}")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise BadRow(f"{what} is not valid UTF-8; save the file as UTF-8") from None
+    return value.replace("\r\n", "\n").replace("\r", "\n") if "\r" in value else value
+
+
+def _step(fields: Fields) -> Iterator[Example]:
+    state = fields.value("state")
+    if isinstance(state, list):  # REPLs give a state as a list of goals
+        state = "\n\n".join(_as_text(goal, "a goal") for goal in state)
+    else:
+        state = fields.text("state")
+    yield Example("step", state.strip(), fields.target("tactic").strip(), fields.theorem)
+
+
+def _traced_steps(fields: Fields) -> Iterator[Example | BadRow]:
+    theorem = fields.theorem
+    for number, step in enumerate(fields.items("steps"), 1):
+        try:
+            if not isinstance(step, Mapping):
+                raise BadRow(f"it should be an object, but is {_describe(step)}")
+            if "state_before" not in step or "tactic" not in step:
+                step = {"state_before": None, "tactic": None} | {_STEP_KEYS.get(fold(k), k): step[k] for k in step}
+            traced = Fields(step, {"state": "state_before", "tactic": "tactic"})
+            # Early LeanDojo releases mark the premises inside the tactic.
+            tactic = _PREMISE_MARK.sub(r"\1", traced.target("tactic").strip())
+            yield Example("step", traced.text("state").strip(), tactic, theorem)
+        except BadRow as fault:
+            yield BadRow(f"step {number}: {fault}")
+
+
+_STEP_KEYS = {"statebefore": "state_before", "tactic": "tactic"}
+
+
+def _theorem(fields: Fields) -> Iterator[Example]:
+    statement, proof = fields.target("statement"), fields.optional_text("proof")
+    if is_statement(proof) and (declaration := split_declaration(proof)):
+        proof = ":=" + declaration[1]  # the column repeats the statement
+    header = fields.optional_text("header")
+    header += "\n\n" if header and not header.endswith("\n") else ""
+    opening = header + fields.optional_text("informal_prefix")
+    opening += "\n" if opening and not opening.endswith("\n") else ""
+    if proof.strip():
+        statement, proof = join_at_proof(statement, proof)
+        yield Example("proof", opening + statement, proof, fields.theorem)
+    else:
+        goal = fields.value("state")
+        first_goal = fields.text("state").strip() if isinstance(goal, str) else ""
+        yield Example("proof", opening + open_statement(statement), None, fields.theorem, first_goal=first_goal)
+
+
+def _full_proof(fields: Fields) -> Iterator[Example]:
+    declaration = split_declaration(fields.target("full_proof"))
+    if declaration is None:
+        raise BadRow(f"{fields.column_of['full_proof']!r} holds no Lean theorem with a `:=`")
+    statement, proof = join_at_proof(*declaration)
+    yield Example("proof", statement, proof or None, fields.theorem)
+
+
+def _completion(fields: Fields) -> Iterator[Example]:
+    if isinstance(fields.value("prompt"), list):
+        answer = fields.value("completion")
+        turns = [{"role": "assistant", "content": answer}] if isinstance(answer, str) else fields.items("completion")
+        yield _conversation(fields.items("prompt") + turns, fields.theorem)
+        return
+    prompt = "\n\n".join(filter(None, (fields.optional_text("instruction"), fields.text("prompt"))))
+    completion = fields.target("completion").removesuffix(_END_TOKEN)
+    if not prompt.strip() or not completion.strip():
+        raise BadRow(f"{fields.column_of['completion' if prompt.strip() else 'prompt']!r} is empty")
+    step = _llmstep(prompt + completion, fields.theorem) if prompt.rstrip().endswith("[PROOFSTEP]") else None
+    yield step or Example("prompt", prompt, completion, fields.theorem)
+
+
+def _llmstep(text: str, theorem: str) -> Example | None:
+    """LLMSTEP's text is taken apart again, so that it fits any prompt format and any tokenizer's end token."""
+    prompt, _, tactic = text.strip().removesuffix(_END_TOKEN).partition("[PROOFSTEP]")
+    if not prompt.startswith("[GOAL]") or not tactic.strip() or "[PROOFSTEP]" in tactic:
+        return None
+    return Example("step", prompt.removeprefix("[GOAL]").strip(), tactic.strip(), theorem)
+
+
+def _text(fields: Fields) -> Iterator[Example]:
+    step = _llmstep(fields.text("text"), fields.theorem)
+    if step is None:
+        raise BadRow("the text is not `[GOAL]…[PROOFSTEP]…`, so its target is unknown; give prompt and completion")
+    yield step
+
+
+def _chat(fields: Fields) -> Iterator[Example]:
+    yield _conversation(fields.items("messages"), fields.theorem)
+
+
+def _conversation(messages: list[Any], theorem: str) -> Example:
+    turns = []
+    for number, message in enumerate(messages, 1):
+        if not isinstance(message, Mapping):
+            raise BadRow(f"message {number} should have a role and content, but is {_describe(message)}")
+        message = {fold(key): value for key, value in message.items()}
+        role = _as_text(message.get("role", message.get("from")), f"the role of message {number}").lower()
+        content = _as_text(message.get("content", message.get("value")), f"the content of message {number}")
+        turns.append((_ROLE_ALIASES.get(role, role), content))
+    if len(turns) < 2 or turns[-1][0] != "assistant" or not turns[-1][1].strip():
+        raise BadRow("a conversation needs a question, and the assistant's answer as its last message")
+    return Example("chat", "", turns[-1][1], theorem, messages=tuple(turns[:-1]))
+
+
+_Reader = Callable[[Fields], Iterator[Example | BadRow]]
+# The first layout whose roles are all there wins: Lean-Workbook's steps, say, also carry their statement.
+_LAYOUTS: tuple[tuple[str, tuple[str, ...], _Reader], ...] = (
+    ("LeanDojo theorems", ("steps",), _traced_steps),
+    ("steps", ("state", "tactic"), _step),
+    ("chat", ("messages",), _chat),
+    ("prompts", ("prompt", "completion"), _completion),
+    ("whole proofs", ("full_proof",), _full_proof),
+    ("whole proofs", ("statement", "proof"), _theorem),
+    ("statements", ("statement",), _theorem),
+    ("LLMSTEP text", ("text",), _text),
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    description: str
+    column_of: dict[str, str]
+    read: _Reader
+
+
+def recognise(columns: Iterable[str], named: Mapping[str, str]) -> Layout:
+    """The layout of a row with these columns, of which the user has `named` some by role."""
+    columns = list(columns)
+    by_folded: dict[str, list[str]] = {}
+    for column in columns:
+        by_folded.setdefault(fold(column), []).append(column)
+    column_of = {}
+    for role, known in COLUMNS_BY_ROLE.items():
+        wanted = [named[role]] if role in named else [name for name in known if name not in named.values()]
+        matches = next((by_folded[fold(name)] for name in wanted if fold(name) in by_folded), [])
+        if named.get(role) in matches:
+            matches = [named[role]]
+        if len(matches) > 1:
+            raise BadRow(f"the columns {matches} could each be the {role}; name one with --columns {role}=COLUMN")
+        if matches:
+            column_of[role] = matches[0]
+        elif role in named:
+            raise BadRow(f"it has no column {named[role]!r}, only {columns!r:.300}")
+    fitting = [layout for layout in _LAYOUTS if column_of.keys() >= set(layout[1])]
+    if not fitting:
+        raise BadRow(
+            f"its columns {columns!r:.300} fit no known layout. It needs a state and a tactic, a statement and a "
+            "proof, a prompt and a completion, or messages; name yours as in --columns state=COLUMN,tactic=COLUMN"
+        )
+    name, roles, read = max(fitting, key=lambda layout: len(named.keys() & set(layout[1])))
+    shown = [column_of[role] for role in (*roles, "theorem") if role in column_of]
+    return Layout(f"{name} ({', '.join(map(str, shown))})", column_of, read)

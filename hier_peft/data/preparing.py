@@ -1,0 +1,132 @@
+"""Any data to a tokenized, memory-mapped `datasets.Dataset`, built once and in constant memory."""
+
+import atexit
+import dataclasses
+import hashlib
+import json
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import datasets
+import pyarrow
+from filelock import FileLock
+
+from hier_peft import __version__
+from hier_peft.data.encoding import Encoded, Encoder
+from hier_peft.data.examples import Example
+from hier_peft.data.layouts import Columns, parse_columns
+from hier_peft.data.prompts import TEMPLATES, PromptFormat, get_prompt_format
+from hier_peft.data.reading import read_examples
+from hier_peft.data.report import TOO_LONG, Report
+from hier_peft.data.sources import open_source
+from hier_peft.data.tokenizer import check_tokenizer, tokenizer_fingerprint
+from hier_peft.errors import HierarchyWarning, HierPeftError
+
+CACHE_FORMAT_VERSION = 1
+"""Raise it whenever the same input would be prepared differently."""
+IGNORED_LABEL = -100
+_NO_PROOF = "statement with no proof"
+_SCHEMA = pyarrow.schema(
+    {
+        "input_ids": pyarrow.list_(pyarrow.int32()),
+        "labels": pyarrow.list_(pyarrow.int32()),
+        "length": pyarrow.int32(),
+        "theorem": pyarrow.string(),
+    }
+)
+
+
+class Prepared(NamedTuple):
+    dataset: datasets.Dataset
+    """Columns `input_ids`, `labels` (-100 on the prompt), `length` and `theorem` (empty if the data names none)."""
+    report: Report
+
+
+def prepare_dataset(
+    source: Any,
+    tokenizer: Any,
+    prompt_format: str | PromptFormat = "llmstep",
+    max_length: int = 1024,
+    split: str | None = None,
+    columns: Columns = None,
+    skip_bad_rows: bool = False,
+) -> Prepared:
+    """Read, format and tokenize `source`, or load the result of an earlier call. Ranks may call it at once."""
+    check_tokenizer(tokenizer)
+    prompt_format, columns = get_prompt_format(prompt_format, tokenizer), parse_columns(columns)
+    opened, report = open_source(source, split), Report()
+    encoder = Encoder(tokenizer, prompt_format, max_length, report)
+    settings = [tokenizer_fingerprint(tokenizer), prompt_format.name, max_length, split, columns, skip_bad_rows]
+    try:
+        folder = _cache_folder(opened.fingerprint, settings)
+        rows_file, report_file = folder / "examples.arrow", folder / "report.json"
+        with FileLock(folder / "lock"):
+            # The report is written last, so a run that was interrupted leaves nothing that counts.
+            if not (report_file.is_file() and rows_file.is_file()):
+                examples = _with_targets(read_examples(opened, split, columns, skip_bad_rows, report), encoder)
+                _write_rows(rows_file, encoder.batches(examples), report)
+                unfinished = report_file.with_suffix(".unfinished")
+                unfinished.write_text(json.dumps({"version": CACHE_FORMAT_VERSION, **dataclasses.asdict(report)}))
+                unfinished.replace(report_file)
+    except OSError as error:
+        raise HierPeftError(f"The prepared data cannot be cached: {error}. HF_DATASETS_CACHE sets where.") from error
+    report = Report(**{key: value for key, value in json.loads(report_file.read_text()).items() if key != "version"})
+    if too_long := report.left_out.get(TOO_LONG):
+        message = f"{too_long:,} examples of {opened.name} are left out: they do not fit max_length={max_length}."
+        warnings.warn(message, HierarchyWarning, stacklevel=2)
+    return Prepared(datasets.Dataset.from_file(str(rows_file)), report)
+
+
+def _cache_folder(fingerprint: str | None, settings: list[Any]) -> Path:
+    root = Path(datasets.config.HF_DATASETS_CACHE) / "hier_peft"
+    root.mkdir(parents=True, exist_ok=True)
+    if fingerprint is None:
+        folder = Path(tempfile.mkdtemp(prefix="once-", dir=root))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return folder
+    key = json.dumps([CACHE_FORMAT_VERSION, __version__, fingerprint, *settings], sort_keys=True)
+    folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _with_targets(examples: Iterable[Example], encoder: Encoder) -> Iterator[Example]:
+    report = encoder.report
+    for example in examples:
+        if example.target is None:
+            report.examples -= 1
+            report.leave_out(_NO_PROOF)
+            continue
+        if example.kind == "proof" and encoder.format.name in TEMPLATES:
+            report.note(f"{encoder.format.name!r} is a format for steps; whole proofs suit 'deepseek-prover' or 'chat'")
+        yield example
+
+
+def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) -> None:
+    # Renaming leaves an older file intact for a process that has it mapped.
+    unfinished = path.with_suffix(".unfinished")
+    try:
+        with (
+            pyarrow.OSFile(str(unfinished), "wb") as file,
+            pyarrow.ipc.new_stream(file, _SCHEMA) as writer,
+            datasets.utils.tqdm(desc="Preparing", unit=" examples", delay=2, leave=False) as progress,
+        ):
+            for batch in filter(None, batches):
+                columns = [
+                    [prompt + target for prompt, target, _ in batch],
+                    [[IGNORED_LABEL] * len(prompt) + target for prompt, target, _ in batch],
+                    [len(prompt) + len(target) for prompt, target, _ in batch],
+                    [theorem for _, _, theorem in batch],
+                ]
+                writer.write_batch(pyarrow.record_batch(columns, schema=_SCHEMA))
+                progress.update(len(batch))
+        if not report.examples:
+            fix = "Raise max_length." if TOO_LONG in report.left_out else "Training needs proofs, not only statements."
+            raise HierPeftError(f"There is nothing to train on in {report}\n{fix}")
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

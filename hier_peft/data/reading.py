@@ -1,0 +1,124 @@
+"""The one reader: any source, in any layout, to examples, with an account of every row."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow, Example
+from hier_peft.data.layouts import Columns, Fields, Layout, parse_columns, recognise
+from hier_peft.data.report import Report, printable
+from hier_peft.data.sources import Source, open_source, same_split
+from hier_peft.data.statements import is_statement
+from hier_peft.errors import HierPeftError
+from hier_peft.taggers.lean_syntax import COMMENT, mask
+
+_SORRY = re.compile(r"(?<![\w.'])(?:sorry|sorryAx|admit|Admitted)(?![\w'])")
+_NO_GOAL = re.compile(r"|no goals|no more (?:sub)?goals\.?|goals accomplished.{0,3}", re.IGNORECASE)
+_MAX_LAYOUTS = 1000
+
+
+def read_examples(
+    source: Any,
+    split: str | None = None,
+    columns: Columns = None,
+    skip_bad_rows: bool = False,
+    report: Report | None = None,
+) -> Iterator[Example]:
+    """Stream the examples of a file, folder, archive, hub name, `datasets` object or list of rows.
+
+    A bad row raises `HierPeftError` with its file and place, unless `skip_bad_rows` is set. Pass a `Report` to learn
+    what was left out; it is complete once the iterator is exhausted.
+    """
+    opened = source if isinstance(source, Source) else open_source(source, split)
+    reader = _RowReader(parse_columns(columns), None if opened.has_splits else split, report or Report())
+    return _examples(opened, reader, skip_bad_rows)
+
+
+def _examples(source: Source, reader: "_RowReader", skip_bad_rows: bool) -> Iterator[Example]:
+    report = reader.report
+    report.source = source.name
+    for name, rows in source.tables():
+        if name.startswith(source.name + "/") and len(report.notes) < 5:
+            report.note(f"read {name.removeprefix(source.name + '/')}")
+        for place, row in rows:
+            report.rows += 1
+            for item in reader.read(row):
+                if isinstance(item, BadRow):
+                    fault = printable(f"{name}, {place}: {item}")
+                    if not skip_bad_rows:
+                        raise HierPeftError(f"{fault}. (The option to skip bad rows leaves such rows out.)")
+                    report.skip_bad_row(fault)
+                elif reason := _reason_to_leave_out(item):
+                    report.leave_out(reason)
+                else:
+                    report.examples += 1
+                    yield item
+    if len(reader.splits_seen) > 1 and (reader.split is None or not report.examples):
+        report.note(f"the rows belong to several splits: {', '.join(sorted(reader.splits_seen))}")
+    if not report.examples:
+        raise HierPeftError(f"There are no examples in {report}")
+
+
+class _RowReader:
+    def __init__(self, named_columns: dict[str, str], split: str | None, report: Report) -> None:
+        self.named_columns, self.split, self.report = named_columns, split, report
+        self.layouts: dict[tuple[str, ...], Layout] = {}
+        self.splits_seen: set[str] = set()
+
+    def read(self, row: Any) -> list[Example | BadRow]:
+        if isinstance(row, BadRow):
+            return [row]
+        if not isinstance(row, Mapping):
+            return [BadRow(f"it should be an object with named fields, but is {row!r:.60}")]
+        try:
+            layout = self._layout(tuple(row))
+            fields = Fields(row, layout.column_of)
+            if not self._is_in_split(fields.value("split")):
+                self.report.leave_out("another split")
+                return []
+            items = [_within_limit(item) for item in layout.read(fields)]
+        except BadRow as fault:
+            return [fault]
+        if not items:
+            self.report.leave_out("theorem with no tactics")
+        return items
+
+    def _layout(self, columns: tuple[str, ...]) -> Layout:
+        if columns not in self.layouts:
+            if len(self.layouts) >= _MAX_LAYOUTS:
+                self.layouts.clear()
+            layout = self.layouts[columns] = recognise(columns, self.named_columns)
+            if layout.description not in self.report.layouts:
+                self.report.layouts.append(layout.description)
+        return self.layouts[columns]
+
+    def _is_in_split(self, row_split: Any) -> bool:
+        if not isinstance(row_split, str):
+            if self.split:
+                self.report.note(f"the data names no splits, so all of it was read as {self.split!r}")
+            return True
+        if len(self.splits_seen) < 10:
+            self.splits_seen.add(row_split[:40])
+        return self.split is None or same_split(row_split, self.split)
+
+
+def _within_limit(item: Example | BadRow) -> Example | BadRow:
+    if isinstance(item, Example):
+        size = len(item.text) + len(item.target or item.first_goal) + sum(len(turn) for _, turn in item.messages)
+        if size > MAX_EXAMPLE_CHARACTERS:
+            return BadRow(f"it has {size:,} characters, and the limit for an example is {MAX_EXAMPLE_CHARACTERS:,}")
+    return item
+
+
+def _reason_to_leave_out(example: Example) -> str | None:
+    if example.kind == "step" and _NO_GOAL.fullmatch(example.text):
+        return "no goal"
+    if example.kind == "proof" and not is_statement(example.text) and COMMENT in mask(example.text):
+        return "statement commented out"
+    # A chat answer may well say "sorry" in prose, or sketch a proof with it before giving the real one.
+    code = example.target or ""
+    if example.kind in ("chat", "prompt") and code.count("```") > 1:
+        code = code.rsplit("```", 2)[1]
+    if _SORRY.search(code) and _SORRY.search(mask(code)):
+        return "sorry"
+    return None

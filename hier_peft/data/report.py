@@ -1,0 +1,53 @@
+"""The account of what became of every row."""
+
+import re
+from dataclasses import dataclass, field
+
+BAD_ROW = "bad row"
+TOO_LONG = "too long"
+_SHOWN_BAD_ROWS = 10
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with whatever a terminal would obey, and not show, written as an escape."""
+    return _CONTROL_CHARACTER.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+@dataclass
+class Report:
+    source: str = ""
+    layouts: list[str] = field(default_factory=list)
+    rows: int = 0
+    examples: int = 0
+    """Those that were kept, the truncated ones among them."""
+    truncated: int = 0
+    left_out: dict[str, int] = field(default_factory=dict)
+    """How many rows or steps were left out, by reason."""
+    bad_rows: list[str] = field(default_factory=list)
+    """The place and fault of the first ten that were skipped."""
+    notes: list[str] = field(default_factory=list)
+
+    def leave_out(self, reason: str) -> None:
+        self.left_out[reason] = self.left_out.get(reason, 0) + 1
+
+    def skip_bad_row(self, description: str) -> None:
+        self.leave_out(BAD_ROW)
+        if len(self.bad_rows) < _SHOWN_BAD_ROWS:
+            self.bad_rows.append(description)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def __str__(self) -> str:
+        lines = [f"{self.source}: {self.examples:,} examples from {self.rows:,} rows"]
+        if self.layouts:
+            lines.append(f"layout: {'; '.join(self.layouts)}")
+        if self.left_out:
+            lines.append("left out: " + ", ".join(f"{count:,} ({reason})" for reason, count in self.left_out.items()))
+        if self.truncated:
+            lines.append(f"truncated: {self.truncated:,} (the state was shortened, the tactic is whole)")
+        lines += [f"skipped: {description}" for description in self.bad_rows]
+        lines += [f"note: {note}" for note in self.notes]
+        return printable("\n  ".join(lines))
