@@ -7,7 +7,7 @@ from typing import Any
 from hier_peft.data.statements import is_statement, open_statement, split_declaration
 from hier_peft.data.tokenizer import encode, encode_openings
 from hier_peft.errors import HierPeftError
-from hier_peft.taggers.lean_syntax import STATE_COMMENT
+from hier_peft.taggers.framing import STATE_COMMENT
 
 # The published models were trained on these exact words.
 _NTP_INSTRUCTIONS = (

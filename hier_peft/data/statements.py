@@ -3,10 +3,11 @@
 import re
 
 from hier_peft.levels import Level
+from hier_peft.taggers.brackets import BRACKETS, CLOSING, OPENING
 from hier_peft.taggers.lean_source import source_marks
-from hier_peft.taggers.lean_syntax import CLOSING, OPENING, mask
+from hier_peft.taggers.lean_syntax import mask
 
-_ASSIGNMENT = re.compile(f"[{re.escape(OPENING + CLOSING)}]|:=|(?<![\\w.])(?:let|have)I?(?![\\w.'])")
+_ASSIGNMENT = re.compile(f"[{BRACKETS}]|:=|(?<![\\w.])(?:let|have)I?(?![\\w.'])")
 _BY = re.compile(r"\s*+by(?![\w'])")
 
 

@@ -1,5 +1,6 @@
 """Text to spans to token levels. Nothing here imports torch or transformers."""
 
+from hier_peft.taggers.guess import likelier_tagger
 from hier_peft.taggers.registry import get_tagger, register_tagger, tagger_name, tagger_names
 from hier_peft.taggers.spans import Tagger
 from hier_peft.taggers.tokens import TokenTagger, has_limited_pair, token_levels
@@ -9,6 +10,7 @@ __all__ = [
     "TokenTagger",
     "get_tagger",
     "has_limited_pair",
+    "likelier_tagger",
     "register_tagger",
     "tagger_name",
     "tagger_names",

@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterator
 from hier_peft.levels import Level, Span
 from hier_peft.taggers.spans import Mark, spans_from_marks
 
+STATE_COMMENT = "/- tactic state:"
+"""Opens the comment in which DeepSeek-Prover is shown a state."""
+
 # Every alternative opens with a literal, which lets `re` skip quickly to the candidates.
 _BOUNDARY = re.compile(
     r"\[(?:GOAL\]|INST\]|/TAC\](?P<end_tag>))"
@@ -18,12 +21,15 @@ _BOUNDARY = re.compile(
     r"|(?:/s|eos|[|｜](?i:eos|eot|end.?of.?(?:text|sentence))[|｜])>(?P<end_token>))"
 )
 _CLOSER = re.compile(
-    r"\[(?:PROOFSTEP|/STATE|TAC|/INST)\]|:(?<![ :]:)::|-/"
+    r"\[(?:PROOFSTEP|/STATE|TAC|/INST)\]|:(?<![ :]:)::"
     r"|<(?:[|｜](?i:im_end|eot_id|end|assistant)[|｜]>|end_of_turn>|\|im_start\|>assistant)"
 )
 # These close a state and never an answer, so what stands before a second one is a second state.
-_REPEATABLE_CLOSERS = ("[PROOFSTEP]", "[/STATE]", ":::", "-/")
+_REPEATABLE_CLOSERS = ("[PROOFSTEP]", "[/STATE]", ":::")
 _OPENER = re.compile(r"\[(?:GOAL|STATE)\]|/- tactic state:|G(?<![^\n]G)OAL ")
+# Instructions name the tags that they explain: "inside [STATE]...[/STATE]".
+_MENTION = re.compile(r"\[[A-Z]{1,12}\] ?(?:\.\.\.|…) ?\[/[A-Z]{1,12}\]")
+_STATE_COMMENT_END = re.compile(r"\n[ \t]*+(-/)")
 _LEAD = re.compile(r"[ \t]*+(?:(?:\[[A-Za-z_/]++\]|<[^<>\s]++>|[^:\n]*+(?<=\S):(?= ))[ \t]*+){1,4}")
 
 FindState = Callable[[str], list[Mark]]
@@ -43,6 +49,8 @@ def after_lead(line: str) -> int:
 
 
 def tag_examples(text: str, find_state: FindState) -> list[Span]:
+    if "[/" in text:
+        text = _MENTION.sub(lambda mention: "." * len(mention[0]), text)
     marks: list[Mark] = []
     opened_at: int | None = None  # where a system turn, say, began the example whose state is still to come
     stray_closer: int | None = None
@@ -59,7 +67,7 @@ def tag_examples(text: str, find_state: FindState) -> list[Span]:
             opened_at = start
         if closer < end:
             stray_closer = closer
-    if not marks and stray_closer is not None and text.startswith(("[PROOFSTEP]", "[/STATE]", ":::"), stray_closer):
+    if not marks and stray_closer is not None and text.startswith(_REPEATABLE_CLOSERS, stray_closer):
         marks.append((stray_closer, Level.GOAL))  # the state was cut off, but the answer is still known
     return spans_from_marks(marks, len(text))
 
@@ -79,7 +87,9 @@ def _pieces(text: str) -> Iterator[tuple[int, int, bool]]:
 def _closer_offset(text: str, start: int, end: int) -> int:
     closer = _CLOSER.search(text, start, end)
     if closer is None:
-        return end
+        comment = text.rfind(STATE_COMMENT, start, end)
+        comment_end = _STATE_COMMENT_END.search(text, comment, end) if comment >= 0 else None
+        return comment_end.start(1) if comment_end else end
     offset = closer.start()
     if closer[0] in _REPEATABLE_CLOSERS and text.find(closer[0], closer.end(), end) >= 0:
         offset = max(later.start() for later in _CLOSER.finditer(text, offset, end) if later[0] == closer[0])

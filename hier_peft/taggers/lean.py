@@ -1,11 +1,11 @@
 """The Lean taggers."""
 
 from hier_peft.levels import Level, Span
-from hier_peft.taggers.framing import after_opener, tag_examples
+from hier_peft.taggers.framing import STATE_COMMENT, after_opener, tag_examples
 from hier_peft.taggers.lean_line import one_line_marks
 from hier_peft.taggers.lean_source import source_marks
 from hier_peft.taggers.lean_state import state_marks
-from hier_peft.taggers.lean_syntax import STATE_COMMENT, mask
+from hier_peft.taggers.lean_syntax import mask
 from hier_peft.taggers.spans import Mark
 
 

@@ -4,12 +4,12 @@ import re
 from itertools import pairwise
 
 from hier_peft.levels import Level
+from hier_peft.taggers.brackets import BRACKETS, CLOSING, OPENING
 from hier_peft.taggers.framing import after_lead
-from hier_peft.taggers.lean_syntax import CLOSING, NAME, OPENING, local_level
+from hier_peft.taggers.lean_syntax import NAME, local_level
 from hier_peft.taggers.spans import Mark
 
-_BRACKETS = re.escape(OPENING + CLOSING)
-_WORD = re.compile(rf"[{_BRACKETS},;⊢\t]|\\n|:=|:++|(?<= ) ++|(?:[^\s{_BRACKETS},;⊢:\\]|\\(?!n))++")
+_WORD = re.compile(rf"[{BRACKETS},;⊢\t]|\\n|:=|:++|(?<= ) ++|(?:[^\s{BRACKETS},;⊢:\\]|\\(?!n))++")
 _NAME = re.compile(NAME)
 _CONSTANT = re.compile(r"[ℕℤℚℝℂ].*|[A-Z][a-z]{2}.*|.*\..*")
 _UNIVERSE = re.compile(r"[uvw].*")

@@ -3,7 +3,8 @@
 import re
 
 from hier_peft.levels import Level
-from hier_peft.taggers.lean_syntax import CLOSING, OPENING, local_level
+from hier_peft.taggers.brackets import BRACKETS, CLOSING, OPENING
+from hier_peft.taggers.lean_syntax import local_level
 from hier_peft.taggers.spans import Mark
 
 _MODIFIERS = r"(?:(?:@\[[^\]\n]*+\]|private|protected|noncomputable|nonrec|public)[ \t]*+\n?){0,4}"
@@ -15,7 +16,7 @@ _DECLARATION = re.compile(
     r"(?=[\s\x01]*+(?:[:(\[{⦃]|\Z)|(?: [^\W\d]\w{0,2}\b){1,9} [:(\[{⦃])",
     re.MULTILINE,
 )
-_PUNCTUATION = re.compile(f"[{re.escape(OPENING + CLOSING)}:]|[^\\s\x01{re.escape(OPENING + CLOSING)}:]++")
+_PUNCTUATION = re.compile(f"[{BRACKETS}:]|[^\\s\x01{BRACKETS}:]++")
 _KEYWORDS = ("theorem", "lemma", "example", "def", "abbrev", "instance")
 
 

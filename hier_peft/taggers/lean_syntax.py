@@ -3,27 +3,24 @@
 import re
 
 from hier_peft.levels import Level
+from hier_peft.taggers.brackets import collapse_brackets
+from hier_peft.taggers.framing import STATE_COMMENT
 
 COMMENT = "\x01"
 """Stands for each character of a comment in masked text."""
-STATE_COMMENT = "/- tactic state:"
-OPENING, CLOSING = "([{⟨⦃⟦", ")]}⟩⦄⟧"
 NAME = r"(?:«[^«»\n]*+»|[^\W\d])[^\s:,;()\[\]{}<>=|\"`*+\x01⊢→∀∃]*+"
 
 _SPECIAL_TOKEN = re.compile(r"(<[|｜][^<>\s]{1,40}[|｜]>|</s>|<eos>|<end_of_turn>)")
 # A string's length is bounded, so that stray quotes cost linear time.
-_HIDDEN = re.compile(
-    r"""'\\?"'|"(?:[^"\\\n]|\\.){0,400}+"|--[^\n]*+|/(?<![\w+]/)-|\[[A-Z]{1,12}\] ?(?:\.\.\.|…) ?\[/[A-Z]{1,12}\]"""
-)
+_HIDDEN = re.compile(r"""'\\?"'|"(?:[^"\\\n]|\\.){0,400}+"|--[^\n]*+|/(?<![\w+]/)-""")
 _COMMENT_EDGE = re.compile(r"/-|-/")
-_BRACKET = re.compile(f"[{re.escape(OPENING + CLOSING)}]")
 _SORT = re.compile(r"\s*+(?:Type|Sort)(?:\*|\.?\(\)|\s++(?:\(\)|[\w?.'✝]++))?[\s,;\x01]*+")
 _ARROW = re.compile(r"→(?=\s|Type|Sort)|->|,(?!\s*+$)")
 
 
 def mask(text: str) -> str:
     """The text with strings and comments blanked out, and every offset kept. A tactic-state comment stays."""
-    if '"' not in text and "--" not in text and "/-" not in text and "[/" not in text:
+    if '"' not in text and "--" not in text and "/-" not in text:
         return text
     # A comment that ends one example must not swallow the end token and the example after it.
     return "".join(map(_mask_between_tokens, _SPECIAL_TOKEN.split(text)))
@@ -57,21 +54,6 @@ def _comment_ends(text: str) -> dict[int, int]:
         elif unclosed:
             ends[unclosed.pop()] = edge.end()
     return ends
-
-
-def collapse_brackets(text: str) -> str:
-    """The text with each outermost bracket, and all inside it, replaced by `()`."""
-    parts: list[str] = []
-    depth = done = 0
-    for bracket in _BRACKET.finditer(text):
-        if bracket[0] in OPENING:
-            if depth == 0:
-                parts += text[done : bracket.start()], "()"
-            depth += 1
-        elif depth:
-            depth -= 1
-            done = bracket.end()
-    return "".join(parts) + ("" if depth else text[done:])
 
 
 def local_level(declared_type: str) -> Level:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level, Span
+from hier_peft.taggers.coq import CoqTagger
+from hier_peft.taggers.isabelle import IsabelleTagger
 from hier_peft.taggers.lean import LeanPaperTagger, LeanTagger
 from hier_peft.taggers.spans import Tagger, spans_from_marks
 
@@ -17,6 +19,9 @@ ENTRY_POINT_GROUP = "hier_peft.taggers"
 _BUILT_IN: dict[str, Tagger] = {
     "lean": LeanTagger(),
     "lean-paper": LeanPaperTagger(),
+    "coq": CoqTagger(),
+    "rocq": CoqTagger(),
+    "isabelle": IsabelleTagger(),
 }
 _registered: dict[str, Tagger] = {}
 

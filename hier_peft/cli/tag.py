@@ -1,0 +1,92 @@
+"""`hier-peft tag`: show a text's levels."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hier_peft.data.report import printable
+from hier_peft.errors import HierPeftError
+from hier_peft.levels import Level, Span
+from hier_peft.taggers import get_tagger, has_limited_pair, likelier_tagger
+
+MAX_CHARACTERS = 1_000_000
+LEVEL_COLOURS = {
+    Level.CONTEXT: "bright_black",
+    Level.CASE: "magenta",
+    Level.TYPE: "cyan",
+    Level.INSTANCE: "yellow",
+    Level.GOAL: "green",
+}
+
+TaggerOption = Annotated[str, typer.Option(help="lean, lean-paper, coq (or rocq), isabelle, or an installed tagger.")]
+MergeOption = Annotated[str, typer.Option(help="Levels to treat as one, such as case,type,instance.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def command(
+    state: Annotated[str, typer.Argument(help="A state or prompt, or a file with one. Default: standard input.")] = "-",
+    tagger: TaggerOption = "lean",
+    merge_levels: MergeOption = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Show the level of each part of a proof state."""
+    chosen = get_tagger(tagger, merge_levels.split(",") if merge_levels else ())
+    text = _read(state)
+    spans = list(chosen.tag(text))
+    is_limited = has_limited_pair(span.level for span in spans)
+    if as_json:
+        parts = [{"start": a, "end": b, "level": level.name.lower(), "text": text[a:b]} for a, b, level in spans]
+        print(json.dumps({"version": 1, "tagger": tagger, "has_limited_pair": is_limited, "spans": parts}))
+        return
+    _show(text, spans)
+    if other := likelier_tagger(text, tagger):
+        print(f"\nThis looks like a state for --tagger {other}.")
+    elif all(span.level is Level.CONTEXT for span in spans):
+        print("\nNo proof state was found, so all of the text is context.")
+    elif is_limited:
+        print("\n* follows a higher level: the regularizer penalises its attention to that.")
+    else:
+        print("\nThe levels never fall, so the regularizer has nothing to act on here.")
+
+
+def _read(state: str) -> str:
+    is_one_word = len(state) < 250 and len(state.split()) == 1 and "⊢" not in state
+    try:
+        if state == "-":
+            if sys.stdin.isatty():
+                print("Paste a proof state, then press Ctrl-D.", file=sys.stderr)
+            data = sys.stdin.buffer.read(4 * MAX_CHARACTERS + 1)
+        elif is_one_word or (len(state.encode(errors="replace")) < 250 and Path(state).is_file()):
+            with Path(state).open("rb") as file:
+                data = file.read(4 * MAX_CHARACTERS + 1)
+        else:
+            # A shell passes `\n` on as two characters. Lean's own `\` has a space behind it.
+            data = (state if "\n" in state else state.replace("\\n", "\n")).encode(errors="surrogateescape")
+        text = data.decode("utf-8-sig") if len(data) <= 4 * MAX_CHARACTERS else None
+    except OSError as error:
+        raise HierPeftError(f"{printable(state)} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise HierPeftError(f"The text is not UTF-8 (byte {error.start}). Save it as UTF-8.") from error
+    if text is None or len(text) > MAX_CHARACTERS:
+        raise HierPeftError(f"The limit is {MAX_CHARACTERS:,} characters. For a data set, use: hier-peft inspect")
+    if not text.strip():
+        raise HierPeftError("There is no text to tag. Give a proof state, a file, or standard input.")
+    return text
+
+
+def _show(text: str, spans: list[Span]) -> None:
+    """A row for each line of each span, under its level's name, so that colour adds to the output and is not needed."""
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    highest = Level.CONTEXT
+    for start, end, level in spans:
+        highest = max(highest, level)
+        label = f"{level.name.lower():<8} {'*' if level < highest else ' '} "
+        line_so_far = text[max(start - 200, 0) : start].rpartition("\n")[2]
+        lines = ((line_so_far if line_so_far.isspace() else "") + text[start:end]).rstrip().split("\n")
+        rows = "\n".join(label + printable(line.rstrip()) if line.strip() else "" for line in lines)
+        console.print(rows, style=LEVEL_COLOURS[level])
