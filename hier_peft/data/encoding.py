@@ -17,7 +17,7 @@ _ENTRY_START = re.compile(r"\n(?=\S)")
 class Encoded(NamedTuple):
     prompt_ids: list[int]
     target_ids: list[int]
-    theorem: str
+    example: Example
 
 
 class Encoder:
@@ -59,7 +59,7 @@ class Encoder:
                     self.report.leave_out(TOO_LONG)
                     continue
                 self.report.truncated += 1
-            encoded.append(Encoded(prompt_ids, target_ids, example.theorem))
+            encoded.append(Encoded(prompt_ids, target_ids, example))
         return encoded
 
     def _texts(self, example: Example) -> tuple[str, str]:

@@ -105,11 +105,8 @@ def _as_text(value: Any, what: str) -> str:
 
 
 def _step(fields: Fields) -> Iterator[Example]:
-    state = fields.value("state")
-    if isinstance(state, list):  # REPLs give a state as a list of goals
-        state = "\n\n".join(_as_text(goal, "a goal") for goal in state)
-    else:
-        state = fields.text("state")
+    goals = fields.value("state")  # REPLs give a state as a list of goals
+    state = "\n\n".join(_as_text(goal, "a goal") for goal in goals) if isinstance(goals, list) else fields.text("state")
     yield Example("step", state.strip(), fields.target("tactic").strip(), fields.theorem)
 
 

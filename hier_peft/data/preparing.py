@@ -120,7 +120,7 @@ def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) ->
                     [prompt + target for prompt, target, _ in batch],
                     [[IGNORED_LABEL] * len(prompt) + target for prompt, target, _ in batch],
                     [len(prompt) + len(target) for prompt, target, _ in batch],
-                    [theorem for _, _, theorem in batch],
+                    [example.theorem for _, _, example in batch],
                 ]
                 writer.write_batch(pyarrow.record_batch(columns, schema=_SCHEMA))
                 progress.update(len(batch))

@@ -64,11 +64,11 @@ def _marks_above(prompt: str, lines: list[_Line], rule: _Line | None, is_first: 
     # With no rule to come, a line like `x : T` is a local only in a state that was cut off, not in a conclusion.
     may_be_local = is_first
     opening_goal: int | None = None
-    for offset, indent, content in lines:
+    for number, (offset, indent, content) in enumerate(lines, 1):
         if not content:
             may_be_local = may_be_local or rule is not None or opening_goal is not None
-            if rule and locals_ and rule[0] > offset + indent + rule[1] + 2:
-                locals_ = []
+            if rule and number < len(lines):
+                locals_ = []  # the locals stand together, right above their rule
         elif _HEADER.search(content):
             locals_, may_be_local = [], True
             marks += [(offset, Level.CONTEXT)] if is_first and not marks else []

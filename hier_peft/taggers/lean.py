@@ -4,7 +4,7 @@ from hier_peft.levels import Level, Span
 from hier_peft.taggers.framing import STATE_COMMENT, after_opener, tag_examples
 from hier_peft.taggers.lean_line import one_line_marks
 from hier_peft.taggers.lean_source import source_marks
-from hier_peft.taggers.lean_state import state_marks
+from hier_peft.taggers.lean_state import printed_state_marks, state_marks
 from hier_peft.taggers.lean_syntax import mask
 from hier_peft.taggers.spans import Mark
 
@@ -18,6 +18,8 @@ class LeanTagger:
 
 def _prompt_marks(prompt: str) -> list[Mark]:
     start = after_opener(prompt)
+    if printed := printed_state_marks(prompt, start):
+        return printed
     if prompt.endswith(STATE_COMMENT, 0, start):
         # Inside a proof, a state comment is part of that proof.
         if source_marks(prompt[:start]):

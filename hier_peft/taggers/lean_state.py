@@ -23,6 +23,25 @@ _TURNSTILE_INDENT = re.compile(r"\n([ \t]*+)(?:⊢|\|- )")
 _LOCAL_INDENT = re.compile(rf"\n([ \t]*+)(?:{_NAMES} :\s|case )")
 _ENTRY_BREAK = re.compile(r"\n(?![ \t])")
 
+_WRAPPED = r"[^\n]*+(?:\n[ \t][^\n]*+)*+"
+_RUN = re.compile(
+    rf"(?P<types>(?:{_NAMES} : (?:Type|Sort)(?: \w++)?\n(?![ \t]))++)"
+    rf"|(?P<instances>(?:{_NAMES} :(?=\s)[^\nTS]*+(?:(?:T(?!ype)|S(?!ort)|\n[ \t])[^\nTS]*+)*+\n)++)"
+    rf"|(?P<goal>⊢{_WRAPPED}(?:\n\n|\n?\Z))|{_NAMES} :(?P<declared>\s{_WRAPPED})\n|(?P<case>case [^\s:=]++\n)"
+)
+_RUN_LEVELS = {"types": Level.TYPE, "instances": Level.INSTANCE, "goal": Level.GOAL, "case": Level.CASE}
+
+
+def printed_state_marks(text: str, start: int) -> list[Mark] | None:
+    """A fast `state_marks` for goals just as Lean prints them, by runs of entries; None for any other text."""
+    marks: list[Mark] = []
+    kind = None
+    while run := _RUN.match(text, start):
+        kind = run.lastgroup
+        marks.append((start, local_level(run[kind]) if kind == "declared" else _RUN_LEVELS[kind or ""]))
+        start = run.end()
+    return marks if kind == "goal" and start == len(text) else None
+
 
 def state_marks(text: str, start: int) -> list[Mark]:
     """The marks of the goals in `text[start:]`, which may stand among prose and tactics."""

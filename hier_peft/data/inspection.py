@@ -1,0 +1,149 @@
+"""What the regularizer would do with a data set, measured on the very tokens that training would see."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from hier_peft.data.encoding import Encoder
+from hier_peft.data.examples import Example
+from hier_peft.data.layouts import Columns
+from hier_peft.data.prompts import get_prompt_format
+from hier_peft.data.reading import read_examples
+from hier_peft.data.report import Report
+from hier_peft.errors import HierPeftError
+from hier_peft.levels import Level
+from hier_peft.taggers import Tagger, TokenTagger, likelier_tagger, tagger_name
+
+_WEAK_SHARE = 0.05
+
+
+@dataclasses.dataclass
+class Inspection:
+    report: Report
+    prompt_format: str
+    tagger: str
+    tokens_by_level: Counter[int] = dataclasses.field(default_factory=Counter)
+    examples_by_length: Counter[int] = dataclasses.field(default_factory=Counter)
+    target_tokens: int = 0
+    limited_examples: int = 0
+    """Those in which some token follows one of a higher level."""
+    limited_tokens: int = 0
+    """Those that follow a token of a higher level: the only ones whose attention the loss acts on."""
+    untagged_examples: int = 0
+    """Those in whose prompt the tagger found nothing but context."""
+    examples_without_target: int = 0
+    likelier_tagger: str | None = None
+
+    def add(self, levels: list[int], prompt_length: int) -> None:
+        limited = sum(level < highest for level, highest in zip(levels, itertools.accumulate(levels, max), strict=True))
+        self.limited_tokens += limited
+        self.limited_examples += limited > 0
+        self.tokens_by_level.update(levels)
+        self.examples_by_length[len(levels)] += 1
+        self.target_tokens += len(levels) - prompt_length
+        self.examples_without_target += len(levels) == prompt_length
+
+    def length_at(self, share: float) -> int:
+        """The least length that this share of the examples does not exceed."""
+        lengths = sorted(self.examples_by_length)
+        counts = itertools.accumulate(self.examples_by_length[length] for length in lengths)
+        needed = share * self.examples_by_length.total()
+        return next(length for length, count in zip(lengths, counts, strict=True) if count >= needed)
+
+    def verdict(self) -> str:
+        examples = self.report.examples
+        if self.likelier_tagger:
+            return f"These look like states for the tagger {self.likelier_tagger!r}, not {self.tagger!r}. Choose that."
+        if self.untagged_examples == examples:
+            return (
+                f"The regularizer will do nothing on this data: the tagger {self.tagger!r} finds no proof state in it. "
+                "Try one example with `hier-peft tag`."
+            )
+        if not self.limited_examples:
+            return (
+                "The regularizer will do nothing on this data. It penalises attention to an earlier token of a higher "
+                "level, and here the levels of every example already rise from context to goal. Only a later goal with "
+                "its own locals or name, or a type declared after another local, gives it something to act on."
+            )
+        reach = (
+            f"The regularizer acts on {self.limited_examples:,} of {examples:,} examples "
+            f"({self.limited_examples / examples:.1%}), and on "
+            f"{self.limited_tokens / self.tokens_by_level.total():.1%} of all tokens."
+        )
+        is_weak = self.limited_examples < _WEAK_SHARE * examples
+        return reach + (" That is little: expect next to no effect. States with all their goals give more." * is_weak)
+
+    def to_dict(self) -> dict[str, Any]:
+        lengths = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
+        return {
+            "version": 1,
+            **dataclasses.asdict(self.report),
+            "prompt_format": self.prompt_format,
+            "tagger": self.tagger,
+            "limited_examples": self.limited_examples,
+            "untagged_examples": self.untagged_examples,
+            "examples_without_target": self.examples_without_target,
+            "tokens": self.tokens_by_level.total(),
+            "target_tokens": self.target_tokens,
+            "limited_tokens": self.limited_tokens,
+            "tokens_per_level": {level.name.lower(): self.tokens_by_level[level] for level in Level},
+            "lengths": {name: self.length_at(share) for name, share in lengths.items()},
+            "verdict": self.verdict(),
+        }
+
+
+def inspect_data(
+    source: Any,
+    tokenizer: Any,
+    prompt_format: str | None = None,
+    tagger: str | Tagger = "lean",
+    max_length: int = 1024,
+    split: str | None = None,
+    columns: Columns = None,
+    skip_bad_rows: bool = False,
+    limit: int | None = None,
+) -> Inspection:
+    """Without a `prompt_format`, states are shown in LLMSTEP's and theorems in DeepSeek-Prover's."""
+    report = Report()
+    token_tagger = TokenTagger(tokenizer, tagger)
+    examples = _as_prompted(read_examples(source, split, columns, skip_bad_rows, report), prompt_format, report)
+    first = next(examples)
+    prompt_format = prompt_format or ("deepseek-prover" if first.kind == "proof" else "llmstep")
+    inspection = Inspection(report, prompt_format, tagger_name(tagger))
+    inspection.likelier_tagger = likelier_tagger(_question(first), inspection.tagger)
+    encoder = Encoder(tokenizer, get_prompt_format(prompt_format, tokenizer), max_length, report)
+    for batch in encoder.batches(itertools.islice(itertools.chain([first], examples), limit)):
+        for prompt_ids, target_ids, example in batch:
+            levels = token_tagger(prompt_ids + target_ids)
+            inspection.add(levels, len(prompt_ids))
+            inspection.untagged_examples += _is_untagged(example, levels, token_tagger.tagger)
+    if not report.examples:
+        raise HierPeftError(f"No example fits a length of {max_length} tokens in {report}")
+    if limit is not None and next(examples, None):
+        report.examples -= 1
+        report.note(f"only the first {limit:,} examples were looked at")
+    if inspection.examples_without_target:
+        report.note(f"{inspection.examples_without_target:,} statements have no proof, so they cannot be trained on")
+    return inspection
+
+
+def _question(example: Example) -> str:
+    return example.messages[-1][1] if example.messages else example.text
+
+
+def _is_untagged(example: Example, levels: list[int], tagger: Tagger) -> bool:
+    # `[PROOFSTEP]` makes the rest goal level even with no state before it, so the bare text has the last word.
+    if any(Level.CONTEXT < level < Level.GOAL for level in set(levels)):
+        return False
+    return all(span.level is Level.CONTEXT for span in tagger.tag(_question(example)))
+
+
+def _as_prompted(examples: Iterable[Example], prompt_format: str | None, report: Report) -> Iterator[Example]:
+    """A step prover meets a benchmark's statement as its first goal."""
+    for example in examples:
+        if example.first_goal and prompt_format not in ("deepseek-prover", "chat"):
+            report.note("each statement is inspected as its first goal")
+            example = Example("step", example.first_goal, None, example.theorem)
+        yield example
