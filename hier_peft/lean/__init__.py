@@ -1,0 +1,23 @@
+"""A real Lean process: extract training steps, run tactics, and check proofs. Imports no torch."""
+
+from hier_peft.lean.client import Lean
+from hier_peft.lean.results import Failure, FailureKind, MissingImportError, ProofState, Proved, TheoremError
+from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, read_held_out
+from hier_peft.lean.toolchain import LeanNotFoundError, Toolchain, find_toolchain
+
+__all__ = [
+    "Failure",
+    "FailureKind",
+    "FileTheorem",
+    "Lean",
+    "LeanNotFoundError",
+    "MissingImportError",
+    "ProofState",
+    "Proved",
+    "Statement",
+    "Theorem",
+    "TheoremError",
+    "Toolchain",
+    "find_toolchain",
+    "read_held_out",
+]

@@ -1,0 +1,60 @@
+"""Compiling our Lean program, once for each toolchain."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.processes import run_to_end
+from hier_peft.lean.toolchain import Toolchain, cache_folder
+
+PROGRAM = Path(__file__).parent / "program"
+# Each imports only from those before it.
+MODULES = ("HierPeft/Basic", "HierPeft/Source", "HierPeft/Check", "HierPeft/Step", "HierPeft/Record", "Main")
+TESTED_VERSION = "4.33"
+
+
+def program_path(toolchain: Toolchain) -> Path:
+    """Where the program for this toolchain is, or will be once built."""
+    digest = hashlib.sha256(f"{toolchain.version}\n{toolchain.sysroot}\n".encode())
+    for module in MODULES:
+        digest.update((PROGRAM / f"{module}.lean").read_bytes())
+    return cache_folder() / "programs" / f"hier-peft-lean-{digest.hexdigest()[:16]}"
+
+
+def build_program(toolchain: Toolchain) -> Path:
+    """The program's path, after building it if need be. Safe to call from several threads and processes."""
+    program = program_path(toolchain)
+    if not program.exists():
+        program.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(program.with_suffix(".lock")):
+            if not program.exists():
+                with tempfile.TemporaryDirectory(dir=program.parent) as folder:
+                    _compile(toolchain, Path(folder)).replace(program)
+    return program
+
+
+def _compile(toolchain: Toolchain, folder: Path) -> Path:
+    environment = toolchain.environment | {"LEAN_PATH": str(folder)}
+    (folder / "HierPeft").mkdir()
+    for module in MODULES:
+        outputs = ["-o", f"{folder / module}.olean", "-c", f"{folder / module}.c"]
+        done = run_to_end([toolchain.lean, *outputs, f"{module}.lean"], environment, PROGRAM)
+        if done.returncode != 0:
+            raise HierPeftError(
+                f"{toolchain.version} does not fit: hier_peft's Lean program is written for Lean {TESTED_VERSION}, "
+                f"and this version cannot compile it.\n{(done.stdout + done.stderr).strip()[:2000]}"
+            )
+    # Linked against Lean's shared library, the program is small, and interpreted tactics find Lean's native code.
+    library = toolchain.sysroot / "lib" / "lean"
+    link = ["-leanshared", "-lleanshared", "-Xlinker", "-rpath", "-Xlinker", str(library), "-o", "program"]
+    leanc = toolchain.sysroot / "bin" / "leanc"
+    done = run_to_end([leanc, "-O1", "-DNDEBUG", *(f"{module}.c" for module in MODULES), *link], environment, folder)
+    if done.returncode != 0:
+        raise HierPeftError(
+            f"{leanc} could not build hier_peft's Lean program. It needs a working C compiler.\n"
+            f"{(done.stdout + done.stderr).strip()[-2000:]}"
+        )
+    return folder / "program"

@@ -1,0 +1,270 @@
+"""`Lean`: pose theorems, run tactics on any state, and check proofs."""
+
+import textwrap
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.results import Failure, FailureKind, MissingImportError, ProofState, Proved, TheoremError
+from hier_peft.lean.source import Command, Source
+from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate, read_text
+from hier_peft.lean.toolchain import Options, Toolchain, find_toolchain
+from hier_peft.lean.worker import RequestError, Worker
+
+MAX_PROOF_CHARS = 100_000
+MAX_STATE_CHARS = 100_000
+MAX_OPEN_SOURCES = 64
+# Without this, a statement that uses an unknown `ℕ` would be about any type of that name.
+STATEMENT_OPTIONS: Options = {"autoImplicit": False}
+
+StateKey = tuple[Theorem, int, tuple[str, ...]]
+
+
+class Lean:
+    """One Lean process, started when first needed and again after a crash. Use each from one thread at a time.
+
+    `tactic_timeout`, `check_timeout` and `load_timeout` are the seconds allowed for one tactic, for one whole proof,
+    and for the imports or one command before a theorem. Lean keeps the `max_states` most recently used states; an
+    older one is rebuilt from its tactics when it is needed.
+    """
+
+    def __init__(
+        self,
+        toolchain: Toolchain | None = None,
+        *,
+        tactic_timeout: float = 10.0,
+        check_timeout: float = 120.0,
+        load_timeout: float = 600.0,
+        memory_limit_mb: int = 8192,
+        max_states: int = 2048,
+    ) -> None:
+        limits = (tactic_timeout, check_timeout, load_timeout, memory_limit_mb, max_states)
+        if not all(limit > 0 for limit in limits):
+            raise HierPeftError(f"Lean's time, memory and state limits must be positive, not {limits}.")
+        self.toolchain = toolchain or find_toolchain()
+        self.tactic_timeout = tactic_timeout
+        self.check_timeout = check_timeout
+        self.load_timeout = load_timeout
+        self.memory_limit_mb = memory_limit_mb
+        self.max_states = max_states
+        self.starts = 0
+        self._worker: Worker | None = None
+        self._sources: OrderedDict[Statement | str, Source] = OrderedDict()
+        self._states: OrderedDict[StateKey, int] = OrderedDict()
+
+    def pose(self, theorem: Theorem, block: int = 0) -> ProofState:
+        """The theorem's first state, or that of a `by` block nested in the file's own proof of it.
+
+        Raises `MissingImportError`, or `TheoremError` for any other reason.
+        """
+        try:
+            return self._pose(theorem, block)
+        except RequestError as error:
+            raise TheoremError(f"{theorem.name}: {error}") from None
+
+    def run(self, state: ProofState, tactic: str, timeout: float | None = None) -> ProofState | Proved | Failure:
+        """Run a tactic. If it leaves no goal, the whole proof goes through `check`."""
+        result = self.step(state, tactic, timeout)
+        if isinstance(result, ProofState) and not result.goals and result.block == 0:
+            return self.check(result.theorem, result.tactics)
+        return result
+
+    def step(self, state: ProofState, tactic: str, timeout: float | None = None) -> ProofState | Failure:
+        """`run` without the final check. A state with no goals is not yet a proof."""
+        try:
+            tactic = _tidy(tactic)
+            return self._step(state, self._handle(state), tactic, self.tactic_timeout if timeout is None else timeout)
+        except RequestError as error:
+            return error.as_failure()
+
+    def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
+        """The final check, of a list of tactics or of the text that follows `by`. Raises as `pose` does."""
+        try:
+            tactics = tuple(map(_tidy, [proof] if isinstance(proof, str) else proof))
+            source, command = self._locate(theorem)
+            declaration = _with_proof(source, command, "\n".join(tactics))
+            timeout = self.check_timeout if timeout is None else timeout
+            source.worker.request("check", timeout, place=command.place, text=declaration)
+        except RequestError as error:
+            return error.as_failure()
+        return Proved(tactics, declaration, source.text(0, command.start) + declaration + "\n")
+
+    def statement(self, theorem: Theorem) -> Statement:
+        """The theorem as a prompt would show it: all that precedes it, and its statement up to `:= by`."""
+        try:
+            source, command = self._locate(theorem)
+        except RequestError as error:
+            raise TheoremError(f"{theorem.name}: {error}") from None
+        return Statement(theorem.name, _with_proof(source, command, "").rstrip(), source.text(0, command.start))
+
+    def find_sorries(self, path: str | Path) -> list[FileTheorem]:
+        """The declarations of a file that have a `sorry` in their proof. Each is posed from its statement."""
+        file = str(Path(path).absolute())
+        try:
+            commands = list(self._source(file).walk())
+        except RequestError as error:
+            raise HierPeftError(f"{path}: {error}") from None
+        for command in commands:
+            # What does not parse may well be one of the theorems.
+            for line, message in command.parse_errors:
+                raise HierPeftError(f"{path}, line {line}: {message}")
+            if command.is_mutual and b"sorry" in self._source(file).data[command.start : command.stop]:
+                raise HierPeftError(f"{path}, line {command.line}: a sorry in a mutual block cannot be posed.")
+        return [
+            FileTheorem(command.name_in(Path(path).name), file, command.line)
+            for command in commands
+            if command.declaration and command.declaration.has_sorry
+        ]
+
+    def release(self, theorem: Theorem) -> None:
+        """Free the memory of a theorem's states now. They stay usable, at the cost of being rebuilt."""
+        for key in [key for key in self._states if key[0] == theorem]:
+            self._forget(key)
+
+    @property
+    def pid(self) -> int | None:
+        return None if self._worker is None or self._worker.has_ended() else self._worker.pid
+
+    def memory_mb(self) -> float:
+        """The process's private memory, which is what `memory_limit_mb` limits."""
+        return self._worker.memory_mb() if self._worker and self.pid else 0.0
+
+    def interrupt(self) -> None:
+        """The one method for other threads: end the process, so that a call in progress fails at once."""
+        if worker := self._worker:
+            worker.interrupt()
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+        self._worker = None
+        self._sources.clear()
+        self._states.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _running(self) -> Worker:
+        if self._worker is None or self._worker.has_ended():
+            self.close()
+            self._worker = Worker(self.toolchain, self.memory_limit_mb)
+            self.starts += 1
+        return self._worker
+
+    def _source(self, key: Statement | str) -> Source:
+        self._running()
+        if key not in self._sources:
+            if isinstance(key, Statement):
+                text, file, module, options = key.source(), key.name, "_stdin", STATEMENT_OPTIONS
+            else:
+                path = locate(Path(key), [self.toolchain.project, self.toolchain.sources, Path()])
+                text, file, (module, options) = read_text(path), key, self.toolchain.module_of(path)
+            arguments = (self.toolchain, text, file, module, options, self.load_timeout)
+            try:
+                source = Source.open(self._running(), *arguments)
+            except RequestError as error:
+                if error.kind != "other_imports":
+                    raise
+                self.close()
+                source = Source.open(self._running(), *arguments)
+            self._sources[key] = source
+            if len(self._sources) > MAX_OPEN_SOURCES:
+                self._sources.popitem(last=False)[1].close()
+        self._sources.move_to_end(key)
+        return self._sources[key]
+
+    def _locate(self, theorem: Theorem) -> tuple[Source, Command]:
+        try:
+            source = self._source(theorem if isinstance(theorem, Statement) else theorem.path)
+        except MissingImportError:
+            raise
+        except HierPeftError as error:
+            raise TheoremError(f"{theorem.name}: {error}") from None
+        if isinstance(theorem, Statement):
+            return source, _last_command(source, theorem)
+        return source, _command_on_line(source, theorem)
+
+    def _pose(self, theorem: Theorem, block: int) -> ProofState:
+        source, command = self._locate(theorem)
+        text = source.text(command.start, command.stop) if block else _with_proof(source, command, "sorry")
+        margin = " " * source.column(command.start)
+        fields = {"place": command.place, "text": margin + text, "block": block}
+        return self._new_state((theorem, block, ()), "pose", self.load_timeout, fields)
+
+    def _step(self, state: ProofState, handle: int, tactic: str, timeout: float) -> ProofState:
+        key = (state.theorem, state.block, (*state.tactics, tactic))
+        return self._new_state(key, "run", timeout, {"state": handle, "text": tactic})
+
+    def _new_state(self, key: StateKey, op: str, timeout: float, fields: dict[str, Any]) -> ProofState:
+        assert self._worker is not None
+        handle, reply = self._worker.request(op, timeout, **fields)
+        if sum(map(len, reply["goals"])) > MAX_STATE_CHARS:
+            self._worker.free(handle)
+            raise RequestError(FailureKind.TOO_LARGE, f"the goals are longer than {MAX_STATE_CHARS:,} characters")
+        if key in self._states:
+            self._forget(key)
+        self._states[key] = handle
+        if len(self._states) > self.max_states:
+            self._forget(next(iter(self._states)))
+        theorem, block, tactics = key
+        return ProofState(theorem, tactics, tuple(reply["goals"]), block)
+
+    def _forget(self, key: StateKey) -> None:
+        assert self._worker is not None
+        self._worker.free(self._states.pop(key))
+
+    def _handle(self, state: ProofState) -> int:
+        """Lean's handle on a state, after rebuilding it from its nearest ancestor that Lean still has."""
+        self._running()
+        key = (state.theorem, state.block, state.tactics)
+        if key not in self._states:
+            depths = reversed(range(len(state.tactics)))
+            depth = next((depth for depth in depths if (*key[:2], state.tactics[:depth]) in self._states), None)
+            if depth is None:
+                ancestor = self._pose(state.theorem, state.block)
+            else:
+                ancestor = ProofState(state.theorem, state.tactics[:depth], (), state.block)
+            for tactic in state.tactics[len(ancestor.tactics) :]:
+                # These ran before. A machine that is busier now must not lose the state to the tactic limit.
+                ancestor = self._step(ancestor, self._handle(ancestor), tactic, self.check_timeout)
+        self._states.move_to_end(key)
+        return self._states[key]
+
+
+def _tidy(proof: str) -> str:
+    if len(proof) > MAX_PROOF_CHARS:
+        raise RequestError(FailureKind.TOO_LARGE, f"the text is longer than {MAX_PROOF_CHARS:,} characters")
+    return textwrap.dedent(clean_text(proof)).strip("\n").rstrip()
+
+
+def _with_proof(source: Source, command: Command, proof: str) -> str:
+    assert command.declaration is not None
+    line_break = "\n" + " " * (source.column(command.start) + 2)
+    return (
+        source.text(command.start, command.declaration.value_start) + ":= by" + f"\n{proof}".replace("\n", line_break)
+    )
+
+
+def _last_command(source: Source, theorem: Statement) -> Command:
+    command = next(command for command in source.walk() if command.is_end or command.stop == len(source.data))
+    for _, message in source.errors + command.parse_errors:
+        raise TheoremError(f"{theorem.name}: {message}")
+    if command.declaration is None:
+        raise TheoremError(f"{theorem.name}: the statement does not end with a theorem.")
+    return command
+
+
+def _command_on_line(source: Source, theorem: FileTheorem) -> Command:
+    for command in source.walk():
+        if command.line > theorem.line:
+            break
+        if command.line == theorem.line and command.declaration and command.declaration.name in (None, theorem.name):
+            return command
+    raise TheoremError(
+        f"{theorem.path}, line {theorem.line}: {theorem.name} does not start here. Has the file changed?"
+    )

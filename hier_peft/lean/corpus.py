@@ -1,0 +1,235 @@
+"""Many Lean files to one data set: finding them, extracting in parallel and resumably, and splitting by theorem."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import threading
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TextIO
+
+from filelock import FileLock, Timeout
+
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.build import program_path
+from hier_peft.lean.extraction import STEPS_FORMAT_VERSION, FileSteps, extract_file
+from hier_peft.lean.theorems import FileTheorem, held_out_row, locate
+from hier_peft.lean.toolchain import Toolchain
+from hier_peft.lean.worker import Worker
+
+
+@dataclass(frozen=True)
+class LeanFile:
+    """`label` names the file in steps and messages; `locator` finds it again as a `FileTheorem.path`."""
+
+    path: Path
+    label: str
+    locator: str
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where the steps go. Each theorem is held out with probability `held_out_share`, by a hash of its name."""
+
+    steps: Path
+    held_out_share: float = 0.0
+    seed: int = 0
+
+    @property
+    def held_out_steps(self) -> Path:
+        return self.steps.with_name(f"{self.steps.stem}.held_out.jsonl")
+
+    @property
+    def held_out_theorems(self) -> Path:
+        return self.steps.with_name(f"{self.steps.stem}.theorems.jsonl")
+
+    @property
+    def parts(self) -> Path:
+        return self.steps.with_name(f"{self.steps.name}.parts")
+
+    def holds_out(self, theorem: str) -> bool:
+        digest = hashlib.sha256(f"{self.seed} {theorem}".encode()).digest()
+        return int.from_bytes(digest[:8]) < self.held_out_share * 2**64
+
+
+@dataclass
+class Summary:
+    files: int = 0
+    resumed_files: int = 0
+    theorems: int = 0
+    steps: int = 0
+    held_out_theorems: int = 0
+    held_out_steps: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    errors: dict[str, list[str]] = field(default_factory=dict)
+
+
+def find_files(paths: Sequence[str | Path], toolchain: Toolchain) -> list[LeanFile]:
+    """The Lean files in `paths`, each once. A path that is not here may be one in Lean's own library, like `Init`."""
+    found: dict[Path, LeanFile] = {}
+    for given in map(Path, paths):
+        root = locate(given, [Path(), toolchain.project, toolchain.sources])
+        files = sorted(_lean_files_below(root)) if root.is_dir() else [root]
+        if not files:
+            raise HierPeftError(f"{given}: no .lean files in this folder.")
+        for file in files:
+            if file.suffix != ".lean":
+                raise HierPeftError(f"{file}: not a .lean file.")
+            found.setdefault(file.resolve(), _describe(file, toolchain))
+    return list(found.values())
+
+
+def _lean_files_below(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        # `.lake` holds the project's dependencies.
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        for name in names:
+            if name.endswith(".lean") and name != "lakefile.lean" and not name.startswith("."):
+                yield Path(folder, name)
+
+
+def _describe(file: Path, toolchain: Toolchain) -> LeanFile:
+    path = file.resolve()
+    for root in (toolchain.sources, toolchain.project):
+        if root is not None and path.is_relative_to(root):
+            return LeanFile(path, str(path.relative_to(root)), str(path.relative_to(root)))
+    return LeanFile(path, str(file), str(path))
+
+
+def extract_corpus(
+    files: Sequence[LeanFile],
+    toolchain: Toolchain,
+    outputs: Outputs,
+    workers: int = 1,
+    timeout: float = 300.0,
+    memory_limit_mb: int = 8192,
+    on_file: Callable[[LeanFile, FileSteps], None] = lambda file, result: None,
+) -> Summary:
+    """Extract `files` and write them in their order. Finished files wait in `outputs.parts` until all are done."""
+    with _exclusive(outputs):
+        build = program_path(toolchain).name
+        parts = {file: outputs.parts / f"{_fingerprint(file, build)}.json" for file in files}
+        pending, summary = [], Summary(files=len(files))
+        for file in files:
+            if parts[file].exists() and not (earlier := _load(parts[file])).errors:
+                summary.resumed_files += 1
+                on_file(file, earlier)
+            else:
+                pending.append(file)
+        with contextlib.closing(_extract_all(pending, toolchain, workers, timeout, memory_limit_mb)) as results:
+            for file, result in results:
+                with _replacing(parts[file]) as part:
+                    json.dump(vars(result), part, ensure_ascii=False)
+                on_file(file, result)
+        _write(((file, _load(parts[file])) for file in files), outputs, summary)
+        # After a failure they stay, so that the same command tries only the failed files again.
+        if not summary.errors:
+            shutil.rmtree(outputs.parts)
+    return summary
+
+
+@contextlib.contextmanager
+def _exclusive(outputs: Outputs) -> Iterator[None]:
+    if outputs.steps.is_dir() or outputs.steps.suffix == ".lean":
+        raise HierPeftError(f"{outputs.steps}: the output must be a file for JSON Lines, such as steps.jsonl.")
+    lock = FileLock(outputs.parts / "lock", blocking=False)
+    try:
+        outputs.parts.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise HierPeftError(f"Another extraction is writing {outputs.steps}.") from None
+    except OSError as error:
+        raise HierPeftError(f"Cannot write {outputs.steps}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _fingerprint(file: LeanFile, build: str) -> str:
+    digest = hashlib.sha256(os.fsencode(f"{STEPS_FORMAT_VERSION}\n{build}\n{file.label}\n"))
+    # An unreadable file is reported when its turn comes.
+    with contextlib.suppress(OSError), file.path.open("rb") as content:
+        digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()[:32]
+
+
+def _load(part: Path) -> FileSteps:
+    return FileSteps(**json.loads(part.read_text(encoding="utf-8")))
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[TextIO]:
+    """Write a file whole or not at all."""
+    draft = path.with_name(f"{path.name}.draft")
+    try:
+        with draft.open("w", encoding="utf-8", newline="\n") as stream:
+            yield stream
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _extract_all(
+    files: Sequence[LeanFile], toolchain: Toolchain, workers: int, timeout: float, memory_limit_mb: int
+) -> Generator[tuple[LeanFile, FileSteps], None, None]:
+    running: set[Worker] = set()
+    stopping = threading.Event()
+
+    def extract(file: LeanFile) -> tuple[LeanFile, FileSteps]:
+        # A process imports only once, so each file has its own.
+        worker = Worker(toolchain, memory_limit_mb)
+        running.add(worker)
+        try:
+            if stopping.is_set():
+                worker.interrupt()
+            return file, extract_file(worker, toolchain, file.path, file.label, timeout)
+        finally:
+            running.discard(worker)
+            worker.close()
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        # Given no list to keep, `as_completed` lets go of each result once it is saved.
+        for future in as_completed(pool.submit(extract, file) for file in files):
+            yield future.result()
+    finally:
+        stopping.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+        for worker in list(running):
+            worker.interrupt()
+        pool.shutdown()
+
+
+def _write(results: Iterator[tuple[LeanFile, FileSteps]], outputs: Outputs, summary: Summary) -> None:
+    with contextlib.ExitStack() as stack:
+        kept = stack.enter_context(_replacing(outputs.steps))
+        if outputs.held_out_share:
+            held_steps = stack.enter_context(_replacing(outputs.held_out_steps))
+            held_theorems = stack.enter_context(_replacing(outputs.held_out_theorems))
+        for file, result in results:
+            summary.skipped.update(result.skipped)
+            if result.errors:
+                summary.errors[file.label] = result.errors
+            for (name, line), group in itertools.groupby(result.steps, lambda step: (step["theorem"], step["line"])):
+                steps = list(group)
+                if outputs.holds_out(name):
+                    proof = tuple(step["tactic"] for step in steps if step["block"] == 0)
+                    _write_rows(held_theorems, [held_out_row(FileTheorem(name, file.locator, line, proof))])
+                    _write_rows(held_steps, steps)
+                    summary.held_out_theorems += 1
+                    summary.held_out_steps += len(steps)
+                else:
+                    _write_rows(kept, steps)
+                    summary.theorems += 1
+                    summary.steps += len(steps)
+
+
+def _write_rows(stream: TextIO, rows: list[dict[str, Any]]) -> None:
+    stream.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)

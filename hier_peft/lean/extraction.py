@@ -1,0 +1,106 @@
+"""One Lean file to training steps."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.results import join_goals
+from hier_peft.lean.source import THEOREM_KEYWORDS, Command, Source
+from hier_peft.lean.theorems import read_text
+from hier_peft.lean.toolchain import Options, Toolchain
+from hier_peft.lean.worker import RequestError, Worker
+
+STEPS_FORMAT_VERSION = 1
+# Only the steps are wanted, so the kernel is spared; and printing goals spends heartbeats that the author did not.
+RECORDING_OPTIONS: Options = {"debug.skipKernelTC": True, "maxHeartbeats": 1_000_000}
+SKIP_REASONS = {
+    "sorry": "tactic blocks that use sorry",
+    "recursion": "tactic blocks that cite their own theorem",
+    "failed": "tactic blocks that do not run step by step",
+    "mutual": "mutual blocks",
+    "error": "theorems with errors",
+}
+
+
+@dataclass
+class FileSteps:
+    """What one file gave. After an error, the theorems that Lean could still check have their steps."""
+
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    errors: list[str] = field(default_factory=list)
+
+
+def extract_file(worker: Worker, toolchain: Toolchain, path: Path, label: str, timeout: float) -> FileSteps:
+    """Record the theorems of `path`, which rows and messages call `label`. `timeout` applies to each command."""
+    result = FileSteps()
+    where = label
+    try:
+        text = read_text(path)
+        module, options = toolchain.module_of(path)
+        source = Source.open(worker, toolchain, text, label, module, options | RECORDING_OPTIONS, timeout)
+        while not (command := source.commands[-1]).is_end:
+            where = f"{label}, line {command.line}"
+            _extract_command(source, command, label, result)
+            worker.free(command.place)
+        result.errors += _located(label, command.parse_errors)
+    except RequestError as error:
+        result.errors.append(f"{where}: {error}")
+    except HierPeftError as error:
+        result.errors.append(str(error))
+    return result
+
+
+def _extract_command(source: Source, command: Command, label: str, result: FileSteps) -> None:
+    is_theorem = command.declaration is not None and command.declaration.keyword in THEOREM_KEYWORDS
+    reply = source.elaborate_last(record=is_theorem)
+    result.errors += _located(label, reply["errors"])
+    if command.is_mutual:
+        result.skipped["mutual"] += 1
+    if is_theorem and reply["errors"]:
+        result.skipped["error"] += 1
+        return
+    steps = []
+    for block in reply["blocks"]:
+        if block["flaw"]:
+            result.skipped[block["flaw"]] += 1
+        else:
+            steps += [(block["number"], step) for step in block["steps"]]
+    for number, step in sorted(steps, key=lambda pair: pair[1]["range"][0]):
+        result.steps.append(
+            {
+                "format_version": STEPS_FORMAT_VERSION,
+                "theorem": command.name_in(label),
+                "file": label,
+                "line": command.line,
+                "block": number,
+                "state": join_goals(step["goals"]),
+                "tactic": _tactic_text(source, step),
+            }
+        )
+
+
+def _located(label: str, errors: list[tuple[int, str]]) -> list[str]:
+    return [f"{label}, line {line}: {message[:500]}" for line, message in errors]
+
+
+def _tactic_text(source: Source, step: dict[str, Any]) -> str:
+    start, stop = step["range"]
+    text, position = step["lead"], start
+    for hole_start, hole_stop in step["holes"]:
+        before = source.text(position, hole_start)
+        # After a comment, the hole has to stay on its own line.
+        text += (before if "--" in before else before.rstrip() + " ") + "?_"
+        position = hole_stop
+    return _move_to_margin(text + source.text(position, stop), source.column(start))
+
+
+def _move_to_margin(tactic: str, column: int) -> str:
+    """Shift the later lines of a tactic that began in `column` as far left as its first line has gone."""
+    first, *later = tactic.split("\n")
+    least = min((len(line) - len(line.lstrip(" ")) for line in later if line.strip()), default=column)
+    # Lines left of the tactic's start, as after `:= by simp [`, must still read as its continuation.
+    shift, margin = (column, "") if least >= column else (least, "  ")
+    return "\n".join([first, *(margin + line[shift:] if line.strip() else "" for line in later)])

@@ -1,0 +1,82 @@
+import HierPeft.Record
+import HierPeft.Step
+/-!
+Answers requests, one JSON line each. A request that makes a place or a proof state stores it under its own `id`,
+until a later request lists that id in `free`. Requests, replies and cancellations have pipes of their own, so nothing
+that a tactic prints can be taken for a reply.
+-/
+open Lean HierPeft
+
+structure Store where
+  places : Std.HashMap Nat Place := {}
+  states : Std.HashMap Nat Paused := {}
+
+def field (request : Json) (α : Type) [FromJson α] (key : String) : IO α :=
+  IO.ofExcept (request.getObjValAs? α key)
+
+def stored (table : Std.HashMap Nat α) (request : Json) (key : String) : RequestM α := do
+  table[← field request Nat key]?.getDM (throwThe IO.Error (.userError s!"no such {key}"))
+
+def optionsOf (request : Json) : IO Options := do
+  let pairs ← field request (Array (String × Json)) "options"
+  pairs.foldlM (init := {}) fun options (name, value) => do
+    return options.insert name.toName (← IO.ofExcept (fromJson? (α := LeanOptionValue) value)).toDataValue
+
+def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.CancelToken) : RequestM Json := do
+  let text := field request String "text"
+  let place : RequestM Place := do stored (← store.get).places request "place"
+  let keepPlace (place : Place) : IO Json := do
+    store.modify fun s => { s with places := s.places.insert id place }
+    place.describe
+  let keepState (state : Paused) : IO Json := do
+    store.modify fun s => { s with states := s.states.insert id state }
+    return json% { goals: $(state.goals.map (·.text)) }
+  match ← field request String "op" with
+  | "open" =>
+    let module := (← field request String "module").toName
+    let first ← openSource (← text) (← field request String "file") module (← optionsOf request)
+    return json% { next: $(← keepPlace first) }
+  | "elaborate" =>
+    let place ← place
+    let (after, blocks) ←
+      if ← field request Bool "record" then record place cancel else (·, #[]) <$> place.elaborate place.command cancel
+    let next := Place.parse place.input place.parserAfter { after with messages := {} }
+    return json% { next: $(← keepPlace next), errors: $(← errorsOf after.messages), blocks: $blocks }
+  | "pose" => keepState (← pose (← (← place).withText (← text)) (← field request Nat "block") cancel)
+  | "run" => keepState (← runTactic (← stored (← store.get).states request "state") (← text) cancel)
+  | "check" => checkProof (← place) (← text) cancel; return json% {}
+  | op => throwThe IO.Error (.userError s!"no such request: {op}")
+
+/-- Each line names a request to cancel. One that has ended in the meantime is left alone. -/
+partial def watchCancellations (pipe : IO.FS.Handle) (current : IO.Ref (Nat × IO.CancelToken)) : IO Unit := do
+  let line ← pipe.getLine
+  if line.isEmpty then return
+  let (id, token) ← current.get
+  if line == s!"{id}\n" then token.set
+  watchCancellations pipe current
+
+def main (arguments : List String) : IO UInt32 := do
+  let [sysroot, requests, replies, cancellations] := arguments
+    | IO.eprintln "This program is started by hier_peft.lean."; return 2
+  initSearchPath sysroot
+  let requests ← IO.FS.Handle.mk requests .read
+  let replies ← IO.FS.Handle.mk replies .append
+  let current ← IO.mkRef (0, ← IO.CancelToken.new)
+  discard <| IO.asTask (prio := .dedicated) (watchCancellations (← IO.FS.Handle.mk cancellations .read) current)
+  let store ← IO.mkRef ({} : Store)
+  repeat
+    let line ← requests.getLine
+    if line.isEmpty then break
+    let request ← IO.ofExcept (Json.parse line)
+    let id ← field request Nat "id"
+    let cancel ← IO.CancelToken.new
+    current.set (id, cancel)
+    for freed in ← field request (Array Nat) "free" do
+      store.modify fun s => { places := s.places.erase freed, states := s.states.erase freed }
+    let reply := match ← (answer store id request cancel).run.toBaseIO with
+      | .ok (.ok reply) => reply
+      | .ok (.error { kind, message }) => json% { failure: $kind, message: $message }
+      | .error error => json% { failure: "error", message: $(toString error) }
+    replies.putStrLn reply.compress
+    replies.flush
+  return 0

@@ -1,0 +1,66 @@
+"""What Lean answers. All are plain values: they stay valid after a restart, and in any other `Lean`."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.theorems import Theorem
+
+
+@dataclass(frozen=True)
+class ProofState:
+    """The open goals of `theorem` after `tactics`. `block` is 0 unless this is a `by` block nested in its proof."""
+
+    theorem: Theorem = field(repr=False)
+    tactics: tuple[str, ...]
+    goals: tuple[str, ...]
+    block: int = 0
+
+    @property
+    def text(self) -> str:
+        """The goals as Lean prints them, and as `hier-peft extract` records them."""
+        return join_goals(self.goals)
+
+
+def join_goals(goals: tuple[str, ...] | list[str]) -> str:
+    return "\n\n".join(goals)
+
+
+@dataclass(frozen=True)
+class Proved:
+    """A proof that passed the final check. `source` is a whole file for stock `lean`, ending in `declaration`."""
+
+    tactics: tuple[str, ...]
+    declaration: str
+    source: str = field(repr=False)
+
+
+class FailureKind(StrEnum):
+    SYNTAX = "syntax"
+    ERROR = "error"
+    REFUSED = "refused"
+    UNSOUND = "unsound"
+    TIMEOUT = "timeout"
+    MEMORY = "memory"
+    CRASH = "crash"
+    TOO_LARGE = "too_large"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A tactic or a proof that did not work. Every state is still usable."""
+
+    kind: FailureKind
+    message: str
+
+
+class TheoremError(HierPeftError):
+    """One theorem cannot be posed, as when its statement does not elaborate. Others may be fine."""
+
+
+class MissingImportError(HierPeftError):
+    """A module that the theorem imports, `module`, is not installed or not built."""
+
+    def __init__(self, module: str, message: str) -> None:
+        super().__init__(message)
+        self.module = module

@@ -1,0 +1,103 @@
+"""The two ways to name a theorem, and the file in which held-out ones are kept."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hier_peft.errors import HierPeftError
+
+HELD_OUT_FORMAT_VERSION = 1
+MAX_FILE_BYTES = 16 * 2**20
+
+_EMPTY_PROOF = re.compile(r":=\s*(by\s*)?(sorry\s*)?\Z")
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A theorem given as text, as in benchmarks. It may end in `:=`, `:= by`, either with `sorry`, or nothing."""
+
+    name: str
+    statement: str
+    header: str = ""
+
+    def source(self) -> str:
+        """A whole file, with `sorry` for the proof."""
+        statement = _EMPTY_PROOF.sub("", clean_text(self.statement)).rstrip()
+        ends_in_comment = "--" in statement.rpartition("\n")[2]
+        gap = "\n  " if ends_in_comment else " "
+        return f"{clean_text(self.header).rstrip()}\n\n{statement}{gap}:= by sorry".lstrip()
+
+
+@dataclass(frozen=True)
+class FileTheorem:
+    """The theorem that starts on `line` of a file. Only what precedes it there can be used to prove it.
+
+    A relative `path` is looked for in the Lake project, then among Lean's own sources, then in the current folder.
+    `tactics` is the file's own proof, where `hier-peft extract` recorded it.
+    """
+
+    name: str
+    path: str
+    line: int
+    tactics: tuple[str, ...] = field(default=(), compare=False, repr=False)
+
+
+Theorem = Statement | FileTheorem
+
+
+def clean_text(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def read_text(path: Path, max_bytes: int | None = MAX_FILE_BYTES) -> str:
+    try:
+        if max_bytes is not None and path.stat().st_size > max_bytes:
+            raise HierPeftError(f"{path}: larger than {max_bytes // 2**20} MB. Split it into smaller files.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise HierPeftError(f"{path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise HierPeftError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
+    if "\0" in text:
+        raise HierPeftError(f"{path}: holds NUL bytes, as UTF-16 does. Save the file as UTF-8.")
+    return text
+
+
+def held_out_row(theorem: FileTheorem) -> dict[str, object]:
+    return {"format_version": HELD_OUT_FORMAT_VERSION, **vars(theorem)}
+
+
+def read_held_out(path: str | Path) -> list[FileTheorem]:
+    """The theorems in a file written by `hier-peft extract --held-out`."""
+    theorems = []
+    for number, line in enumerate(read_text(Path(path), max_bytes=None).split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except json.JSONDecodeError as error:
+            raise HierPeftError(f"{path}, line {number}: not JSON ({error.msg}).") from error
+        match row:
+            case {"format_version": version} if version != HELD_OUT_FORMAT_VERSION:
+                raise HierPeftError(
+                    f"{path}, line {number}: format version {version!r}, but this hier_peft reads "
+                    f"{HELD_OUT_FORMAT_VERSION}. Upgrade it, or run `hier-peft extract` again."
+                )
+            case {"format_version": _, "name": str(name), "path": str(file), "line": int(start), "tactics": [*tactics]}:
+                theorems.append(FileTheorem(name, file, start, tuple(tactics)))
+            case _:
+                raise HierPeftError(
+                    f"{path}, line {number}: not a held-out theorem. "
+                    "Expected format_version, name, path, line and tactics, as `hier-peft extract` writes them."
+                )
+    return theorems
+
+
+def locate(path: Path, folders: list[Path | None]) -> Path:
+    """`path` in the first of `folders` that has it."""
+    for folder in folders:
+        if folder is not None and (folder / path).exists():
+            return folder / path
+    raise HierPeftError(f"{path}: no such file or folder, here, in the Lake project or in Lean's own library.")

@@ -1,0 +1,125 @@
+"""Finding Lean: the user's Lake project, else `lean` on the PATH, else the one in our cache."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.processes import run_to_end
+
+Options = dict[str, bool | int | str]
+
+
+class LeanNotFoundError(HierPeftError):
+    """No Lean toolchain is installed."""
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("HIER_PEFT_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hier_peft"
+
+
+def installed_prefix() -> Path:
+    """Where `hier-peft install-lean` puts Lean."""
+    return cache_folder() / "lean"
+
+
+def installed_marker() -> Path:
+    """Written last, so an interrupted installation does not count."""
+    return installed_prefix() / ".complete"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """One Lean installation, and the Lake project (if any) whose libraries it can import."""
+
+    sysroot: Path
+    version: str
+    project: Path | None = None
+    environment: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def lean(self) -> Path:
+        return self.sysroot / "bin" / "lean"
+
+    @property
+    def sources(self) -> Path:
+        """The folder with the sources of `Init` and `Std`."""
+        return self.sysroot / "src" / "lean"
+
+    def module_of(self, path: Path) -> tuple[str, Options]:
+        """The module name and the options with which Lake, or Lean's own build, elaborates this file."""
+        path = path.resolve()
+        if path.is_relative_to(self.sources):
+            return ".".join(path.relative_to(self.sources).with_suffix("").parts), {}
+        if self.project is None:
+            return "_stdin", {}
+        lake = self.sysroot / "bin" / "lake"
+        done = run_to_end([lake, "setup-file", "--no-build", path], self.environment, self.project)
+        if done.returncode != 0:
+            raise HierPeftError(
+                f"{path}: its imports are not built. Run `lake build` in {self.project}. Lake said:\n{done.stderr.strip()}"
+            )
+        setup = json.loads(done.stdout)
+        # Lake marks with `weak.` the options that only some imports declare.
+        options = {name.removeprefix("weak."): value for name, value in setup.get("options", {}).items()}
+        return setup.get("name", "_stdin"), options
+
+
+def is_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("lakefile.toml", "lakefile.lean"))
+
+
+def find_toolchain(project: str | Path | None = None) -> Toolchain:
+    """The toolchain of the Lake project in the folder `project`, or without one, the default Lean."""
+    if project is None:
+        return _describe(_find_program("lean"), None, dict(os.environ))
+    project = Path(project).resolve()
+    if not is_project(project):
+        raise HierPeftError(f"{project} is not a Lake project: it has no lakefile.toml or lakefile.lean.")
+    # Started inside the project, elan's `lake` picks the version that lean-toolchain names.
+    lake = _find_program("lake")
+    listing = _output([lake, "env"], dict(os.environ), project)
+    settings = dict(line.split("=", 1) for line in listing.splitlines() if "=" in line)
+    environment = os.environ | {name: value for name, value in settings.items() if value}
+    toolchain = _describe(Path(settings["LEAN_SYSROOT"]) / "bin" / "lean", project, environment)
+    _require_pinned_version(toolchain, project / "lean-toolchain")
+    return toolchain
+
+
+def _find_program(name: str) -> Path:
+    if found := shutil.which(name):
+        return Path(found).absolute()
+    if installed_marker().exists():
+        return installed_prefix() / "bin" / name
+    raise LeanNotFoundError(f"`{name}` is not on the PATH. Install Lean with: hier-peft install-lean")
+
+
+def _describe(lean: Path, project: Path | None, environment: dict[str, str]) -> Toolchain:
+    version = _output([lean, "--version"], environment, project)
+    if not version.startswith("Lean (version 4."):
+        raise HierPeftError(f"{lean} is not Lean 4: it calls itself {version!r}.")
+    sysroot = Path(_output([lean, "--print-prefix"], environment, project)).resolve()
+    # The toolchain's own C compiler and SAT solver live beside `lean`.
+    search_path = os.pathsep.join([str(sysroot / "bin"), environment.get("PATH", os.defpath)])
+    return Toolchain(sysroot, version, project, environment | {"PATH": search_path})
+
+
+def _require_pinned_version(toolchain: Toolchain, pin: Path) -> None:
+    wanted = pin.read_text(encoding="utf-8-sig").strip() if pin.is_file() else ""
+    release = wanted.rpartition(":")[2].removeprefix("v")
+    if release.startswith("4.") and f"version {release}," not in toolchain.version:
+        raise HierPeftError(
+            f"{pin} asks for Lean {release}, but the one found is {toolchain.version}. "
+            "Install elan, Lean's version manager, and put its `lake` first on the PATH."
+        )
+
+
+def _output(command: list[str | Path], environment: dict[str, str], folder: Path | None) -> str:
+    done = run_to_end(command, environment, folder)
+    if done.returncode != 0:
+        raise HierPeftError(f"`{' '.join(map(str, command))}` failed:\n{(done.stderr or done.stdout).strip()}")
+    return done.stdout.strip()

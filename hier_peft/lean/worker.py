@@ -1,0 +1,170 @@
+"""One running copy of our Lean program: requests and replies, under a time and a memory limit."""
+
+import contextlib
+import itertools
+import json
+import os
+import selectors
+import subprocess
+import time
+from typing import Any
+
+import psutil
+
+from hier_peft.lean.build import build_program
+from hier_peft.lean.processes import ProcessGroup
+from hier_peft.lean.results import Failure, FailureKind
+from hier_peft.lean.toolchain import Toolchain
+
+POLL_SECONDS = 0.05
+# How long a cancelled request may take to stop. `sleep` and much of the kernel never look.
+GRACE_SECONDS = 1.0
+MAX_REPLY_BYTES = 64 * 2**20
+MAX_MESSAGE_CHARS = 2000
+
+Reply = dict[str, Any]
+
+
+class RequestError(Exception):
+    """A request failed. The worker may have ended with it: see `Worker.alive`."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        if len(message) > MAX_MESSAGE_CHARS:
+            message = message[:MAX_MESSAGE_CHARS] + " […]"
+        super().__init__(message)
+        self.kind = kind
+
+    def as_failure(self) -> Failure:
+        return Failure(FailureKind(self.kind), str(self))
+
+
+class Worker:
+    def __init__(self, toolchain: Toolchain, memory_limit_mb: int) -> None:
+        program = build_program(toolchain)
+        self.alive = True
+        self._memory_limit_mb = memory_limit_mb
+        self._memory_checked = time.monotonic()
+        self._ids = itertools.count(1)
+        self._to_free: list[int] = []
+        self._last_output = b""
+        their_requests, self._requests = os.pipe()
+        self._replies, their_replies = os.pipe()
+        their_cancellations, self._cancellations = os.pipe()
+        theirs = (their_requests, their_replies, their_cancellations)
+        self._group = ProcessGroup()
+        self._process = self._group.start(
+            [program, toolchain.sysroot, *(f"/dev/fd/{pipe}" for pipe in theirs)],
+            # Lean's own thread pool would only compete with the other workers.
+            env=toolchain.environment | {"LEAN_NUM_THREADS": "1"},
+            cwd=toolchain.project,
+            pass_fds=theirs,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        for pipe in theirs:
+            os.close(pipe)
+        assert self._process.stdout is not None
+        self._output = self._process.stdout
+        os.set_blocking(self._requests, False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._replies, selectors.EVENT_READ)
+        self._selector.register(self._output, selectors.EVENT_READ)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def memory_mb(self) -> float:
+        """Private memory. The imported libraries are mapped files, which all workers share."""
+        try:
+            memory = psutil.Process(self.pid).memory_info()
+        except psutil.NoSuchProcess:
+            return 0.0
+        return (memory.rss - getattr(memory, "shared", 0)) / 2**20
+
+    def free(self, handle: int) -> None:
+        """Let Lean drop a place or a proof state, along with the next request."""
+        self._to_free.append(handle)
+
+    def request(self, op: str, timeout: float, **fields: Any) -> tuple[int, Reply]:
+        """Returns the handle of what the request stored, and the reply."""
+        handle = next(self._ids)
+        try:
+            line = json.dumps({"id": handle, "op": op, "free": self._to_free, **fields}, ensure_ascii=False).encode()
+        except UnicodeEncodeError as error:
+            raise RequestError("syntax", "the text is not valid Unicode") from error
+        self._to_free = []
+        try:
+            received, cancelled = self._exchange(handle, line + b"\n", timeout)
+        except BaseException:
+            # After Ctrl-C too: a reply left in the pipe would be taken for the next one.
+            self.close()
+            raise
+        reply = json.loads(received)
+        if cancelled:
+            self.free(handle)
+            raise _timed_out(timeout)
+        if "failure" in reply:
+            raise RequestError(reply["failure"], reply["message"])
+        return handle, reply
+
+    def _exchange(self, handle: int, unsent: bytes, timeout: float) -> tuple[bytearray, bool]:
+        deadline = time.monotonic() + timeout
+        received = bytearray()
+        cancelled = False
+        while not received.endswith(b"\n"):
+            if unsent:
+                unsent = unsent[_write_some(self._requests, unsent) :]
+            for ready, _ in self._selector.select(0.001 if unsent else POLL_SECONDS):
+                chunk = os.read(ready.fd, 2**16)
+                if not chunk:
+                    raise self._crashed()
+                if ready.fd == self._replies:
+                    received += chunk
+                else:
+                    self._last_output = (self._last_output + chunk)[-1000:]
+            now = time.monotonic()
+            if len(received) > MAX_REPLY_BYTES:
+                raise RequestError("too_large", f"Lean's reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
+            if now - self._memory_checked > POLL_SECONDS:
+                self._memory_checked = now
+                if self.memory_mb() > self._memory_limit_mb:
+                    raise RequestError("memory", f"Lean went over its memory limit of {self._memory_limit_mb} MB")
+            if now > deadline and not received:
+                if cancelled:
+                    raise _timed_out(timeout)
+                cancelled, deadline = True, now + GRACE_SECONDS
+                _write_some(self._cancellations, b"%d\n" % handle)
+        return received, cancelled
+
+    def _crashed(self) -> RequestError:
+        self._group.kill()
+        output = (self._last_output + self._output.read())[-1000:].decode(errors="replace").strip()
+        return RequestError("crash", f"Lean ended with status {self._process.returncode}. {output}".strip())
+
+    def interrupt(self) -> None:
+        """End Lean from another thread. A request in progress fails as a crash."""
+        self._process.kill()
+
+    def close(self) -> None:
+        if self.alive:
+            self.alive = False
+            self._group.kill()
+            self._selector.close()
+            self._output.close()
+            for pipe in (self._requests, self._replies, self._cancellations):
+                os.close(pipe)
+
+    def has_ended(self) -> bool:
+        return not self.alive or self._process.poll() is not None
+
+
+def _timed_out(timeout: float) -> RequestError:
+    return RequestError("timeout", f"Lean did not finish within {timeout:g} s")
+
+
+def _write_some(pipe: int, data: bytes) -> int:
+    # A full pipe is tried again, and a dead reader is noticed when its replies end.
+    with contextlib.suppress(BlockingIOError, BrokenPipeError):
+        return os.write(pipe, data)
+    return 0
