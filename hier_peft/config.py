@@ -1,0 +1,135 @@
+"""The regularizer's settings, and `hierarchy_config.json`, the file that holds them."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from hier_peft.errors import HierPeftError
+from hier_peft.levels import Level
+
+CONFIG_NAME = "hierarchy_config.json"
+FORMAT_VERSION = 1
+SCHEDULES = ("linear", "uniform")
+
+
+@dataclass(frozen=True)
+class HierarchyConfig:
+    """How the flow loss is computed and weighted.
+
+    Args:
+        weight: λ in `loss = lm_loss + λ · flow_loss`. At 0 the flow loss is measured but not trained on.
+        num_layers: L. Only the first L layers that have attention can be regularized.
+        schedule: "linear" gives layer l = 1 … L the weight α = 1 − l/L; "uniform" gives each of them 1.
+        tagger: The name of a tagger, or any object with `tag(text)`. Only a name is ever saved.
+        merge_levels: Names of neighbouring levels to treat as one, such as `("case", "type", "instance")`.
+        prompt_format: The name or template of the prompt that the model is trained on, for those who load it.
+    """
+
+    weight: float = 0.1
+    num_layers: int = 4
+    schedule: str = "linear"
+    tagger: Any = "lean"
+    merge_levels: Sequence[str] = ()
+    prompt_format: str | None = None
+
+    def __post_init__(self) -> None:
+        if not _is_number(self.weight, Real) or not math.isfinite(self.weight) or self.weight < 0:
+            raise HierPeftError(f"weight must be a finite number that is 0 or more, not {self.weight!r}.")
+        if not _is_number(self.num_layers, Integral) or self.num_layers < 1:
+            raise HierPeftError(f"num_layers must be a whole number that is 1 or more, not {self.num_layers!r}.")
+        if self.schedule not in SCHEDULES:
+            raise HierPeftError(f"schedule must be one of {', '.join(SCHEDULES)}, not {self.schedule!r}.")
+        if self.schedule == "linear" and self.num_layers == 1:
+            raise HierPeftError(
+                'num_layers=1 with schedule="linear" regularizes nothing, since α = 1 − l/L is 0 in layer L. '
+                'Use num_layers=2 or more, or schedule="uniform".'
+            )
+        if not isinstance(self.tagger, str) and not callable(getattr(self.tagger, "tag", None)):
+            raise HierPeftError(f"tagger must be a name or an object with a tag(text) method, not {self.tagger!r}.")
+        names = [level.name.lower() for level in Level]
+        if not isinstance(self.merge_levels, list | tuple) or any(name not in names for name in self.merge_levels):
+            raise HierPeftError(f"merge_levels must be a list of names out of {names}, not {self.merge_levels!r}.")
+        if not isinstance(self.prompt_format, str | None):
+            raise HierPeftError(f"prompt_format must be a name or a template, not {self.prompt_format!r}.")
+        # Plain values compare equal after a trip through JSON.
+        object.__setattr__(self, "weight", float(self.weight))
+        object.__setattr__(self, "num_layers", int(self.num_layers))
+        object.__setattr__(self, "merge_levels", tuple(self.merge_levels))
+
+    def layer_weights(self) -> list[float]:
+        """α of the layers that are regularized, first layer first. Layers with α = 0 are left out."""
+        if self.schedule == "uniform":
+            return [1.0] * self.num_layers
+        return [1 - layer / self.num_layers for layer in range(1, self.num_layers)]
+
+    def updated(self, **settings: Any) -> "HierarchyConfig":
+        """A copy with some settings changed."""
+        known = [field.name for field in fields(self)]
+        if unknown := [name for name in settings if name not in known]:
+            raise HierPeftError(f"Unknown setting {', '.join(unknown)}. The settings are {', '.join(known)}.")
+        return replace(self, **settings)
+
+    def to_dict(self) -> dict[str, Any]:
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        if not isinstance(self.tagger, str):
+            settings["tagger"] = f"{type(self.tagger).__module__}.{type(self.tagger).__qualname__}"
+        return {"format_version": FORMAT_VERSION, **settings, "merge_levels": list(self.merge_levels)}
+
+    def differences(self, saved: "HierarchyConfig") -> list[str]:
+        """One phrase for each setting that is not what it was in `saved`."""
+        before = saved.to_dict()
+        return [
+            f"{name} was {before[name]!r} and is now {value!r}"
+            for name, value in self.to_dict().items()
+            if value != before[name]
+        ]
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False)
+        Path(folder, CONFIG_NAME).write_text(text + "\n", encoding="utf-8")
+
+    @classmethod
+    def from_pretrained(cls, name_or_path: str | os.PathLike[str], **hub_options: Any) -> "HierarchyConfig":
+        """Read the settings from a folder or a hub repository. `hub_options` are those of `hf_hub_download`."""
+        path = _locate(name_or_path, hub_options)
+        try:
+            settings = json.loads(path.read_bytes())
+            version = settings.pop("format_version", None) if isinstance(settings, dict) else None
+            if version != FORMAT_VERSION:
+                raise HierPeftError(
+                    f"format_version is {version!r}, and this release reads {FORMAT_VERSION}. "
+                    "If a later release wrote the file, upgrade hier_peft."
+                )
+            return cls().updated(**settings)
+        except ValueError as error:
+            raise HierPeftError(f"{path}: {error}") from error
+
+
+def _is_number(value: object, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def _locate(name_or_path: str | os.PathLike[str], hub_options: dict[str, Any]) -> Path:
+    path = Path(name_or_path)
+    if path.is_dir():
+        path = path / (hub_options.get("subfolder") or "") / CONFIG_NAME
+        if not path.is_file():
+            raise HierPeftError(f"{path.parent} has no {CONFIG_NAME}: it was not saved with the regularizer attached.")
+    if path.is_file():
+        return path
+
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        return Path(hf_hub_download(str(name_or_path), CONFIG_NAME, **hub_options))
+    except (OSError, ValueError, EntryNotFoundError) as error:
+        raise HierPeftError(
+            f"{name_or_path} is neither a folder nor a hub repository with a {CONFIG_NAME}: {error}"
+        ) from error
