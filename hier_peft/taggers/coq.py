@@ -7,7 +7,7 @@ from hier_peft.taggers.brackets import collapse_brackets
 from hier_peft.taggers.framing import after_lead, after_opener, tag_examples
 from hier_peft.taggers.spans import Mark
 
-_NAMES = r"[^\W\d][\w']*+(?:, ?[^\W\d][\w']*+)*+"
+_NAMES = r"[^\W\d][\w']*+(?:,\s*+[^\W\d][\w']*+){0,99}+"
 _LOCAL = re.compile(rf"{_NAMES}\s*+:(?!:)")
 # `Set Printing Compact Contexts` puts several locals on a line.
 _NEXT_LOCAL = re.compile(rf"(?<=\S) {{3}}(?={_NAMES} :)")
@@ -63,10 +63,10 @@ def _marks_above(prompt: str, lines: list[_Line], rule: _Line | None, is_first: 
     base_indent = rule[1] if rule else None
     # With no rule to come, a line like `x : T` is a local only in a state that was cut off, not in a conclusion.
     may_be_local = is_first
-    opening_goal: int | None = None
+    opens_with_goal = False
     for number, (offset, indent, content) in enumerate(lines, 1):
         if not content:
-            may_be_local = may_be_local or rule is not None or opening_goal is not None
+            may_be_local = may_be_local or rule is not None or opens_with_goal
             if rule and number < len(lines):
                 locals_ = []  # the locals stand together, right above their rule
         elif _HEADER.search(content):
@@ -74,22 +74,20 @@ def _marks_above(prompt: str, lines: list[_Line], rule: _Line | None, is_first: 
             marks += [(offset, Level.CONTEXT)] if is_first and not marks else []
             marks += _name_marks(offset, content)[: 1 if is_first else 2]
         elif _FURTHER_GOAL.match(content):
-            if is_first and all(level is not Level.GOAL for _, level in marks):
-                opening_goal = len(marks)
+            opens_with_goal = is_first and not marks
             locals_, may_be_local = [], False
             marks += [(offset, Level.GOAL), *_name_marks(offset, content)]
-        elif may_be_local and (base_indent is None or indent <= base_indent) and _LOCAL.match(content):
+        elif may_be_local and (base_indent is None or indent <= base_indent) and _LOCAL.match(prompt, offset):
             locals_ += [offset, *(offset + gap.end() for gap in _NEXT_LOCAL.finditer(content))]
             locals_end = offset + len(content)
             base_indent = (indent or None) if base_indent is None else base_indent
         elif locals_:
             locals_end = offset + len(content)
-        elif not is_first or opening_goal is not None:
-            may_be_local, opening_goal = False, None
-    if locals_ and opening_goal is not None:
+        elif not is_first or opens_with_goal:
+            may_be_local = opens_with_goal = False
+    if locals_ and opens_with_goal:
         # `Show 2` opens with `goal 2 is:`, which at goal level would penalise the locals for reading it.
-        header, *name = marks[opening_goal:]
-        marks[opening_goal:] = [(header[0], Level.CONTEXT), *name[:1]]
+        marks = [(marks[0][0], Level.CONTEXT), *marks[1:2]]
     ends = [*locals_[1:], locals_end]
     return marks + [(start, _local_level(prompt[start:end])) for start, end in zip(locals_, ends, strict=False)]
 

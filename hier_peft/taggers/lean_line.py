@@ -40,8 +40,8 @@ def _line_marks(line: str, start: int) -> list[Mark]:
     for index, (offset, word) in enumerate(words):
         if word == "⊢" and (pending or index == 0 or _is_separator(words[index - 1][1])):
             for (entry, type_start), (end, _) in pairwise([*pending, (offset, None)]):
-                declared_type = line[type_start:end].replace("\\n", " ")
-                marks.append((entry, Level.CASE if type_start is None else local_level(declared_type)))
+                level = Level.CASE if type_start is None else local_level(line[type_start:end].replace("\\n", " "))
+                marks.append((entry, level))
             marks.append((offset, Level.GOAL))
             pending, floor, open_binders = [], index + 2, 0
             declared.clear()

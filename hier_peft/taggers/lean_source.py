@@ -7,7 +7,7 @@ from hier_peft.taggers.brackets import BRACKETS, CLOSING, OPENING
 from hier_peft.taggers.lean_syntax import local_level
 from hier_peft.taggers.spans import Mark
 
-_MODIFIERS = r"(?:(?:@\[[^\]\n]*+\]|private|protected|noncomputable|nonrec|public)[ \t]*+\n?){0,4}"
+_MODIFIERS = r"(?:(?:@\[[^\]\n]{0,200}+\]|private|protected|noncomputable|nonrec|public)[ \t]*+\n?){0,4}"
 _DECLARATION = re.compile(
     # A declaration may follow a chat token on its line, and its doc comment comes with it.
     rf"(?:^|(?<=[｜|s]>)|(?<=INST\])|(?<=GOAL\]))(?P<comment>\x01++\r?\n)?[ \t\x01]*+{_MODIFIERS}"

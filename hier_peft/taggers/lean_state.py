@@ -63,7 +63,7 @@ def state_marks(text: str, start: int) -> list[Mark]:
             else:
                 # `n: ℕ` is how editors copy a local, but beside `n : ℕ` it is prose, like `Note: be brief`.
                 if allows_tight is None:
-                    allows_tight = not _SPACED_LOCAL.search(text, start)
+                    allows_tight = "⊢" in text and not _SPACED_LOCAL.search(text, start)
                 head = _TIGHT_LOCAL.match(entry) if allows_tight else None
         kind = head.lastgroup or "local" if head else None
         if head is None or (kind == "conv" and not pending and offset > start):

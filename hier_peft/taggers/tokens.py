@@ -70,11 +70,10 @@ class TokenTagger:
         anchor = self.tokenizer.encode("a", add_special_tokens=False)[-1:]
         skipped = len(self._decode(anchor))
         for token_id in ids:
-            token = None
+            # A model's embedding may have more rows than its tokenizer has tokens, and each kind objects in its way.
             with contextlib.suppress(IndexError, KeyError, OverflowError, ValueError):
-                token = self.tokenizer.convert_ids_to_tokens(token_id) if token_id >= 0 else None
-            if token is not None:
-                self._known[token_id] = _token_bytes(token, self._decode([*anchor, token_id])[skipped:])
+                if token_id >= 0 and (token := self.tokenizer.convert_ids_to_tokens(token_id)) is not None:
+                    self._known[token_id] = _token_bytes(token, self._decode([*anchor, token_id])[skipped:])
 
     def _decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
