@@ -13,8 +13,9 @@ from rich.progress import MofNCompleteColumn, Progress
 from hier_peft.cli.install_lean import build_with_notice
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.corpus import LeanFile, Outputs, Summary, extract_corpus, find_files
-from hier_peft.lean.extraction import SKIP_REASONS, FileSteps
+from hier_peft.lean.extraction import DEFAULT_TIMEOUT, SKIP_REASONS, FileSteps
 from hier_peft.lean.toolchain import find_toolchain, is_project
+from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
 
 MAX_DEFAULT_WORKERS = 8
 
@@ -30,8 +31,12 @@ def command(
     ] = 0.0,
     seed: Annotated[int, typer.Option(help="Picks the held-out theorems.")] = 0,
     workers: Annotated[int | None, typer.Option(min=1, help="Lean processes. Default: one a core, 8 at most.")] = None,
-    timeout: Annotated[int, typer.Option(min=1, help="Seconds for a file's imports, and for each declaration.")] = 300,
-    memory_limit: Annotated[int, typer.Option(min=1, help="Megabytes for each Lean process.")] = 8192,
+    timeout: Annotated[
+        int, typer.Option(min=1, help="Seconds for a file's imports, and for each declaration.")
+    ] = DEFAULT_TIMEOUT,
+    memory_limit: Annotated[
+        int, typer.Option(min=1, help="Megabytes for each Lean process.")
+    ] = DEFAULT_MEMORY_LIMIT_MB,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Turn Lean proofs into training steps. Run it again to resume. The exit status is 1 if a file had errors."""
@@ -75,6 +80,8 @@ def _describe(summary: Summary, outputs: Outputs) -> str:
     if outputs.held_out_share:
         lines.append(f"{summary.held_out_steps:,} held-out steps are in {outputs.held_out_steps}")
         lines.append(f"{summary.held_out_theorems:,} held-out theorems are in {outputs.held_out_theorems}")
+    elif outputs.held_out_theorems.exists():
+        lines.append(f"{outputs.held_out_theorems} is from an earlier run: its theorems are no longer held out.")
     if summary.resumed_files:
         lines.append(f"{summary.resumed_files:,} of {summary.files:,} files came from an earlier run.")
     lines += [f"Left out: {count:,} {SKIP_REASONS[reason]}" for reason, count in summary.skipped.items()]

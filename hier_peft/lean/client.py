@@ -11,7 +11,7 @@ from hier_peft.lean.results import Failure, FailureKind, MissingImportError, Pro
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate, read_text
 from hier_peft.lean.toolchain import Options, Toolchain, find_toolchain
-from hier_peft.lean.worker import RequestError, Worker
+from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
 
 MAX_PROOF_CHARS = 100_000
 MAX_STATE_CHARS = 100_000
@@ -37,7 +37,7 @@ class Lean:
         tactic_timeout: float = 10.0,
         check_timeout: float = 120.0,
         load_timeout: float = 600.0,
-        memory_limit_mb: int = 8192,
+        memory_limit_mb: int = DEFAULT_MEMORY_LIMIT_MB,
         max_states: int = 2048,
     ) -> None:
         limits = (tactic_timeout, check_timeout, load_timeout, memory_limit_mb, max_states)

@@ -18,10 +18,10 @@ from filelock import FileLock, Timeout
 
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.build import program_path
-from hier_peft.lean.extraction import STEPS_FORMAT_VERSION, FileSteps, extract_file
+from hier_peft.lean.extraction import DEFAULT_TIMEOUT, STEPS_FORMAT_VERSION, FileSteps, extract_file
 from hier_peft.lean.theorems import FileTheorem, held_out_row, locate
 from hier_peft.lean.toolchain import Toolchain
-from hier_peft.lean.worker import Worker
+from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ def extract_corpus(
     toolchain: Toolchain,
     outputs: Outputs,
     workers: int = 1,
-    timeout: float = 300.0,
-    memory_limit_mb: int = 8192,
+    timeout: float = DEFAULT_TIMEOUT,
+    memory_limit_mb: int = DEFAULT_MEMORY_LIMIT_MB,
     on_file: Callable[[LeanFile, FileSteps], None] = lambda file, result: None,
 ) -> Summary:
     """Extract `files` and write them in their order. Finished files wait in `outputs.parts` until all are done."""
@@ -179,20 +179,10 @@ def _replacing(path: Path) -> Iterator[TextIO]:
 def _extract_all(
     files: Sequence[LeanFile], toolchain: Toolchain, workers: int, timeout: float, memory_limit_mb: int
 ) -> Generator[tuple[LeanFile, FileSteps], None, None]:
-    running: set[Worker] = set()
-    stopping = threading.Event()
+    stop = threading.Event()
 
     def extract(file: LeanFile) -> tuple[LeanFile, FileSteps]:
-        # A process imports only once, so each file has its own.
-        worker = Worker(toolchain, memory_limit_mb)
-        running.add(worker)
-        try:
-            if stopping.is_set():
-                worker.interrupt()
-            return file, extract_file(worker, toolchain, file.path, file.label, timeout)
-        finally:
-            running.discard(worker)
-            worker.close()
+        return file, extract_file(file.path, file.label, toolchain, timeout, memory_limit_mb, stop)
 
     pool = ThreadPoolExecutor(workers)
     try:
@@ -200,11 +190,8 @@ def _extract_all(
         for future in as_completed(pool.submit(extract, file) for file in files):
             yield future.result()
     finally:
-        stopping.set()
-        pool.shutdown(wait=False, cancel_futures=True)
-        for worker in list(running):
-            worker.interrupt()
-        pool.shutdown()
+        stop.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def _write(results: Iterator[tuple[LeanFile, FileSteps]], outputs: Outputs, summary: Summary) -> None:

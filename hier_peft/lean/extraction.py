@@ -1,5 +1,6 @@
 """One Lean file to training steps."""
 
+import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +11,10 @@ from hier_peft.lean.results import join_goals
 from hier_peft.lean.source import THEOREM_KEYWORDS, Command, Source
 from hier_peft.lean.theorems import read_text
 from hier_peft.lean.toolchain import Options, Toolchain
-from hier_peft.lean.worker import RequestError, Worker
+from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
 
 STEPS_FORMAT_VERSION = 1
+DEFAULT_TIMEOUT = 300
 # Only the steps are wanted, so the kernel is spared; and printing goals spends heartbeats that the author did not.
 RECORDING_OPTIONS: Options = {"debug.skipKernelTC": True, "maxHeartbeats": 1_000_000}
 SKIP_REASONS = {
@@ -33,10 +35,19 @@ class FileSteps:
     errors: list[str] = field(default_factory=list)
 
 
-def extract_file(worker: Worker, toolchain: Toolchain, path: Path, label: str, timeout: float) -> FileSteps:
+def extract_file(
+    path: Path,
+    label: str,
+    toolchain: Toolchain,
+    timeout: float = DEFAULT_TIMEOUT,
+    memory_limit_mb: int = DEFAULT_MEMORY_LIMIT_MB,
+    stop: threading.Event | None = None,
+) -> FileSteps:
     """Record the theorems of `path`, which rows and messages call `label`. `timeout` applies to each command."""
     result = FileSteps()
     where = label
+    # A process imports only once, so each file has its own.
+    worker = Worker(toolchain, memory_limit_mb, stop)
     try:
         text = read_text(path)
         module, options = toolchain.module_of(path)
@@ -50,6 +61,8 @@ def extract_file(worker: Worker, toolchain: Toolchain, path: Path, label: str, t
         result.errors.append(f"{where}: {error}")
     except HierPeftError as error:
         result.errors.append(str(error))
+    finally:
+        worker.close()
     return result
 
 

@@ -61,7 +61,8 @@ class Toolchain:
         done = run_to_end([lake, "setup-file", "--no-build", path], self.environment, self.project)
         if done.returncode != 0:
             raise HierPeftError(
-                f"{path}: its imports are not built. Run `lake build` in {self.project}. Lake said:\n{done.stderr.strip()}"
+                f"{path}: its imports are not built. Run `lake build` in {self.project}. "
+                f"Lake said:\n{done.stderr.strip()}"
             )
         setup = json.loads(done.stdout)
         # Lake marks with `weak.` the options that only some imports declare.

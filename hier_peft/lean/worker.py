@@ -6,6 +6,7 @@ import json
 import os
 import selectors
 import subprocess
+import threading
 import time
 from typing import Any
 
@@ -16,6 +17,7 @@ from hier_peft.lean.processes import ProcessGroup
 from hier_peft.lean.results import Failure, FailureKind
 from hier_peft.lean.toolchain import Toolchain
 
+DEFAULT_MEMORY_LIMIT_MB = 8192
 POLL_SECONDS = 0.05
 # How long a cancelled request may take to stop. `sleep` and much of the kernel never look.
 GRACE_SECONDS = 1.0
@@ -26,7 +28,7 @@ Reply = dict[str, Any]
 
 
 class RequestError(Exception):
-    """A request failed. The worker may have ended with it: see `Worker.alive`."""
+    """A request failed. The worker may have ended with it: see `Worker.has_ended`."""
 
     def __init__(self, kind: str, message: str) -> None:
         if len(message) > MAX_MESSAGE_CHARS:
@@ -39,9 +41,12 @@ class RequestError(Exception):
 
 
 class Worker:
-    def __init__(self, toolchain: Toolchain, memory_limit_mb: int) -> None:
+    """Setting `stop`, from any thread, makes the request in progress and all later ones fail."""
+
+    def __init__(self, toolchain: Toolchain, memory_limit_mb: int, stop: threading.Event | None = None) -> None:
         program = build_program(toolchain)
-        self.alive = True
+        self._stop = stop or threading.Event()
+        self._closed = False
         self._memory_limit_mb = memory_limit_mb
         self._memory_checked = time.monotonic()
         self._ids = itertools.count(1)
@@ -124,6 +129,8 @@ class Worker:
                 else:
                     self._last_output = (self._last_output + chunk)[-1000:]
             now = time.monotonic()
+            if self._stop.is_set():
+                raise RequestError("crash", "Lean was stopped")
             if len(received) > MAX_REPLY_BYTES:
                 raise RequestError("too_large", f"Lean's reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
             if now - self._memory_checked > POLL_SECONDS:
@@ -147,8 +154,8 @@ class Worker:
         self._process.kill()
 
     def close(self) -> None:
-        if self.alive:
-            self.alive = False
+        if not self._closed:
+            self._closed = True
             self._group.kill()
             self._selector.close()
             self._output.close()
@@ -156,7 +163,7 @@ class Worker:
                 os.close(pipe)
 
     def has_ended(self) -> bool:
-        return not self.alive or self._process.poll() is not None
+        return self._closed or self._process.poll() is not None
 
 
 def _timed_out(timeout: float) -> RequestError:

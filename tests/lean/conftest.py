@@ -1,0 +1,16 @@
+import pytest
+
+from hier_peft.lean import Lean, find_toolchain
+
+
+@pytest.fixture(scope="session")
+def toolchain():
+    # Without Lean this raises, so the tests fail instead of being skipped.
+    return find_toolchain()
+
+
+@pytest.fixture(scope="module")
+def lean(toolchain):
+    """Limits that do not bind on a busy machine. Tests of a limit pass their own."""
+    with Lean(toolchain, tactic_timeout=300, check_timeout=300) as lean:
+        yield lean

@@ -1,0 +1,130 @@
+"""Finding Lean, Lake projects, and the messages for a set-up that does not fit."""
+
+import dataclasses
+import json
+import subprocess
+
+import pytest
+
+from hier_peft import HierPeftError
+from hier_peft.cli import main
+from hier_peft.lean import (
+    FileTheorem,
+    Lean,
+    LeanNotFoundError,
+    MissingImportError,
+    Proved,
+    Statement,
+    find_toolchain,
+    read_held_out,
+)
+from hier_peft.lean.build import build_program
+
+PROJECT = {
+    "a dependency/lakefile.toml": 'name = "dep"\n[[lean_lib]]\nname = "Dep"\n',
+    "a dependency/Dep.lean": "def triple (n : Nat) := 3 * n\n",
+    "my project/lakefile.toml": (
+        'name = "mine"\ndefaultTargets = ["Mine"]\n[leanOptions]\npp.unicode.fun = true\n'
+        '[[require]]\nname = "dep"\npath = "../a dependency"\n[[lean_lib]]\nname = "Mine"\n'
+    ),
+    "my project/Mine/Tactic.lean": (
+        "import Lean.Elab.Tactic.Basic\nimport Dep\nopen Lean.Elab.Tactic\n"
+        'elab "crush" : tactic => do evalTactic (← `(tactic| (simp only [triple]; omega)))\n'
+    ),
+    "my project/Mine.lean": (
+        "import Mine.Tactic\ntheorem mine : (fun n => triple n) = fun n => n + n + n := by\n  funext n\n  crush\n"
+    ),
+}
+
+
+def test_a_lake_project_with_a_dependency_and_its_own_tactic(toolchain, tmp_path, capsys):
+    for name, text in PROJECT.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    project = tmp_path / "my project"
+    extract = ["extract", str(project), "--output", str(tmp_path / "steps.jsonl"), "--held-out", "1", "--workers", "1"]
+    with pytest.raises(SystemExit, match="1"):
+        main(extract)
+    assert "lake build" in capsys.readouterr().err
+
+    subprocess.run([toolchain.sysroot / "bin" / "lake", "build"], cwd=project, env=toolchain.environment, check=True)
+    with pytest.raises(SystemExit, match="0"):
+        main(extract)
+    first, _ = map(json.loads, (tmp_path / "steps.held_out.jsonl").read_bytes().splitlines())
+    assert (first["file"], first["state"]) == ("Mine.lean", "⊢ (fun n ↦ triple n) = fun n ↦ n + n + n")
+
+    with Lean(find_toolchain(project), tactic_timeout=300) as lean:
+        (theorem,) = read_held_out(tmp_path / "steps.theorems.jsonl")
+        assert theorem.tactics == ("funext n", "crush")
+        assert lean.pose(theorem).text == first["state"]
+        assert isinstance(lean.check(theorem, theorem.tactics), Proved)
+        state = lean.pose(Statement("t", "theorem t (n : Nat) : n ≤ triple n", "import Mine.Tactic"))
+        assert isinstance(lean.run(state, "crush"), Proved)
+        (project / "Wants.lean").write_text("import Mathlib.Tactic\nexample : True := sorry\n")
+        with pytest.raises(MissingImportError, match="my project"):
+            lean.find_sorries(project / "Wants.lean")
+
+
+def test_a_folder_that_is_no_project(tmp_path):
+    with pytest.raises(HierPeftError, match="no lakefile"):
+        find_toolchain(tmp_path)
+
+
+def test_a_project_that_pins_another_version(toolchain, tmp_path, monkeypatch):
+    # With elan on the PATH, the pinned version would be fetched instead.
+    monkeypatch.setenv("PATH", toolchain.environment["PATH"])
+    (tmp_path / "lakefile.toml").write_text('name = "old"\n')
+    (tmp_path / "lean-toolchain").write_text("leanprover/lean4:v4.9.0\n")
+    with pytest.raises(HierPeftError, match=r"asks for Lean 4\.9\.0.*elan"):
+        find_toolchain(tmp_path)
+
+
+def test_lean_on_the_path_is_used_and_none_at_all_names_the_fix(toolchain, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIER_PEFT_CACHE", str(tmp_path))
+    monkeypatch.setenv("PATH", str(toolchain.lean.parent))
+    assert find_toolchain() == toolchain
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(LeanNotFoundError, match="hier-peft install-lean"):
+        find_toolchain()
+
+
+def test_a_toolchain_that_cannot_compile_the_program(toolchain, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIER_PEFT_CACHE", str(tmp_path))
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "lean").write_text("#!/bin/sh\necho 'unknown constant'; exit 1\n")
+    (tmp_path / "bin" / "lean").chmod(0o755)
+    with pytest.raises(HierPeftError, match=r"(?s)4\.0\.0\) does not fit.*unknown constant"):
+        build_program(dataclasses.replace(toolchain, sysroot=tmp_path, version="Lean (version 4.0.0)"))
+
+
+def test_installing_again_changes_nothing(toolchain, capsys):
+    built = build_program(toolchain).stat().st_mtime_ns
+    with pytest.raises(SystemExit, match="0"):
+        main(["install-lean"])
+    assert capsys.readouterr() == (f"{toolchain.version} is ready in {toolchain.sysroot}\n", "")
+    assert build_program(toolchain).stat().st_mtime_ns == built
+
+
+ROW = {"format_version": 1, "name": "a\u2028b", "path": "A.lean", "line": 3, "tactics": ["rfl"]}
+
+
+def test_held_out_theorems_as_windows_saves_them(tmp_path):
+    path = tmp_path / "theorems.jsonl"
+    path.write_text(json.dumps(ROW, ensure_ascii=False) + "\n\n", encoding="utf-8-sig", newline="\r\n")
+    assert read_held_out(path) == [FileTheorem("a\u2028b", "A.lean", 3)]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"name": ', "not JSON"),
+        (json.dumps(ROW | {"format_version": 2}), "format version 2"),
+        (json.dumps(ROW | {"line": "3"}), "not a held-out theorem"),
+        ("[]", "not a held-out theorem"),
+    ],
+)
+def test_a_bad_held_out_row_is_named(tmp_path, line, cause):
+    path = tmp_path / "theorems.jsonl"
+    path.write_text(f"{json.dumps(ROW)}\n{line}\n")
+    with pytest.raises(HierPeftError, match=f"theorems.jsonl, line 2: {cause}"):
+        read_held_out(path)
