@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hier_peft.data.examples import Example
 from hier_peft.data.prompts import PromptFormat, chat_completion, chat_prompt
 from hier_peft.data.report import TOO_LONG, Report
-from hier_peft.data.tokenizer import encode, encode_continuations, encode_openings
+from hier_peft.data.tokenizer import encode, encode_continuations, start_ids, with_start
 from hier_peft.errors import HierPeftError
 
 _BATCH_CHARACTERS = 400_000
@@ -42,13 +42,13 @@ class Encoder:
 
     def _encode(self, examples: list[Example]) -> list[Encoded]:
         prompts, completions = zip(*map(self._texts, examples), strict=True)
-        # A chat template writes its own start token.
-        is_templated = self.format.name == "chat" or all(example.kind == "chat" for example in examples)
-        all_prompt_ids = (encode if is_templated else encode_openings)(self.tokenizer, list(prompts))
+        all_prompt_ids = encode(self.tokenizer, list(prompts))
         all_target_ids = encode_continuations(self.tokenizer, list(completions))
-        end_id = self.tokenizer.eos_token_id
+        start, end_id = start_ids(self.tokenizer), self.tokenizer.eos_token_id
         encoded = []
         for example, prompt_ids, target_ids in zip(examples, all_prompt_ids, all_target_ids, strict=True):
+            if "chat" not in (self.format.name, example.kind):  # a chat template writes its own start token
+                prompt_ids = with_start(prompt_ids, start)
             if example.target is not None and target_ids[-1:] != [end_id]:
                 target_ids.append(end_id)
             room = self.max_length - len(target_ids)
@@ -71,6 +71,8 @@ class Encoder:
             self.report.note("the rows hold finished prompts, which are used as they are, in no prompt format")
             return text, target or ""
         messages = [{"role": role, "content": content} for role, content in example.messages or [("user", text)]]
+        if example.kind == "chat":
+            self.report.note("the rows hold conversations, which go through the chat template and no prompt format")
         if any(message["role"] == "assistant" for message in messages):
             self.report.note("in a conversation with several answers, only the last is the target")
         return chat_prompt(tokenizer, messages), chat_completion(tokenizer, messages, target or "")

@@ -113,7 +113,7 @@ def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) ->
         with (
             pyarrow.OSFile(str(unfinished), "wb") as file,
             pyarrow.ipc.new_stream(file, _SCHEMA) as writer,
-            datasets.utils.tqdm(desc="Preparing", unit=" examples", delay=2, leave=False) as progress,
+            datasets.utils.tqdm(desc="Preparing", unit=" examples", delay=2, leave=False, disable=None) as progress,
         ):
             for batch in filter(None, batches):
                 columns = [

@@ -5,7 +5,7 @@ import textwrap
 from typing import Any
 
 from hier_peft.data.statements import is_statement, open_statement, split_declaration
-from hier_peft.data.tokenizer import encode, encode_openings
+from hier_peft.data.tokenizer import encode, start_ids, with_start
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers.framing import STATE_COMMENT
 
@@ -53,7 +53,7 @@ class PromptFormat:
     def prompt_ids(self, state_or_statement: str, tokenizer: Any = None) -> list[int]:
         """Exactly the ids that precede the target in training."""
         tokenizer = self._tokenizer(tokenizer)
-        return encode_openings(tokenizer, [self.prompt(state_or_statement, tokenizer)])[0]
+        return with_start(encode(tokenizer, [self.prompt(state_or_statement, tokenizer)])[0], start_ids(tokenizer))
 
     def parse(self, generated_text: str) -> str:
         """The tactic or proof in the text that a model wrote after the prompt, its common indentation removed."""

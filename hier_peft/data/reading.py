@@ -37,9 +37,8 @@ def read_examples(
 def _examples(source: Source, reader: "_RowReader", skip_bad_rows: bool) -> Iterator[Example]:
     report = reader.report
     report.source = source.name
-    for name, rows in source.tables():
-        if name.startswith(source.name + "/") and len(report.notes) < 5:
-            report.note(f"read {name.removeprefix(source.name + '/')}")
+    found_any = False
+    for name, rows in source.tables(report):
         for place, row in rows:
             report.rows += 1
             for item in reader.read(row):
@@ -52,10 +51,11 @@ def _examples(source: Source, reader: "_RowReader", skip_bad_rows: bool) -> Iter
                     report.leave_out(reason)
                 else:
                     report.examples += 1
+                    found_any = True
                     yield item
-    if len(reader.splits_seen) > 1 and (reader.split is None or not report.examples):
+    if len(reader.splits_seen) > 1 and (reader.split is None or not found_any):
         report.note(f"the rows belong to several splits: {', '.join(sorted(reader.splits_seen))}")
-    if not report.examples:
+    if not found_any:
         raise HierPeftError(f"There are no examples in {report}")
 
 
@@ -94,8 +94,9 @@ class _RowReader:
 
     def _is_in_split(self, row_split: Any) -> bool:
         if not isinstance(row_split, str):
-            if self.split:
-                self.report.note(f"the data names no splits, so all of it was read as {self.split!r}")
+            # Handing the training rows out as the test split would pass for a result.
+            if self.split and not same_split(self.split, "train"):
+                raise HierPeftError(f"{self.report.source} names no splits, so it has no {self.split!r}. Ask for none.")
             return True
         if len(self.splits_seen) < 10:
             self.splits_seen.add(row_split[:40])

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hier_peft.data.archives import is_archive, open_archive
 from hier_peft.data.files import DATA_SUFFIXES, Row, file_rows
+from hier_peft.data.report import Report
 from hier_peft.errors import HierPeftError
 
 _SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
@@ -24,7 +26,7 @@ Table = tuple[str, Iterator[Row]]
 @dataclass(frozen=True)
 class Source:
     name: str
-    tables: Callable[[], Iterator[Table]]
+    tables: Callable[[Report], Iterator[Table]]
     fingerprint: str | None
     """Changes whenever the rows do; None if that cannot be known."""
     has_splits: bool = False
@@ -47,8 +49,9 @@ def open_source(source: Any, split: str | None) -> Source:
             return _folder_source(path, split)
         if path.is_file():
             if is_archive(path):
-                return Source(str(path), lambda: _archive_tables(path, split), _fingerprint([path]), has_splits=True)
-            return Source(str(path), lambda: _file_tables([path]), _fingerprint([path]))
+                return Source(str(path), partial(_archive_tables, path, split), _fingerprint([path]), has_splits=True)
+            is_the_split = any(same_split(word, split) for word in _name_words(path.name)) if split else False
+            return Source(str(path), lambda _: _file_tables([path]), _fingerprint([path]), is_the_split)
         if path.exists():
             raise HierPeftError(f"{path} is a pipe or a device. Save the data to a file first.")
     except OSError as error:
@@ -74,9 +77,9 @@ def _file_tables(paths: list[Path]) -> Iterator[Table]:
             yield str(path), file_rows(str(path), stream)
 
 
-def _archive_tables(path: Path, split: str | None) -> Iterator[Table]:
+def _archive_tables(path: Path, split: str | None, report: Report) -> Iterator[Table]:
     with open_archive(path) as members:
-        for name in _choose_files(str(path), members, split):
+        for name in _choose_files(str(path), members, split, report):
             with members[name].open() as stream:
                 yield f"{path}/{name}", file_rows(f"{path}/{name}", stream)
 
@@ -87,12 +90,14 @@ def _folder_source(folder: Path, split: str | None) -> Source:
 
         return _object_source(datasets.load_from_disk(str(folder)), split, str(folder))
     names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-    paths = [folder / name for name in _choose_files(str(folder), names, split)]
-    name = str(paths[0] if len(paths) == 1 else folder)
-    return Source(name, lambda: _file_tables(paths), _fingerprint(paths), has_splits=True)
+
+    def chosen(report: Report) -> list[Path]:
+        return [folder / name for name in _choose_files(str(folder), names, split, report)]
+
+    return Source(str(folder), lambda report: _file_tables(chosen(report)), _fingerprint(chosen(Report())), True)
 
 
-def _choose_files(where: str, names: Iterable[str], split: str | None) -> list[str]:
+def _choose_files(where: str, names: Iterable[str], split: str | None, report: Report) -> list[str]:
     """The data files of one split: `val`, or `novel_premises/val` to choose among LeanDojo's two ways to split."""
     paths = [
         path
@@ -104,22 +109,34 @@ def _choose_files(where: str, names: Iterable[str], split: str | None) -> list[s
     if not paths:
         raise HierPeftError(f"{where} holds no data file ({', '.join(DATA_SUFFIXES)}, gzipped or not).")
     subfolder, _, wanted = (split or "train").rpartition("/")
-    if split is None and not any(word in _SPLIT_WORDS for path in paths for word in _words(path)):
+    in_no_split = [path for path in paths if _SPLIT_WORDS.keys().isdisjoint(_words(path))]
+    if len(in_no_split) == len(paths) and (split is None or same_split(split, "train")):
         return list(map(str, paths))
     chosen = [path for path in paths if any(same_split(word, wanted) for word in _words(path))]
     in_subfolder = [path for path in chosen if (subfolder or "random") in path.parts[:-1]]
     chosen = in_subfolder if subfolder else in_subfolder or chosen
-    listed = repr([str(path) for path in (chosen or paths)[:12]])
+    listed = _listed(chosen or paths)
     if not chosen:
         raise HierPeftError(f"{where} has no file of the split {split or 'train'!r}, only {listed}. Name one of them.")
     if len({path.parent for path in chosen}) > 1:
         raise HierPeftError(f"{where} has that split in several folders: {listed}. Name one as in FOLDER/{wanted}.")
+    report.note(f"read {listed}")
+    if unread := sorted(set(in_no_split) - set(chosen)):
+        report.note(f"did not read {_listed(unread)}, which belong to no split")
     return list(map(str, chosen))
+
+
+def _listed(paths: list[PurePosixPath]) -> str:
+    return ", ".join(map(str, paths[:8])) + (f" and {len(paths) - 8:,} more" if len(paths) > 8 else "")
+
+
+def _name_words(name: str) -> list[str]:
+    return [*re.split(r"[-_. ]", name.lower()), name.partition(".")[0]]
 
 
 def _words(path: PurePosixPath) -> list[str]:
     """What may name a file's split: `train.json`, `lean_train-00001.parquet`, `train/0.parquet`."""
-    return [*re.split(r"[-_. ]", path.name.lower()), path.name.partition(".")[0], path.parent.name.lower()]
+    return [*_name_words(path.name), path.parent.name.lower()]
 
 
 def _load_from_hub(name: re.Match[str]) -> Any:
@@ -140,10 +157,11 @@ def _object_source(rows: Any, split: str | None, name: str) -> Source:
         rows, name = rows[chosen[0]], f"{name} ({chosen[0]})"
     if not isinstance(rows, Iterable):
         raise HierPeftError(f"Data is a path, a hub name, a `datasets` object or a list of rows, not {rows!r:.60}.")
+    fingerprint = getattr(rows, "_fingerprint", None)
     if hasattr(rows, "with_format"):
-        rows = rows.with_format(None) if getattr(rows, "_format_type", None) else rows
+        rows = rows.with_format(None)  # Python's own values, not tensors or Arrow's
 
-    def tables() -> Iterator[Table]:
+    def tables(report: Report) -> Iterator[Table]:
         yield name, ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
-    return Source(name, tables, getattr(rows, "_fingerprint", None), has_splits)
+    return Source(name, tables, fingerprint, has_splits)

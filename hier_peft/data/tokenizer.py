@@ -61,11 +61,14 @@ def encode(tokenizer: Any, texts: list[str]) -> list[list[int]]:
     return tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)["input_ids"]
 
 
-def encode_openings(tokenizer: Any, texts: list[str]) -> list[list[int]]:
-    """Encode texts that open a sequence: with the tokenizer's start token, if it adds one, and no end token."""
+def start_ids(tokenizer: Any) -> list[int]:
+    """What the tokenizer puts before a text. What it puts behind one must not follow a prompt."""
     framed = tokenizer.encode("a")
-    start = framed[: framed.index(encode(tokenizer, ["a"])[0][0])]
-    return [ids if ids[: len(start)] == start else start + ids for ids in encode(tokenizer, texts)]
+    return framed[: framed.index(encode(tokenizer, ["a"])[0][0])]
+
+
+def with_start(ids: list[int], start: list[int]) -> list[int]:
+    return ids if ids[: len(start)] == start else start + ids
 
 
 def encode_continuations(tokenizer: Any, texts: list[str]) -> list[list[int]]:
