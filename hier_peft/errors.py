@@ -1,7 +1,9 @@
 """What this package raises when the user, not the package, must change something."""
 
 import importlib
+import warnings
 from types import ModuleType
+from typing import Any
 
 
 class HierPeftError(ValueError):
@@ -21,3 +23,14 @@ def import_extra(module: str, purpose: str, package: str | None = None) -> Modul
             raise
         package = package or error.name
         raise HierPeftError(f"{purpose} needs {package}. Install it with: pip install {package}") from error
+
+
+def show_warnings_plainly() -> None:
+    """For commands: print our warnings without the line of code that raised them."""
+    usual = warnings.formatwarning
+
+    def plain(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> str:
+        is_ours = issubclass(category, HierarchyWarning)
+        return f"warning: {message}\n" if is_ours else usual(message, category, *args, **kwargs)
+
+    warnings.formatwarning = plain

@@ -71,13 +71,19 @@ def _mass_on_later_tokens(model: nn.Module, layers: list[AttentionLayer]) -> lis
     examples = [Example(row, np.arange(length)) for row in range(rows)]
     device, virtual_tokens = input_device(model), count_virtual_tokens(model)
     request = Request(is_late[..., None], ~is_late, examples, device, virtual_tokens, may_crop=False, may_widen=False)
-    masses = []
+    masses, has_run = [], set()
 
     def receive(mass: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
         masses.append(mass)
         return output
 
     def measured(layer: AttentionLayer, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if layer in has_run:
+            raise HierPeftError(
+                f"{model_name(model)} runs the same attention layer at several depths, so the layer has no one α. "
+                "Lower num_layers until only the layers before the loop are regularized, if there are any."
+            )
+        has_run.add(layer)
         with layer.measuring(request, True, receive):
             return forward(*args, **kwargs)
 

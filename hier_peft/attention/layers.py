@@ -19,7 +19,7 @@ PROBE_SHAPE = (2, 13)
 
 @dataclass(frozen=True, eq=False)
 class AttentionLayer:
-    """A module that attends. One that does so several times in a pass is still one layer."""
+    """A module that attends. If it does so several times in one call, the mean counts."""
 
     module: nn.Module
     uses_interface: bool
@@ -60,7 +60,9 @@ def find_layers(model: nn.Module) -> list[AttentionLayer]:
     modules: dict[nn.Module, None] = {}
 
     def note_call(call: AttentionCall) -> tuple[Any, ...]:
-        modules[call.module] = None
+        # Some models also attend over depth or over patches, which have no levels.
+        if call.query.shape[-2] in _probe_lengths(model):
+            modules[call.module] = None
         return call.run()
 
     with torch.no_grad(), interface_calls(note_call):
@@ -72,7 +74,7 @@ def find_layers(model: nn.Module) -> list[AttentionLayer]:
 
 def _modules_that_attend_by_hand(model: nn.Module) -> list[nn.Module]:
     modules: dict[nn.Module, None] = {}
-    lengths = (PROBE_SHAPE[1], PROBE_SHAPE[1] + count_virtual_tokens(model))
+    lengths = _probe_lengths(model)
     running = [model]
 
     def note_call(call: AttentionCall) -> tuple[Any, ...]:
@@ -97,6 +99,10 @@ def _modules_that_attend_by_hand(model: nn.Module) -> list[nn.Module]:
     return list(modules)
 
 
+def _probe_lengths(model: nn.Module) -> tuple[int, int]:
+    return PROBE_SHAPE[1], PROBE_SHAPE[1] + count_virtual_tokens(model)
+
+
 def run_probe(model: nn.Module) -> None:
     """Run the model on a few tokens, leaving its mode and the random state as they were."""
     rows, length = PROBE_SHAPE
@@ -119,6 +125,10 @@ def run_probe(model: nn.Module) -> None:
 def evaluating(model: nn.Module) -> Iterator[None]:
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
+    for module, _ in modes:
+        # On some CPUs, bitsandbytes would repack its weights for good, into a format that passes no gradients.
+        if getattr(module, "support_avx512bf16_for_cpu", False):
+            module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
     try:
         yield
     finally:

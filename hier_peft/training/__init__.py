@@ -1,0 +1,1 @@
+"""The Trainer callback, the code that the recipes share, and saving and sharing."""

@@ -1,0 +1,115 @@
+"""Load what was saved, with its base, tokenizer and prompt, to use it, train it further or merge it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftConfig, PeftModel
+from transformers import AutoModelForCausalLM
+from transformers.utils import cached_file
+
+from hier_peft.config import HierarchyConfig
+from hier_peft.data.prompts import PromptFormat, get_prompt_format
+from hier_peft.data.tokenizer import load_tokenizer
+from hier_peft.errors import HierPeftError
+from hier_peft.training.card import copy_card_for_merged_model
+from hier_peft.training.quantization import load_quantization
+
+
+@dataclass
+class Prover:
+    model: Any
+    tokenizer: Any
+    config: HierarchyConfig
+    prompt_format: PromptFormat | None
+    """None if the model was saved without one."""
+
+    def suggest(self, state: str, count: int = 4, max_new_tokens: int = 64) -> list[str]:
+        """Up to `count` different tactics for a proof state, likeliest first, by beam search."""
+        if self.prompt_format is None:
+            raise HierPeftError(
+                "This model was saved without its prompt format. Pass the one that it was trained on, as in "
+                'load_prover(…, prompt_format="llmstep").'
+            )
+        prompt = torch.tensor([self.prompt_format.prompt_ids(state, self.tokenizer)], device=self.model.device)
+        sequences = self.model.generate(
+            input_ids=prompt,
+            attention_mask=torch.ones_like(prompt),
+            max_new_tokens=max_new_tokens,
+            num_beams=count,
+            num_return_sequences=count,
+            do_sample=False,
+            use_cache=True,
+            eos_token_id=self.tokenizer.eos_token_id,
+            pad_token_id=self.tokenizer.pad_token_id,
+        )
+        texts = self.tokenizer.batch_decode(sequences[:, prompt.shape[1] :], clean_up_tokenization_spaces=False)
+        return list(dict.fromkeys(filter(None, map(self.prompt_format.parse, texts))))
+
+
+def load_prover(
+    name_or_path: str | os.PathLike[str],
+    *,
+    trainable: bool = False,
+    prompt_format: str | None = None,
+    base_model: str | None = None,
+    quantized: bool = True,
+    trust_remote_code: bool = False,
+    **model_options: Any,
+) -> Prover:
+    """Load a saved adapter or model from a folder or the hub.
+
+    Args:
+        trainable: Load it to train on: pass `.model`, `.tokenizer` and `.config` to a Trainer and the regularizer.
+        prompt_format: Overrides the saved one.
+        base_model: Overrides the base that an adapter names, as when that was a folder on another machine.
+        quantized: Whether a QLoRA adapter's base is quantized as it was in training.
+        model_options: For `from_pretrained`. The defaults are a GPU if there is one, and float32 on a CPU.
+    """
+    name = str(name_or_path)
+    config = HierarchyConfig.from_pretrained(name)
+    is_adapter = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False) is not None
+    has_gpu = torch.cuda.is_available()
+    options = {"device_map": "auto" if has_gpu else "cpu", "dtype": "auto" if has_gpu else torch.float32}
+    if is_adapter and quantized and (quantization := load_quantization(name)):
+        options["quantization_config"] = quantization
+    source = (base_model or PeftConfig.from_pretrained(name).base_model_name_or_path) if is_adapter else name
+    try:
+        model: Any = AutoModelForCausalLM.from_pretrained(
+            str(source), trust_remote_code=trust_remote_code, **(options | model_options)
+        )
+    except (OSError, ValueError) as error:
+        hint = " If the adapter's base is somewhere else now, name it with base_model=." if is_adapter else ""
+        raise HierPeftError(f"{source} cannot be loaded: {error}{hint}") from error
+    if is_adapter:
+        model = PeftModel.from_pretrained(model, name, is_trainable=trainable)
+    has_tokenizer = cached_file(name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False)
+    tokenizer = load_tokenizer(name if has_tokenizer else str(source), trust_remote_code)
+    config = config.updated(prompt_format=prompt_format or config.prompt_format)
+    prompt = get_prompt_format(config.prompt_format, tokenizer) if config.prompt_format else None
+    return Prover(model.train(trainable), tokenizer, config, prompt)
+
+
+def merge_adapter(adapter: str | os.PathLike[str], output_dir: str | os.PathLike[str], **options: Any) -> Path:
+    """Write the adapter and its base as one plain model. `options` are those of `load_prover`.
+
+    A QLoRA adapter is merged into the dequantized 4-bit weights, since those are what it was trained against.
+    """
+    output = Path(output_dir)
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise HierPeftError(f"{output} is not empty. Merge into a new folder.")
+    prover = load_prover(adapter, **options)
+    if not isinstance(prover.model, PeftModel):
+        raise HierPeftError(f"{adapter} is a whole model already, not an adapter.")
+    model: Any = prover.model
+    if getattr(model.get_base_model(), "is_quantized", False):
+        # Merging into 4-bit weights would round most of the adapter away.
+        model = PeftModel.from_pretrained(model.unload().dequantize(), str(adapter))
+    model.merge_and_unload(safe_merge=True).save_pretrained(output)
+    prover.tokenizer.save_pretrained(output)
+    prover.config.save_pretrained(output)
+    if card := cached_file(str(adapter), "README.md", _raise_exceptions_for_missing_entries=False):
+        copy_card_for_merged_model(Path(card), output)
+    return output

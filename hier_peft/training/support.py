@@ -1,0 +1,72 @@
+"""Which trainers the regularizer can serve, and what it needs from them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from transformers import PreTrainedTokenizerBase, Trainer
+
+from hier_peft.attention.batch import LEVELS_KEY, NO_TOKENIZER
+from hier_peft.attention.flow import DATA_PARALLEL
+from hier_peft.errors import HierPeftError
+
+
+def check_trainer(trainer: Any) -> None:
+    if not isinstance(trainer, Trainer):
+        raise HierPeftError(
+            f"add_hierarchy_loss takes a transformers Trainer, not a {type(trainer).__name__}. "
+            "In a training loop of your own, use hier_peft.FlowLoss."
+        )
+    from_trl = [cls.__name__ for cls in type(trainer).__mro__ if cls.__module__.partition(".")[0] == "trl"]
+    if from_trl and "SFTTrainer" not in from_trl:
+        raise HierPeftError(
+            f"{from_trl[0]} is not supported: its batches are not plain supervised examples. "
+            "Use Trainer, TRL's SFTTrainer or a subclass of them, or hier_peft.FlowLoss in a loop of your own."
+        )
+    if trainer.args.n_gpu > 1 and not trainer.is_model_parallel:
+        raise HierPeftError(DATA_PARALLEL.format(gpus=trainer.args.n_gpu))
+    sizes = {"tensor": trainer.get_tp_size(), "context": trainer.get_cp_size(), "sequence": trainer.get_sp_size()}
+    for kind, size in sizes.items():
+        if size > 1:
+            raise HierPeftError(
+                f"The hierarchy loss does not support {kind} parallelism, which splits one example's attention "
+                "over ranks. Use DDP, DeepSpeed ZeRO or FSDP."
+            )
+    # A collator of the user's may add the levels; if it does not, the first batch is refused.
+    has_stock_collator = _module_of(trainer.data_collator).startswith("transformers.")
+    if find_tokenizer(trainer) is None and has_stock_collator and _lacks_levels(trainer.train_dataset):
+        raise HierPeftError(NO_TOKENIZER)
+
+
+def find_tokenizer(trainer: Trainer) -> Any:
+    processor = trainer.processing_class
+    if isinstance(processor, PreTrainedTokenizerBase):
+        return processor
+    holders = (processor, trainer.data_collator)
+    return next((holder.tokenizer for holder in holders if getattr(holder, "tokenizer", None) is not None), None)
+
+
+def is_ready_to_run(trainer: Trainer) -> bool:
+    """Whether the model that will be trained exists, whole and on its device, before `train` is called."""
+    is_sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
+    is_placed = trainer.place_model_on_device or trainer.is_model_parallel or trainer.args.device.type == "cpu"
+    return is_placed and not is_sharded and trainer.model_init is None
+
+
+def divides_by_accumulation(trainer: Trainer, num_items_in_batch: Any) -> bool:
+    """Whether `training_step` divides what `compute_loss` returns by the number of batches in the step."""
+    is_scaled = getattr(trainer, "loss_is_scaled_for_ga", None)
+    if is_scaled is None:
+        counts_tokens = trainer.model_accepts_loss_kwargs and num_items_in_batch is not None
+        is_scaled = counts_tokens or trainer.compute_loss_func is not None
+    return not is_scaled
+
+
+def _module_of(collator: Any) -> str:
+    return getattr(collator, "__module__", None) or ""
+
+
+def _lacks_levels(dataset: Any) -> bool:
+    if not hasattr(dataset, "__len__") or not len(dataset):
+        return False  # Looking at a stream would use it up.
+    first = dataset[0]
+    return isinstance(first, Mapping) and LEVELS_KEY not in first
