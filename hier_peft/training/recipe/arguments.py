@@ -1,0 +1,165 @@
+"""A recipe's settings: its defaults, then presets, then a YAML file, then flags."""
+
+import argparse
+import dataclasses
+import difflib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+import yaml
+from transformers import HfArgumentParser, TrainingArguments
+
+from hier_peft.config import HierarchyConfig
+from hier_peft.errors import HierPeftError
+
+SETTINGS = Path(__file__).parent / "settings"
+DEFAULTS = {"lora": ("lora",), "qlora": ("lora", "qlora"), "pythia_full": ("pythia_full",)}
+MAX_SETTINGS_BYTES = 100_000
+_NAMES = ("activation_checkpointing", "gradient_checkpointing")
+CHECKPOINTING = next(name for name in _NAMES if name in TrainingArguments.__dataclass_fields__)
+"""The name that the installed transformers has for it. We take either."""
+
+
+def _option(default: Any, description: str) -> Any:
+    return dataclasses.field(default=default, metadata={"help": description})
+
+
+@dataclass
+class RecipeArguments:
+    model_name_or_path: str = _option("", "A hub name or a folder.")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = _option(
+        "auto", "Of the loaded weights. auto is half precision on a GPU and float32 on a CPU."
+    )
+    attn_implementation: str | None = _option(None, "Such as sdpa or flash_attention_2. By default the model's own.")
+    trust_remote_code: bool = _option(False, "Run code from the model's repository.")
+
+    train_data: str | None = _option(None, "A file, a LeanDojo folder or tarball, a URL or a hub name.")
+    eval_data: str | None = _option(None, "The same. Without it or --eval_split, theorems are held out of training.")
+    train_split: str | None = _option(None, "The split of --train_data, if it has several.")
+    eval_split: str | None = _option(None, "The split of --eval_data, or else of --train_data.")
+    eval_fraction: float = _option(0.1, "The share of examples to hold out, by theorem. 0 turns evaluation off.")
+    columns: list[str] | None = _option(None, "Columns that are not recognised, as in: state=goal tactic=next.")
+    skip_bad_rows: bool = _option(False, "Report bad rows and go on.")
+    prompt_format: str = _option("llmstep", "llmstep, bfs-prover, ntp, deepseek-prover, chat, or a template.")
+    max_length: int = _option(1024, "Tokens an example.")
+    max_train_samples: int | None = _option(None, "Train on a random sample of this size.")
+    max_eval_samples: int | None = _option(None, "Evaluate on a random sample of this size.")
+
+    hierarchy_weight: float = _option(HierarchyConfig.weight, "λ. At 0 the flow loss is only measured.")
+    hierarchy_num_layers: int = _option(HierarchyConfig.num_layers, "L, the depth to which layers are regularized.")
+    hierarchy_schedule: str = _option(HierarchyConfig.schedule, "linear (α = 1 − l/L) or uniform (α = 1).")
+    hierarchy_tagger: str = _option(HierarchyConfig.tagger, "lean, lean-paper, coq, isabelle or an installed one.")
+    hierarchy_merge_levels: list[str] | None = _option(None, "Levels to treat as one, as in: case type instance.")
+
+    lora_r: int = _option(16, "The rank of LoRA.")
+    lora_alpha: int = _option(32, "LoRA's update is scaled by this over the rank.")
+    lora_dropout: float = _option(0.0, "Dropout on LoRA's input.")
+    lora_target_modules: list[str] | None = _option(None, "By default all linear layers, so Q and K among them.")
+
+    total_batch_size: int | None = _option(None, "Examples a step on all devices. It sets the accumulation.")
+    dry_run: bool = _option(False, "Check data and settings, estimate steps and memory, and load no weights.")
+    overwrite_output_dir: bool = _option(False, "Delete the run that --output_dir holds, and start again.")
+    allow_changed_settings: bool = _option(False, "Resume although model, data or hierarchy settings have changed.")
+
+    def hierarchy_config(self) -> HierarchyConfig:
+        return HierarchyConfig(
+            weight=self.hierarchy_weight,
+            num_layers=self.hierarchy_num_layers,
+            schedule=self.hierarchy_schedule,
+            tagger=self.hierarchy_tagger,
+            merge_levels=self.hierarchy_merge_levels or (),
+            prompt_format=self.prompt_format,
+        )
+
+
+@dataclass
+class Settings:
+    """Settings by name, before they are fitted to the machine."""
+
+    values: dict[str, Any]
+    given: set[str]
+    """Those that the user chose, which are never adapted."""
+    changes: list[str] = dataclasses.field(default_factory=list)
+
+    def adapt(self, name: str, value: Any, reason: str) -> None:
+        if name not in self.given and self.values.get(name) != value:
+            self.changes.append(f"{name}: {self.values.get(name)} → {value} ({reason})")
+            self.values[name] = value
+
+    def build(self, kind: type) -> Any:
+        names = {field.name for field in dataclasses.fields(kind)}
+        try:
+            return kind(**{name: value for name, value in self.values.items() if name in names})
+        except (ValueError, OSError) as error:
+            raise HierPeftError(str(error)) from error
+
+
+class _Parser(HfArgumentParser):
+    source = "the command line"
+
+    def error(self, message: str) -> NoReturn:
+        # The usage that argparse would print is a hundred lines long.
+        raise HierPeftError(f"{self.source}: {message}. --help lists the settings.")
+
+    def given(self, argv: list[str], source: str) -> dict[str, Any]:
+        """The settings that `argv` names, and no defaults."""
+        self.source = source
+        unset = object()
+        namespace = argparse.Namespace(**{action.dest: unset for action in self._actions})
+        namespace, unknown = self.parse_known_args(argv, namespace)
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            close = difflib.get_close_matches(flag, self._option_string_actions, 1)
+            self.error(f"{flag} is not a setting" + (f" (did you mean {close[0]}?)" if close else ""))
+        named = {name: value for name, value in vars(namespace).items() if value is not unset}
+        return {CHECKPOINTING if name in _NAMES else name: value for name, value in named.items()}
+
+    def given_in(self, mapping: dict[str, Any], source: str) -> dict[str, Any]:
+        """The same for a YAML mapping. Going through the flags checks types, and reads `1e-5` as a number."""
+        argv = []
+        for name, value in mapping.items():
+            if isinstance(value, list):
+                argv += [f"--{name}", *map(str, value)]
+            elif value is False and name.endswith("_strategy"):
+                argv.append(f"--{name}=no")  # YAML reads a bare `no` as false.
+            elif value is not None:
+                argv.append(f"--{name}={json.dumps(value) if isinstance(value, dict) else value}")
+        cleared = {name: None for name, value in mapping.items() if value is None}
+        if unknown := cleared.keys() - {action.dest for action in self._actions}:
+            raise HierPeftError(f"{source}: {', '.join(unknown)} is not a setting.")
+        return self.given(argv, source) | cleared
+
+
+def parse_settings(recipe: str, argv: list[str], description: str | None = None) -> Settings:
+    presets = _read_yaml(SETTINGS / "presets.yaml")
+    parser = _Parser([RecipeArguments, TrainingArguments], description=description, allow_abbrev=False)  # type: ignore[list-item]
+    parser.add_argument("--config", metavar="FILE", help="A YAML file of settings. It may also come first, bare.")
+    parser.add_argument("--preset", nargs="+", choices=list(presets), help="Named settings.")
+    if _NAMES[0] != CHECKPOINTING:
+        parser.add_argument(f"--{_NAMES[0]}", nargs="?", const=True, type=lambda text: bool(yaml.safe_load(text)))
+
+    values: dict[str, Any] = {}
+    for name in DEFAULTS[recipe]:
+        values |= parser.given_in(_read_yaml(SETTINGS / f"{name}.yaml"), name)
+    parser.set_defaults(**values)  # For --help.
+
+    flags = parser.given(["--config", *argv] if argv and not argv[0].startswith("-") else argv, "the command line")
+    path = flags.pop("config", None)
+    chosen = (parser.given_in(_read_yaml(Path(path)), path) if path else {}) | flags
+    for name in chosen.pop("preset", None) or ():
+        values |= parser.given_in(presets[name], name)
+    return Settings({name: value for name, value in (values | chosen).items() if value is not None}, set(chosen))
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise HierPeftError(f"{path} is over {MAX_SETTINGS_BYTES:,} bytes, too large for a file of settings.")
+        settings = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise HierPeftError(f"{path} cannot be read as YAML: {error}") from error
+    if not isinstance(settings, dict) or not all(isinstance(name, str) for name in settings):
+        raise HierPeftError(f"{path} must hold lines of the form `setting: value`.")
+    return settings

@@ -1,0 +1,21 @@
+"""LoRA with the hierarchy loss, on any causal LM.
+
+python recipes/lora.py --model_name_or_path EleutherAI/pythia-70m --train_data steps.jsonl --hierarchy_weight 300
+python recipes/lora.py --preset deepseek-prover-v1.5 --train_data steps.jsonl
+"""
+
+from peft import get_peft_model
+
+from hier_peft import add_hierarchy_loss
+from hier_peft.training.recipe import Run, run_recipe
+
+
+def train(run: Run) -> dict[str, float]:
+    model = get_peft_model(run.load_model(), run.lora_config())
+    trainer = run.make_trainer(model)
+    add_hierarchy_loss(trainer, run.hierarchy)
+    return run.train(trainer)
+
+
+if __name__ == "__main__":
+    run_recipe("lora", train, __doc__)
