@@ -23,7 +23,8 @@ start = time.perf_counter()
 dataset = prepare_dataset(sys.argv[1], tokenizer).dataset
 prepared = time.perf_counter()
 split_by_theorem(dataset, 0.02, 0)
-print(f"{len(dataset):,} examples; preparing {prepared - start:.1f} s, splitting {time.perf_counter() - prepared:.1f} s")
+end = time.perf_counter()
+print(f"{len(dataset):,} examples; preparing {prepared - start:.1f} s, splitting {end - prepared:.1f} s")
 """
 
 

@@ -1,6 +1,8 @@
 """`hier-peft tag`: show a text's levels."""
 
+import io
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -52,6 +54,12 @@ def command(
         print("\nThe levels never fall, so the regularizer has nothing to act on here.")
 
 
+def tolerate_any_encoding() -> None:
+    """Where standard output cannot encode Lean's symbols, as in a Windows pipe, they are escaped."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def _read(state: str) -> str:
     is_one_word = len(state) < 250 and len(state.split()) == 1 and "⊢" not in state
     try:
@@ -81,12 +89,14 @@ def _show(text: str, spans: list[Span]) -> None:
     """A row for each line of each span, under its level's name, so that colour adds to the output and is not needed."""
     from rich.console import Console
 
+    tolerate_any_encoding()
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     highest = Level.CONTEXT
     for start, end, level in spans:
         highest = max(highest, level)
         label = f"{level.name.lower():<8} {'*' if level < highest else ' '} "
         line_so_far = text[max(start - 200, 0) : start].rpartition("\n")[2]
-        lines = ((line_so_far if line_so_far.isspace() else "") + text[start:end]).rstrip().split("\n")
+        shown = ((line_so_far if line_so_far.isspace() else "") + text[start:end]).rstrip()
+        lines = re.split(r"\r\n?|\n", shown)
         rows = "\n".join(label + printable(line.rstrip()) if line.strip() else "" for line in lines)
         console.print(rows, style=LEVEL_COLOURS[level])

@@ -40,6 +40,8 @@ def open_archive(path: Path) -> Iterator[dict[str, Member]]:
             yield {_checked_name(path, name, is_file): member for name, is_file, member in _members(archive)}
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
         raise HierPeftError(f"{path} is damaged or incomplete ({error}). Download it again.") from error
+    except RuntimeError as error:  # how `zipfile` reports a password or a compression that it does not know
+        raise HierPeftError(f"{path} cannot be read: {error}. Unpack it yourself, and name the folder.") from error
 
 
 def _members(archive: Any) -> Iterator[tuple[str, bool, Member]]:

@@ -29,12 +29,12 @@ class _BrokenFile(Exception):
 
 def file_rows(name: str, stream: IO[bytes]) -> Iterator[Row]:
     try:
-        yield from _rows(stream)
+        yield from _rows(name, stream)
     except (_BrokenFile, OSError, EOFError, zlib.error) as error:
         raise HierPeftError(f"{name}: {error}") from error
 
 
-def _rows(stream: IO[bytes]) -> Iterator[Row]:
+def _rows(name: str, stream: IO[bytes]) -> Iterator[Row]:
     head = _peek(stream)
     if head.startswith(b"\x1f\x8b"):
         stream = gzip.GzipFile(fileobj=stream)  # type: ignore[assignment]
@@ -53,8 +53,8 @@ def _rows(stream: IO[bytes]) -> Iterator[Row]:
     if head.partition(b"\n")[0].strip() == b"{":
         return _json_rows(stream, "")
     lines = _lines(stream)
-    # A second look, so that a damaged first line is one bad row and not the header of a table.
-    is_json = not head or any(line.lstrip().startswith(b"{") for line in head.splitlines()[:1]) or b'\n{"' in head
+    # The name counts too, so that a damaged first line is one bad row and not the header of a table.
+    is_json = head.startswith(b"{") or name.lower().removesuffix(".gz").endswith(("json", ".jsonl"))
     return _json_lines_rows(lines) if is_json else _csv_rows(lines)
 
 

@@ -49,8 +49,7 @@ def after_lead(line: str) -> int:
 
 
 def tag_examples(text: str, find_state: FindState) -> list[Span]:
-    if "[/" in text:
-        text = _MENTION.sub(lambda mention: "." * len(mention[0]), text)
+    text = _plain(text)
     marks: list[Mark] = []
     opened_at: int | None = None  # where a system turn, say, began the example whose state is still to come
     stray_closer: int | None = None
@@ -70,6 +69,15 @@ def tag_examples(text: str, find_state: FindState) -> list[Span]:
     if not marks and stray_closer is not None and text.startswith(_REPEATABLE_CLOSERS, stray_closer):
         marks.append((stray_closer, Level.GOAL))  # the state was cut off, but the answer is still known
     return spans_from_marks(marks, len(text))
+
+
+def _plain(text: str) -> str:
+    """The text without what would mislead the search, and with every offset kept."""
+    if "[/" in text:
+        text = _MENTION.sub(lambda mention: "." * len(mention[0]), text)
+    if "\r" in text and "\n" not in text:
+        text = text.replace("\r", "\n")
+    return text.replace("\xa0", " ")  # a state copied from an editor's goal view or a web page has these
 
 
 def _pieces(text: str) -> Iterator[tuple[int, int, bool]]:

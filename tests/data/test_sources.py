@@ -94,7 +94,7 @@ def test_a_hub_name_goes_to_datasets(monkeypatch):
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
     assert theorems("owner/steps:small") == ["first", "second"]
-    with pytest.raises(HierPeftError, match="owner/other is not a file here.*not found"):
+    with pytest.raises(HierPeftError, match=r"owner/other is not a file here.*not found"):
         theorems("owner/other")
     with pytest.raises(HierPeftError, match=r"data/steps\.jsonl does not exist"):
         theorems("data/steps.jsonl")

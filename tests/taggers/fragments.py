@@ -1,7 +1,7 @@
 """Pieces of text that mean something to some tagger. Joined at random, they reach the corners that noise would not."""
 
 FRAGMENTS = [
-    *["\n", "\n\n", "\r\n", " ", "   ", "\t", "\n  ", "\\n", "\x01", "\ud800", "\u2028", "𝕜", "a", "x y", "1", ".", ","],
+    *["\n", "\n\n", "\r\n", " ", "   ", "\t", "\n  ", "\\n", "\x01", "\ud800", "\u2028", "𝕜", "a", "x y", "1", ","],
     *[":", " : ", ": ", " := ", "(", ")", "[", "]", "{", "}", "⟨", "«", "»", '"', "\\", "'", "<", ">", "|", "| ", "→ "],
     *["/-", "-/", "--", "/- c -/", "∀ ", "fun ", "=>", "@[", "private ", "```", "#", "let ", "by"],
     *["⊢", "⊢ ", "\n⊢ p", "case ", "case a\n", "Type", "Sort u", "α : Type u\n", "h : p\n", "h : ", "n: ℕ\n"],

@@ -55,7 +55,8 @@ def test_locals(entry):
 
 SCRIPT = """
 Set Printing Width 40.
-Goal forall (A : Type) (n m : nat) (F : nat -> Set), (forall a b : nat, a + b + n + a + b = m + b + a) -> n = m /\\ m = n.
+Goal forall (A : Type) (n m : nat) (F : nat -> Set),
+  (forall a b : nat, a + b + n + a + b = m + b + a) -> n = m /\\ m = n.
 intros A n m F H. pose (T := nat). split.
 Show 2.
 Set Printing Goal Names. refine ?[base]. Unset Printing Goal Names.
