@@ -1,0 +1,68 @@
+"""The paper's measures, and the statistics that it leaves out. A side maps each theorem it proved to its length."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from scipy.stats import binomtest
+
+CONFIDENCE = 0.95
+SIGNIFICANCE = 0.05
+
+Lengths = Mapping[str, int]
+
+
+def pass_interval(proved: int, theorems: int) -> list[float]:
+    """Wilson's interval, which stays honest at the low rates that provers have."""
+    interval = binomtest(proved, theorems).proportion_ci(CONFIDENCE, method="wilson")
+    return [float(interval.low), float(interval.high)]
+
+
+def sign_test(better: int, worse: int) -> float:
+    """The exact two-sided test of pairs that differ. On proved and unproved it is McNemar's."""
+    return float(binomtest(better, better + worse).pvalue) if better + worse else 1.0
+
+
+def paired_metrics(baseline: Lengths, ours: Lengths, theorems: int) -> dict[str, Any]:
+    won, lost = sorted(ours.keys() - baseline.keys()), sorted(baseline.keys() - ours.keys())
+    both = sorted(ours.keys() & baseline.keys())
+    # As in the paper, lengths are compared only where they differ.
+    differing = [name for name in both if ours[name] != baseline[name]]
+    shorter = sum(ours[name] < baseline[name] for name in differing)
+    sides = {"baseline": _side(baseline, differing, theorems), "ours": _side(ours, differing, theorems)}
+    p_value = sign_test(len(won), len(lost))
+    return {
+        **sides,
+        "won": won,
+        "lost": lost,
+        "p_value": p_value,
+        "both_proved": len(both),
+        "shorter": shorter,
+        "longer": len(differing) - shorter,
+        "length_p_value": sign_test(shorter, len(differing) - shorter),
+        "ratio_of_means": sides["ours"]["mean_length"] / sides["baseline"]["mean_length"] if differing else None,
+        "mean_of_ratios": fmean(ours[name] / baseline[name] for name in differing) if differing else None,
+        "diff": len(differing) / len(both) if both else None,
+        "verdict": _verdict(len(won), len(lost), p_value),
+    }
+
+
+def _side(lengths: Lengths, differing: list[str], theorems: int) -> dict[str, Any]:
+    return {
+        "proved": len(lengths),
+        "pass_rate": len(lengths) / theorems,
+        "interval": pass_interval(len(lengths), theorems),
+        "mean_length": fmean(lengths[name] for name in differing) if differing else None,
+        "mean_length_of_all": fmean(lengths.values()) if lengths else None,
+    }
+
+
+def _verdict(won: int, lost: int, p_value: float) -> str:
+    if not won + lost:
+        return "Both prove the same theorems."
+    if won == lost:
+        return f"Both prove as many theorems ({won} won, {lost} lost). Which ones could well be chance."
+    gap = abs(won - lost)
+    change = f"Ours proves {gap} {'more' if won > lost else 'fewer'} ({won} won, {lost} lost)."
+    chance = "is unlikely to be" if p_value < SIGNIFICANCE else "could be"
+    return f"{change} That {chance} chance (p = {p_value:.2g})."

@@ -1,0 +1,116 @@
+"""A run's two files, `results.jsonl` and `manifest.json`: their rows, versions and readers."""
+
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.theorems import read_text
+
+FORMAT_VERSION = 1
+RESULTS_NAME = "results.jsonl"
+MANIFEST_NAME = "manifest.json"
+
+
+class Ending(StrEnum):
+    """Why a theorem was not proved."""
+
+    STATEMENT = "statement"
+    EXHAUSTED = "exhausted"
+    BUDGET = "budget"
+    TIME = "time"
+
+
+@dataclass
+class Result:
+    """What became of one theorem. `attempt` is the one that found the proof, counted from 1."""
+
+    name: str
+    proved: bool = False
+    proof: list[str] = field(default_factory=list)
+    failure: str | None = None
+    message: str | None = None
+    attempt: int | None = None
+    expansions: int = 0
+    rejected: dict[str, int] = field(default_factory=dict)
+    model_seconds: float = 0.0
+    lean_seconds: float = 0.0
+    load_seconds: float = 0.0
+    proof_file: str | None = None
+    source: str | None = field(default=None, repr=False)
+    """A whole Lean file with the proof. A run keeps it in `proof_file`, not in the row."""
+
+    def to_line(self) -> bytes:
+        row = {key: round(value, 3) if isinstance(value, float) else value for key, value in vars(self).items()}
+        del row["source"]
+        text = json.dumps({"format_version": FORMAT_VERSION, **row}, ensure_ascii=False)
+        return text.encode(errors="backslashreplace") + b"\n"
+
+
+_OPTIONAL_TYPES: dict[str, Any] = {
+    "failure": str,
+    "message": str,
+    "attempt": int,
+    "expansions": int,
+    "rejected": dict,
+    "model_seconds": int | float,
+    "lean_seconds": int | float,
+    "load_seconds": int | float,
+    "proof_file": str,
+}
+
+
+def read_results(path: Path) -> dict[str, Result]:
+    """The rows by name. Only `name`, `proved` and `proof` are needed, so that other tools can write the file."""
+    results: dict[str, Result] = {}
+    for number, line in enumerate(read_text(path, max_bytes=None).split("\n"), 1):
+        if line := line.lstrip("\ufeff").strip():
+            where = f"{path}, line {number}"
+            result = _result(_parse(line, where), where)
+            if result.name in results:
+                raise HierPeftError(f"{where}: {result.name!r} has a row already. Remove one of the two.")
+            results[result.name] = result
+    return results
+
+
+def _result(row: dict[str, Any], where: str) -> Result:
+    name, proved, proof = row.get("name"), row.get("proved"), row.get("proof") or []
+    if not isinstance(name, str) or not isinstance(proved, bool):
+        raise HierPeftError(f"{where}: a result needs `name`, a string, and `proved`, true or false.")
+    if not isinstance(proof, list) or not all(isinstance(step, str) for step in proof) or (proved and not proof):
+        raise HierPeftError(f"{where}: `proof` must be the list of the proof's tactics, not {proof!r:.60}.")
+    optional = {key: row[key] for key in _OPTIONAL_TYPES if row.get(key) is not None}
+    for key, value in optional.items():
+        if not isinstance(value, _OPTIONAL_TYPES[key]):
+            raise HierPeftError(f"{where}: `{key}` cannot be {value!r:.60}.")
+    return Result(name, proved, proof, **optional)
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    manifest = _parse(read_text(path), str(path))
+    match manifest:
+        case {
+            "format_version": int(),
+            "search": {"attempts": int(attempts), "samples": int(samples)},
+            "theorems": {"count": int(), "digest": str()},
+            "generator": dict(),
+            "versions": dict(),
+        } if attempts > 0 and samples > 0:
+            return manifest
+    raise HierPeftError(f"{path}: not a manifest that `hier-peft prove` wrote.")
+
+
+def _parse(text: str, where: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise HierPeftError(f"{where}: not valid JSON ({error}).") from error
+    if not isinstance(value, dict):
+        raise HierPeftError(f"{where}: expected a JSON object, not {value!r:.60}.")
+    if (version := value.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise HierPeftError(
+            f"{where}: format_version is {version!r:.20}, and this release reads {FORMAT_VERSION}. Upgrade hier_peft."
+        )
+    return value
