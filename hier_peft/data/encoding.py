@@ -11,7 +11,7 @@ from hier_peft.data.tokenizer import encode, encode_continuations, start_ids, wi
 from hier_peft.errors import HierPeftError
 
 _BATCH_CHARACTERS = 400_000
-_ENTRY_START = re.compile(r"\n(?=\S)")
+_FIRST_CONCLUSION = re.compile(r"^(?P<indent> {0,8})(?:⊢|====|goal \()", re.MULTILINE)  # Lean, Coq, Isabelle
 
 
 class Encoded(NamedTuple):
@@ -91,12 +91,11 @@ class Encoder:
 
 
 def _shorten(state: str, characters: int) -> str:
-    """Later goals go first, since a tactic works on the first; then the earliest locals, whole where possible."""
-    first_goal_end = state.find("\n\n", max(state.find("⊢"), 0)) if "⊢" in state else -1
-    if first_goal_end >= 0:
+    """Later goals go first, since a tactic works on the first; then the earliest locals, each whole."""
+    goal = _FIRST_CONCLUSION.search(state)
+    if goal is None:
+        return state[len(state) - characters :]
+    if (first_goal_end := state.find("\n\n", goal.start())) >= 0:
         return state[: max(first_goal_end, state.rfind("\n\n", 0, characters + 2))]
-    entry = _ENTRY_START.search(state, len(state) - characters - 1)
-    if entry:
-        return state[entry.end() :]
-    last_entry = max((start.end() for start in _ENTRY_START.finditer(state)), default=0)
-    return state[last_entry : last_entry + characters]
+    entry = re.compile(rf"\n{goal['indent']}(?=\S)").search(state, len(state) - characters - 1, goal.end())
+    return state[entry.end() :] if entry else state[goal.end("indent") :][:characters]

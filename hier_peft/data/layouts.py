@@ -137,7 +137,9 @@ def _theorem(fields: Fields) -> Iterator[Example]:
     header += "\n\n" if header and not header.endswith("\n") else ""
     opening = header + fields.optional_text("informal_prefix")
     opening += "\n" if opening and not opening.endswith("\n") else ""
-    if proof.strip():
+    if not is_statement(statement):  # another prover's, or commented out: Lean's `:= by` has no place in it
+        yield Example("proof", opening + statement.strip(), proof.strip() or None, fields.theorem)
+    elif proof.strip():
         statement, proof = join_at_proof(statement, proof)
         yield Example("proof", opening + statement, proof, fields.theorem)
     else:

@@ -8,7 +8,6 @@ from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow, Example
 from hier_peft.data.layouts import Columns, Fields, Layout, parse_columns, recognise
 from hier_peft.data.report import Report, printable
 from hier_peft.data.sources import Source, open_source, same_split
-from hier_peft.data.statements import is_statement
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers.lean_syntax import COMMENT, mask
 
@@ -114,7 +113,7 @@ def _within_limit(item: Example | BadRow) -> Example | BadRow:
 def _reason_to_leave_out(example: Example) -> str | None:
     if example.kind == "step" and _NO_GOAL.fullmatch(example.text):
         return "no goal"
-    if example.kind == "proof" and not is_statement(example.text) and COMMENT in mask(example.text):
+    if example.kind == "proof" and mask(example.text).endswith(COMMENT):
         return "statement commented out"
     # A chat answer may well say "sorry" in prose, or sketch a proof with it before giving the real one.
     code = example.target or ""

@@ -1,19 +1,23 @@
 """Where a Lean theorem's statement ends and its proof begins."""
 
 import re
+import string
 
 from hier_peft.levels import Level
 from hier_peft.taggers.brackets import BRACKETS, CLOSING, OPENING
 from hier_peft.taggers.lean_source import source_marks
-from hier_peft.taggers.lean_syntax import mask
+from hier_peft.taggers.lean_syntax import COMMENT, mask
 
 _ASSIGNMENT = re.compile(f"[{BRACKETS}]|:=|(?<![\\w.])(?:let|have)I?(?![\\w.'])")
+_ISABELLE_STATEMENT = re.compile(r'(?:\bshows|\w:)\s++"')
 _BY = re.compile(r"\s*+by(?![\w'])")
 
 
 def is_statement(text: str) -> bool:
     """Whether the text is Lean source that declares something, and not a proof state."""
-    return "\n⊢" not in text and not text.startswith("⊢") and bool(source_marks(mask(text)))
+    if "\n⊢" in text or text.startswith("⊢"):
+        return False
+    return bool(source_marks(mask(text))) and (":=" in text or not _ISABELLE_STATEMENT.search(text))
 
 
 def split_declaration(source: str) -> tuple[str, str] | None:
@@ -38,14 +42,16 @@ def split_declaration(source: str) -> tuple[str, str] | None:
 
 
 def open_statement(statement: str) -> str:
-    """The statement as a prompt ends: in `:= by` (or in `:=`, if it is written so) and a line break."""
+    """The statement as a prompt ends: in `:= by`, unless it has its own `:=`, with no `sorry`, and a line break."""
     statement = statement.rstrip()
-    if statement.endswith("sorry"):
-        statement = statement.removesuffix("sorry").rstrip()
-        statement += " by" if statement.endswith(":=") else ""
-    if not statement.endswith(":=") and not statement.removesuffix("by").rstrip().endswith(":="):
-        statement += " := by"
-    return statement + "\n"
+    code_end = len(mask(statement).rstrip(COMMENT + string.whitespace))
+    code, comment = statement[:code_end], statement[code_end:]
+    if code.endswith("sorry"):
+        code = code.removesuffix("sorry").rstrip()
+        code += " by" if code.endswith(":=") else ""
+    if not code.removesuffix("by").rstrip().endswith(":=") and split_declaration(code) is None:
+        code += " := by"
+    return code + comment + "\n"
 
 
 def join_at_proof(statement: str, proof: str) -> tuple[str, str]:

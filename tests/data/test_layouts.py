@@ -34,6 +34,9 @@ QUESTION, ANSWER = {"role": "user", "content": "⊢ p"}, {"role": "assistant", "
         (OPENING | {"statement": STATEMENT, "proof": f":= by\n{PROOF.target}"}, PROOF),
         (OPENING | {"statement": STATEMENT, "proof": f"{STATEMENT} := by\n{PROOF.target}"}, PROOF),
         (OPENING | {"formal_statement": f"{STATEMENT} := by sorry"}, Example("proof", PROOF.text, None, "t")),
+        ({"statement": "lemma l : p -- c", "proof": "simp"}, Example("proof", "lemma l : p := by -- c\n", "  simp")),
+        ({"statement": "Lemma l : P.", "proof": "auto. Qed."}, Example("proof", "Lemma l : P.", "auto. Qed.")),
+        ({"statement": 'lemma l: "P"', "proof": "by simp"}, Example("proof", 'lemma l: "P"', "by simp")),
         ({"full_proof": "lemma l : p := rfl"}, Example("proof", "lemma l : p :=\n", "  rfl")),
     ],
 )

@@ -118,6 +118,15 @@ def test_an_example_that_cannot_be_made_to_fit_is_left_out_aloud(row):
         prepare_dataset([row], BYTES, max_length=50)
 
 
+def test_a_long_coq_state_keeps_its_first_conclusion():
+    row = {
+        "state": "2 goals\n\n  H : a +\n      b\n  n : nat\n  ====\n  first\n\ngoal 2 is:\n second",
+        "tactic": "auto.",
+    }
+    ids = prepare_dataset([row], BYTES, max_length=55).dataset[0]["input_ids"]
+    assert BYTES.decode(ids) == "[GOAL]n : nat\n  ====\n  first[PROOFSTEP]auto.</s>"
+
+
 def test_statements_alone_cannot_be_trained_on():
     with pytest.raises(HierPeftError, match="Training needs proofs"):
         prepare_dataset([{"formal_statement": "theorem t : p := by"}], BYTES)

@@ -20,6 +20,7 @@ STATEMENT = "import A\n\ntheorem t : p := by\n"
         ("deepseek-prover", "n : ℕ\n⊢ p", "simp", f"{CODE}  /- tactic state:\n    n : ℕ\n    ⊢ p\n  -/\n|  simp\n```"),
         ("deepseek-prover", STATEMENT, "  simp", f"{CODE}{STATEMENT}|  simp\n```"),
         ("deepseek-prover", "theorem t : p := sorry", "  simp", f"{CODE}theorem t : p := by\n|  simp\n```"),
+        ("deepseek-prover", f"{STATEMENT}  intro x", "  simp", f"{CODE}{STATEMENT}  intro x\n|  simp\n```"),
         ("chat", "⊢ p", "simp", "state.\n\n⊢ p<|im_end|>\n<|im_start|>assistant\n|simp<|im_end|>"),
         (FORMATS[-1], "⊢ {tactic} {{a}}", "{state}", "{S} ⊢ {tactic} {{a}}\nT: |{state}\nEND"),
     ],
