@@ -16,7 +16,11 @@ SIZES = {
     "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size intermediate_size_mlp "
     "expert_ffn_hidden_size dense_intermediate_size moe_shared_expert_intermediate_size feed_forward_size "
     "prefix_dense_intermediate_size share_expert_dim mlp_intermediate_size expert_intermediate_size",
-    LAYERS: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers num_decoder_layers",
+    LAYERS: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers num_decoder_layers "
+    # As many heads and experts as layers.
+    "num_attention_heads n_head n_heads num_heads attention_heads decoder_attention_heads encoder_attention_heads "
+    "num_decoder_attention_heads num_encoder_attention_heads num_local_experts num_experts n_routed_experts "
+    "moe_num_experts linear_num_value_heads swa_num_attention_heads linear_num_heads",
     16: "head_dim d_head dim_head kv_channels v_head_dim q_lora_rank kv_lora_rank linear_key_head_dim "
     "linear_value_head_dim mamba_d_state state_size ssm_state_size hidden_size_per_layer_input global_head_dim "
     "swa_head_dim index_head_dim o_lora_rank mamba_chunk_size chunk_size linear_head_dim laurel_rank",
@@ -30,10 +34,6 @@ SIZES = {
     256: "max_position_embeddings n_positions",
 }
 SMALL = {name: value for value, names in SIZES.items() for name in names.split()}
-SMALL |= dict.fromkeys(
-    ["num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads", "decoder_attention_heads", "encoder_attention_heads", "num_decoder_attention_heads", "num_encoder_attention_heads", "num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts", "linear_num_value_heads", "swa_num_attention_heads", "linear_num_heads"],
-    4,
-)
 MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 16}
 
 # What the rules above cannot guess. These only make a model small; the regularizer knows none of them.

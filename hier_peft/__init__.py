@@ -21,6 +21,7 @@ _EXPORTS = {
     "load_prover": "training.loading",
     "merge_adapter": "training.loading",
     "push_folder": "training.sharing",
+    "prove": "proving",
 }
 __all__ = list(_EXPORTS)
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from hier_peft.errors import HierPeftError as HierPeftError
     from hier_peft.levels import Level as Level
     from hier_peft.levels import Span as Span
+    from hier_peft.proving import prove as prove
     from hier_peft.taggers import get_tagger as get_tagger
     from hier_peft.taggers import register_tagger as register_tagger
     from hier_peft.taggers import token_levels as token_levels

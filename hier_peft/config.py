@@ -23,6 +23,7 @@ class HierarchyConfig:
 
     Args:
         weight: λ in `loss = lm_loss + λ · flow_loss`. At 0 the flow loss is measured but not trained on.
+            "auto" lets a Trainer's regularizer steer λ, so that the flow loss falls to about a tenth.
         num_layers: L. Only the first L layers that have attention can be regularized.
         schedule: "linear" gives layer l = 1 … L the weight α = 1 − l/L; "uniform" gives each of them 1.
         tagger: The name of a tagger, or any object with `tag(text)`. Only a name is ever saved.
@@ -30,7 +31,7 @@ class HierarchyConfig:
         prompt_format: The name or template of the prompt that the model is trained on, for those who load it.
     """
 
-    weight: float = 0.1
+    weight: float | str = 0.1
     num_layers: int = 4
     schedule: str = "linear"
     tagger: Any = "lean"
@@ -38,8 +39,10 @@ class HierarchyConfig:
     prompt_format: str | None = None
 
     def __post_init__(self) -> None:
-        if not _is_number(self.weight, Real) or not math.isfinite(self.weight) or self.weight < 0:
-            raise HierPeftError(f"weight must be a finite number that is 0 or more, not {self.weight!r}.")
+        if self.weight != "auto":
+            if not _is_number(self.weight, Real) or not 0 <= float(self.weight) < math.inf:
+                raise HierPeftError(f'weight must be "auto" or a finite number that is 0 or more, not {self.weight!r}.')
+            object.__setattr__(self, "weight", float(self.weight))
         if not _is_number(self.num_layers, Integral) or self.num_layers < 1:
             raise HierPeftError(f"num_layers must be a whole number that is 1 or more, not {self.num_layers!r}.")
         if self.schedule not in SCHEDULES:
@@ -57,7 +60,6 @@ class HierarchyConfig:
         if not isinstance(self.prompt_format, str | None):
             raise HierPeftError(f"prompt_format must be a name or a template, not {self.prompt_format!r}.")
         # Plain values compare equal after a trip through JSON.
-        object.__setattr__(self, "weight", float(self.weight))
         object.__setattr__(self, "num_layers", int(self.num_layers))
         object.__setattr__(self, "merge_levels", tuple(self.merge_levels))
 

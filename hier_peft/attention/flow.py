@@ -28,11 +28,13 @@ DATA_PARALLEL = (
 class Flow:
     """The flow loss of one batch, before λ. Its tensors are there once the `record` block has ended."""
 
-    def __init__(self, examples_in_row: list[int], limited_examples: int) -> None:
+    def __init__(self, examples_in_row: list[int], limited_examples: int, exposure: float) -> None:
         self.examples_in_row = examples_in_row
         self.examples = sum(examples_in_row)
         self.limited_examples = limited_examples
         """How many examples have a limited pair, and so give the loss something to act on."""
+        self.exposure = exposure
+        """The sum over the examples of the flow in one layer whose attention is spread evenly."""
         self._per_example: torch.Tensor | None = None
 
     @property
@@ -59,11 +61,11 @@ class FlowLoss:
     flow_loss = FlowLoss(model, tokenizer)
     with flow_loss.record(batch) as flow:
         lm_loss = model(**batch).loss
-    (lm_loss + flow_loss.config.weight * flow.mean).backward()
+    (lm_loss + 0.1 * flow.mean).backward()
     ```
 
     Outside `record`, the model computes what it always did. `tokenizer` may be None if every batch has its own
-    `hierarchy_levels`. `settings` are those of `HierarchyConfig`.
+    `hierarchy_levels`. `settings` are those of `HierarchyConfig`; the weight is yours to apply.
     """
 
     def __init__(
@@ -118,7 +120,7 @@ class FlowLoss:
         token_ids = batch.get("input_ids")
         device = input_device(self.model) if token_ids is None else token_ids.device
         recording = Recording(levels, examples, self._alphas, device, count_virtual_tokens(self.model), with_grad)
-        flow = Flow(recording.examples_in_row, recording.limited_examples)
+        flow = Flow(recording.examples_in_row, recording.limited_examples, recording.exposure)
         self._in_forward, self._is_busy = recording, True
         try:
             yield flow

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.distributed.fsdp import FSDPModule
 
 from hier_peft.attention.intercept import TorchCalls, interface_calls
 from hier_peft.attention.mass import AttentionCall, attend_and_measure, mass_from_probabilities
@@ -119,6 +120,10 @@ def run_probe(model: nn.Module) -> None:
             f"The hierarchy loss needs a decoder that runs on token ids alone, and {model_name(model)} "
             f"raised {type(error).__name__}: {error}"
         ) from error
+    # FSDP leaves weights gathered until a backward pass, and an optimizer made now would train those copies.
+    for module in model.modules():
+        if isinstance(module, FSDPModule):
+            module.reshard()
 
 
 @contextmanager

@@ -44,6 +44,7 @@ class Recording:
         marks = levels[..., None] > np.arange(FIRST_EXAMPLE + 1)
         is_limited = np.zeros(levels.shape, dtype=bool)
         token_weights = np.zeros(levels.shape)
+        self.exposure = 0.0
         owners = np.zeros(levels.shape, dtype=np.int64)
         examples_in_row, limited_examples = [0] * len(levels), 0
         for index, (row, positions) in enumerate(examples):
@@ -53,7 +54,10 @@ class Recording:
             token_weights[row, positions] = 1 / len(positions)
             marks[row, positions, FIRST_EXAMPLE] = not examples_in_row[row]
             examples_in_row[row] += 1
-            limited_examples += bool(limited.any())
+            if limited.any():
+                limited_examples += 1
+                limited_keys = marks[row, positions, :FIRST_EXAMPLE].cumsum(0)[limited, own[limited]]
+                self.exposure += float((limited_keys / (np.flatnonzero(limited) + 1)).sum()) / len(positions)
         self.examples_in_row, self.limited_examples = examples_in_row, limited_examples
 
         self.request: Request | None = None

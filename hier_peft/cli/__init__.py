@@ -7,7 +7,7 @@ import typer
 
 from hier_peft.errors import HierPeftError, show_warnings_plainly
 
-COMMANDS = ("demo", "train", "tag", "inspect", "install-lean", "extract")
+COMMANDS = ("demo", "train", "tag", "inspect", "analyze", "install-lean", "extract", "prove", "compare")
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:

@@ -51,12 +51,12 @@ def command(
 
 
 def _train(flags: dict[str, Any], is_first: bool = False) -> dict[str, float]:
-    from hier_peft.training.recipe import Run
+    from hier_peft.training.recipe.run import Run
 
     run = Run("lora", [f"--{name}={value}" for name, value in flags.items()])
     run.say(*(run.corpus.notes if is_first else ()))
     run.say(
-        "Run 1 of 2: plain LoRA" if is_first else f"Run 2 of 2: with the hierarchy loss, λ = {run.hierarchy.weight:g}"
+        "Run 1 of 2: plain LoRA" if is_first else f"Run 2 of 2: with the hierarchy loss, λ = {run.hierarchy.weight}"
     )
     with redirect_stdout(StringIO()):  # The bars stay; the log lines would bury the result.
         metrics = runpy.run_path(script_of(Recipe.lora))["train"](run)

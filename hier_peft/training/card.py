@@ -15,6 +15,7 @@ TAGS = ["hier_peft", "theorem-proving", "arxiv:2504.19188"]
 LOSSES = {
     "lm_loss": "LM loss, last training log",
     "flow_loss": "Flow loss, last training log",
+    "hierarchy_weight": "λ, last training log",
     "train_lm_loss": "LM loss, mean over training",
     "train_flow_loss": "Flow loss, mean over training",
     "train_limited_example_share": "Share of training examples with a limited pair",

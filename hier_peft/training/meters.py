@@ -1,4 +1,4 @@
-"""Running sums of what the regularizer logs. They stay on the device until a log asks for them."""
+"""Sums over batches, ranks and steps of what the regularizer logs."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ from hier_peft.attention import Flow
 
 
 def sum_over_ranks(accelerator: Any, *values: float | torch.Tensor) -> list[float]:
-    """Every rank must call this at the same point."""
+    """Every rank must call this at the same point, and all get the same numbers."""
     if accelerator.num_processes == 1:
         return [float(value) for value in values]
     own = torch.stack([torch.as_tensor(value).to(accelerator.device, torch.float32) for value in values])
@@ -17,30 +17,27 @@ def sum_over_ranks(accelerator: Any, *values: float | torch.Tensor) -> list[floa
 
 
 @dataclass
-class TrainingMeter:
-    """This rank's share of the steps since it was made. Shares add up over batches and average over ranks."""
+class Totals:
+    """Sums over optimizer steps. The losses and the exposure are each step's mean."""
 
-    steps: int = 0
-    examples: int = 0
-    limited_examples: int = 0
     lm_loss: Any = 0.0
     flow_loss: Any = 0.0
+    exposure: float = 0.0
+    examples: float = 0
+    limited_examples: float = 0
+    steps: float = 0
 
-    def add(self, lm_share: torch.Tensor, flow_share: torch.Tensor, flow: Flow) -> None:
-        self.lm_loss = self.lm_loss + lm_share.detach().float().mean()
-        self.flow_loss = self.flow_loss + flow_share.detach()
-        self.examples += flow.examples
-        self.limited_examples += flow.limited_examples
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
-    def report(self, accelerator: Any, prefix: str = "") -> dict[str, float]:
-        lm_loss, flow_loss, examples, limited_examples = sum_over_ranks(
-            accelerator, self.lm_loss, self.flow_loss, self.examples, self.limited_examples
-        )
-        shares = max(self.steps, 1) * accelerator.num_processes
+    def over_ranks(self, accelerator: Any) -> "Totals":
+        return Totals(*sum_over_ranks(accelerator, *vars(self).values()))
+
+    def report(self, prefix: str = "") -> dict[str, float]:
         return {
-            f"{prefix}lm_loss": lm_loss / shares,
-            f"{prefix}flow_loss": flow_loss / shares,
-            f"{prefix}limited_example_share": limited_examples / max(examples, 1),
+            f"{prefix}lm_loss": self.lm_loss / self.steps,
+            f"{prefix}flow_loss": self.flow_loss / self.steps,
+            f"{prefix}limited_example_share": self.limited_examples / max(self.examples, 1),
         }
 
 

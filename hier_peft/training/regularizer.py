@@ -22,8 +22,9 @@ from hier_peft.errors import HierarchyWarning, HierPeftError
 from hier_peft.taggers import get_tagger, tagger_name
 from hier_peft.training.card import write_card
 from hier_peft.training.levels_column import LevelsCollator
-from hier_peft.training.meters import EvaluationMeter, TrainingMeter, sum_over_ranks
+from hier_peft.training.meters import EvaluationMeter, Totals, sum_over_ranks
 from hier_peft.training.quantization import save_quantization
+from hier_peft.training.steering import Steering
 from hier_peft.training.support import check_trainer, divides_by_accumulation, find_tokenizer, is_ready_to_run
 
 Method = Callable[..., Any]
@@ -70,7 +71,13 @@ class HierarchyRegularizer(TrainerCallback):
         self._model_patches: list[MethodPatch] = []
         self._flow_loss: FlowLoss | None = None
         self._evaluation: EvaluationMeter | None = None
+        self._steering = Steering()
         self._start_run()
+
+    @property
+    def weight(self) -> float:
+        """The λ of the next step."""
+        return self._steering.auto_weight if isinstance(self.config.weight, str) else self.config.weight
 
     def remove(self) -> None:
         if self.trainer is None:
@@ -84,10 +91,11 @@ class HierarchyRegularizer(TrainerCallback):
         self.trainer = None
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write `hierarchy_config.json` and the model card. Every save of the trainer or its model does this."""
+        """Write the settings, the state and the model card. Every save of the trainer or its model does this."""
         config = self._named_config()
         config.save_pretrained(folder)
         if self.trainer is not None:
+            self._steering.save(Path(folder))
             save_quantization(Path(folder), self.trainer.model)
             write_card(Path(folder), self.trainer, config, self.data_description)
 
@@ -103,14 +111,22 @@ class HierarchyRegularizer(TrainerCallback):
         self._prepare_model(for_training=True)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._since_log.steps += 1
-        self._whole_run.steps += 1
-        self._step_examples = None
+        step = self._step.over_ranks(self.trainer.accelerator) + Totals(steps=1)
+        self._step, self._step_examples = Totals(), None
+        self._since_log += step
+        self._whole_run += step
+        self._steering.update(step, state.global_step, state.max_steps)
         self._warn_if_idle(EXAMPLES_BEFORE_WARNING if 2 * state.global_step < state.max_steps else 32)
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         self._step_examples = None
         self._warn_if_idle(1)
+        if self.weight and self._steering.has_hardly_moved:
+            advice = "Train for longer" if self.config.weight == "auto" else 'Raise the weight, or use weight="auto"'
+            self._warn(
+                f"The flow loss has hardly moved: it is at about {self._steering.remaining:.0%} of where it began, "
+                f"with λ = {self.weight:.3g}. {advice}, if the hierarchy is to shape attention."
+            )
 
     def on_push_begin(self, args: Any, *others: Any, **kwargs: Any) -> None:
         # A push during training copies the weights, and nothing of ours, from the checkpoint to this folder.
@@ -162,38 +178,38 @@ class HierarchyRegularizer(TrainerCallback):
             self._flow_loss = None
 
     def _start_run(self) -> None:
-        self._since_log, self._whole_run = TrainingMeter(), TrainingMeter()
+        self._step = self._since_log = self._whole_run = Totals()
         self._step_examples: float | None = None
-        self._may_be_idle = self.config.weight > 0
+        self._may_be_idle = self.weight > 0 and not self._steering.limited_examples
 
     def _named_config(self) -> HierarchyConfig:
         return self.config.updated(tagger=tagger_name(self.config.tagger))
 
     def _warn_if_idle(self, after_examples: int) -> None:
-        if not self._may_be_idle:
-            return
-        meter = self._whole_run
-        examples, limited = sum_over_ranks(self.trainer.accelerator, meter.examples, meter.limited_examples)
-        self._may_be_idle = not limited and examples < after_examples
-        if not limited and not self._may_be_idle and self.trainer.is_world_process_zero():
-            warnings.warn(
+        examples = self._whole_run.examples
+        if self._may_be_idle and not self._whole_run.limited_examples and examples >= after_examples:
+            self._may_be_idle = False
+            self._warn(
                 f"The hierarchy loss has had nothing to act on: none of the first {examples:.0f} examples has a "
                 "limited pair, a token that comes after one of a higher level. In Lean only a second goal, or a type "
                 f"declared after another local, makes one. Check that tagger={self._named_config().tagger!r} fits "
-                "your prompts: `hier-peft inspect DATA` shows what it finds.",
-                HierarchyWarning,
-                stacklevel=1,
+                "your prompts: `hier-peft inspect DATA` shows what it finds."
             )
+
+    def _warn(self, message: str) -> None:
+        if self.trainer.is_world_process_zero():
+            warnings.warn(message, HierarchyWarning, stacklevel=1)
 
     def _train(self, train: Method, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         checkpoint = resume_from_checkpoint
         if checkpoint is True and Path(self.trainer.args.output_dir).is_dir():
             checkpoint = get_last_checkpoint(self.trainer.args.output_dir)
+        self._steering = Steering()
         if isinstance(checkpoint, str | os.PathLike) and Path(checkpoint, CONFIG_NAME).is_file():
-            changes = self._named_config().differences(HierarchyConfig.from_pretrained(checkpoint))
-            if changes:
-                message = f"Resuming {checkpoint} with other hierarchy settings: {'; '.join(changes)}."
-                warnings.warn(message, HierarchyWarning, stacklevel=3)
+            if changes := self._named_config().differences(HierarchyConfig.from_pretrained(checkpoint)):
+                self._warn(f"Resuming {checkpoint} with other hierarchy settings: {'; '.join(changes)}.")
+            else:
+                self._steering = Steering.load(Path(checkpoint))
         return train(resume_from_checkpoint, *args, **kwargs)
 
     def _get_batch_samples(self, get_batch_samples: Method, *args: Any, **kwargs: Any) -> Any:
@@ -207,7 +223,7 @@ class HierarchyRegularizer(TrainerCallback):
         self, compute_loss: Method, model: Any, inputs: Mapping[str, Any], *args: Any, **kwargs: Any
     ) -> Any:
         is_training = self._evaluation is None and (model.training or torch.is_grad_enabled())
-        weight = self.config.weight if is_training else 0.0
+        weight = self.weight if is_training else 0.0
         with self._prepare_model().record(inputs, with_grad=weight > 0) as flow:
             result = compute_loss(model, {k: v for k, v in inputs.items() if k != LEVELS_KEY}, *args, **kwargs)
         if not is_training:
@@ -219,11 +235,17 @@ class HierarchyRegularizer(TrainerCallback):
         flow_share, divisor = flow.mean, 1
         if self._step_examples is not None:
             # The step's flow is the mean over all its examples. Ranks average their gradients, so each scales up.
-            flow_share = flow.total * (self.trainer.accelerator.num_processes / max(self._step_examples, 1))
+            ranks, examples = self.trainer.accelerator.num_processes, max(self._step_examples, 1)
+            flow_share = flow.total * (ranks / examples)
             if divides_by_accumulation(self.trainer, args[1] if len(args) > 1 else kwargs.get("num_items_in_batch")):
                 divisor = self.trainer.current_gradient_accumulation_steps
-            for meter in (self._since_log, self._whole_run):
-                meter.add(lm_loss / divisor, flow_share, flow)
+            self._step += Totals(
+                lm_loss=lm_loss.detach().float().mean() / (divisor * ranks),
+                flow_loss=flow_share.detach() / ranks,
+                exposure=flow.exposure / examples,
+                examples=flow.examples,
+                limited_examples=flow.limited_examples,
+            )
         loss = lm_loss + (weight * divisor * flow_share).to(lm_loss.device) if weight else lm_loss
         return (loss, *result[1:]) if isinstance(result, tuple) else loss
 
@@ -240,10 +262,12 @@ class HierarchyRegularizer(TrainerCallback):
     def _log(self, log: Method, logs: dict[str, float], *args: Any, **kwargs: Any) -> Any:
         # `on_log` would be too late for `log_history`, and for the reporters that come before this callback.
         if "loss" in logs and self._since_log.steps and self._step_examples is None:
-            logs.update(self._since_log.report(self.trainer.accelerator))
-            self._since_log = TrainingMeter()
+            logs.update(self._since_log.report())
+            if self.config.weight == "auto":
+                logs["hierarchy_weight"] = self.weight
+            self._since_log = Totals()
         elif "train_loss" in logs and self._whole_run.steps:
-            logs.update(self._whole_run.report(self.trainer.accelerator, "train_"))
+            logs.update(self._whole_run.report("train_"))
         return log(logs, *args, **kwargs)
 
     def _keep_levels_column(self, set_signature_columns: Method) -> None:

@@ -37,7 +37,6 @@ if strategy == "fsdp2":
     trainer.accelerator.prepare_model = lambda model, **_: model
 add_hierarchy_loss(trainer, weight=WEIGHT)
 trainer.train()
-metrics = trainer.evaluate()
 
 parameters = dict(trainer.model.named_parameters())
 sample = parameters["model.layers.0.self_attn.q_proj.weight"]
@@ -58,7 +57,7 @@ facts = {
     "zero_stage": trainer.model_wrapped.zero_optimization_stage() if trainer.is_deepspeed_enabled else None,
     "is_partitioned": is_partitioned,
     "log_history": trainer.state.log_history,
-    "eval_flow_loss": metrics["eval_flow_loss"],
+    "eval_flow_loss": trainer.evaluate()["eval_flow_loss"],
 }
 (folder / f"{rank}.json").write_text(json.dumps(facts))
 torch.distributed.barrier()

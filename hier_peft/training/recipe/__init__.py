@@ -1,5 +1,1 @@
-"""What the scripts in `recipes/` share."""
-
-from hier_peft.training.recipe.run import Run, run_recipe
-
-__all__ = ["Run", "run_recipe"]
+"""What the scripts in `recipes/` share. They start from `run.Run`."""

@@ -4,12 +4,14 @@ import argparse
 import dataclasses
 import difflib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 import yaml
 from transformers import HfArgumentParser, TrainingArguments
+from transformers.hf_argparser import string_to_bool
 
 from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
@@ -47,7 +49,7 @@ class RecipeArguments:
     max_train_samples: int | None = _option(None, "Train on a random sample of this size.")
     max_eval_samples: int | None = _option(None, "Evaluate on a random sample of this size.")
 
-    hierarchy_weight: float = _option(HierarchyConfig.weight, "λ. At 0 the flow loss is only measured.")
+    hierarchy_weight: str = _option(str(HierarchyConfig.weight), "λ, or auto. At 0 the flow loss is only measured.")
     hierarchy_num_layers: int = _option(HierarchyConfig.num_layers, "L, the depth to which layers are regularized.")
     hierarchy_schedule: str = _option(HierarchyConfig.schedule, "linear (α = 1 − l/L) or uniform (α = 1).")
     hierarchy_tagger: str = _option(HierarchyConfig.tagger, "lean, lean-paper, coq, isabelle or an installed one.")
@@ -64,8 +66,11 @@ class RecipeArguments:
     allow_changed_settings: bool = _option(False, "Resume although model, data or hierarchy settings have changed.")
 
     def hierarchy_config(self) -> HierarchyConfig:
+        weight: float | str = self.hierarchy_weight
+        with suppress(ValueError):
+            weight = float(weight)
         return HierarchyConfig(
-            weight=self.hierarchy_weight,
+            weight=weight,
             num_layers=self.hierarchy_num_layers,
             schedule=self.hierarchy_schedule,
             tagger=self.hierarchy_tagger,
@@ -138,7 +143,10 @@ def parse_settings(recipe: str, argv: list[str], description: str | None = None)
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings. It may also come first, bare.")
     parser.add_argument("--preset", nargs="+", choices=list(presets), help="Named settings.")
     if _NAMES[0] != CHECKPOINTING:
-        parser.add_argument(f"--{_NAMES[0]}", nargs="?", const=True, type=lambda text: bool(yaml.safe_load(text)))
+        parser.add_argument(f"--{_NAMES[0]}", type=string_to_bool)
+    for action in parser._actions:
+        if action.type is string_to_bool:  # Those whose default is None would insist on a value.
+            action.nargs, action.const = "?", True
 
     values: dict[str, Any] = {}
     for name in DEFAULTS[recipe]:

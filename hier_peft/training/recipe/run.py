@@ -103,7 +103,7 @@ class Run:
             f"({self._identity['training tokens']:,} tokens).",
             f"Batch: {self._batch_size} examples = {args.per_device_train_batch_size} a device × "
             f"{args.gradient_accumulation_steps} accumulated × {devices} {self.hardware.kind}.",
-            f"Flow loss: λ = {hierarchy.weight:g}, L = {hierarchy.num_layers}, {hierarchy.schedule} α, tagger "
+            f"Flow loss: λ = {hierarchy.weight}, L = {hierarchy.num_layers}, {hierarchy.schedule} α, tagger "
             f"{hierarchy.tagger}." + ("" if hierarchy.weight else " This is a baseline: the loss is only measured."),
             *([f"Resuming from {self.checkpoint}."] if self.checkpoint else []),
         ]

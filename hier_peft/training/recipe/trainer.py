@@ -64,12 +64,18 @@ class StepTrainer(Trainer):
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if not self.selects_logits:
             return super().compute_loss(model, inputs, *args, **kwargs)
-        targets = pad(inputs["labels"][:, 1:], (0, 1), value=IGNORED_LABEL).flatten()
-        places = (targets != IGNORED_LABEL).nonzero()[:, 0]
-        # One row of the tokens that predict a label. The model shifts it by one, so each side gets a spare entry.
-        labels = pad(targets[places], (1, 0), value=IGNORED_LABEL)[None]
-        with _logits_only_at(self.model, pad(places, (0, 1))):
-            return super().compute_loss(model, {**inputs, "labels": labels}, *args, **kwargs)
+        with labelled_logits_only(self.model, inputs) as selected:
+            return super().compute_loss(model, selected, *args, **kwargs)
+
+
+@contextmanager
+def labelled_logits_only(model: Any, inputs: Any) -> Iterator[dict[str, Any]]:
+    """Inside the block, the model gives its usual loss on the yielded inputs, from far fewer logits."""
+    targets = pad(inputs["labels"][:, 1:], (0, 1), value=IGNORED_LABEL).flatten()
+    places = (targets != IGNORED_LABEL).nonzero()[:, 0]
+    # One row of the tokens that predict a label. The model shifts it by one, so each side gets a spare entry.
+    with _logits_only_at(model, pad(places, (0, 1))):
+        yield {**inputs, "labels": pad(targets[places], (1, 0), value=IGNORED_LABEL)[None]}
 
 
 @contextmanager

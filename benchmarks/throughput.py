@@ -1,0 +1,81 @@
+"""Real tokens a second: the LoRA recipe with the regularizer, against stock trainers without it.
+
+    python -m benchmarks.throughput --data leandojo.json
+
+All train the same LoRA on the same examples, in steps of 8, on one CPU thread. Time is the process's own.
+"""
+
+import argparse
+import runpy
+import tempfile
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from peft import get_peft_model
+from transformers import DataCollatorForSeq2Seq, Trainer, TrainerCallback, TrainingArguments
+from trl import SFTConfig, SFTTrainer
+
+from hier_peft.training.recipe.run import Run
+
+# Its defaults of bf16 and checkpointing only slow a CPU down, so they are off in all of these.
+SFT_SETTINGS = {
+    "padded": {},
+    "padding-free": {"padding_free": True, "max_length": None},
+    "one example a pass": {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 8},
+    "packing": {"packing": True, "per_device_train_batch_size": 1, "gradient_accumulation_steps": 1},
+    "grouped by length": {"train_sampling_strategy": "group_by_length"},
+}
+
+
+class Stopwatch(TrainerCallback):
+    def on_epoch_begin(self, *args, **kwargs):
+        self.start = time.process_time()
+
+    def on_epoch_end(self, *args, **kwargs):
+        self.seconds = time.process_time() - self.start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--examples", type=int, default=96)
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        flags = {"train_data": args.data, "max_train_samples": args.examples, "eval_fraction": 0, "output_dir": folder}
+        run = Run("lora", [f"--{name}={value}" for name, value in {**flags, "disable_tqdm": True}.items()])
+        data, tokens = run.corpus.train.select_columns(["input_ids", "labels"]), int(run.corpus.lengths.sum())
+        common = {"num_train_epochs": 1, "use_cpu": True, "disable_tqdm": True, "save_strategy": "no", "bf16": False}
+
+        def stock(kind, arguments, **options):
+            model = get_peft_model(run.load_model(), run.lora_config())
+            kind(model, arguments, train_dataset=data, processing_class=run.tokenizer, **options).train()
+
+        recipe = runpy.run_path(str(Path(__file__).parent.parent / "recipes" / "lora.py"))["train"]
+        collator = DataCollatorForSeq2Seq(run.tokenizer)
+        contenders = {
+            "lora.py, with the regularizer": lambda: recipe(run),
+            "Trainer, padded": lambda: stock(Trainer, TrainingArguments(folder, **common), data_collator=collator),
+        }
+        for name, settings in SFT_SETTINGS.items():
+            config = SFTConfig(folder, gradient_checkpointing=False, **common, **settings)
+            contenders[f"SFTTrainer, {name}"] = lambda config=config: stock(SFTTrainer, config)
+
+        print(f"{len(data)} examples, {tokens:,} real tokens")
+        ours = None
+        for name, train in contenders.items():
+            stopwatch = Stopwatch()
+            # The recipe builds its own trainer, so the stopwatch takes the place of every trainer's printer.
+            with patch("transformers.trainer.PrinterCallback", stopwatch):
+                train()
+            ours = ours or stopwatch.seconds
+            print(
+                f"{name:32} {tokens / stopwatch.seconds:6.0f} tokens/s; ours is {stopwatch.seconds / ours:.2f}×",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
