@@ -1,4 +1,6 @@
+import json
 import os
+import runpy
 from pathlib import Path
 
 import pytest
@@ -16,3 +18,37 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public sample data is not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_base(tmp_path_factory):
+    """The folder of a tiny GPT-NeoX with its tokenizer."""
+    from tests.tiny import make_model, make_tokenizer
+
+    folder = tmp_path_factory.mktemp("tiny") / "base model"
+    make_model("gpt_neox", hidden_size=64, intermediate_size=64, initializer_range=0.1).save_pretrained(folder)
+    make_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def steps_file(tmp_path_factory):
+    from tests.tiny import make_steps
+
+    path = tmp_path_factory.mktemp("data") / "steps.jsonl"
+    path.write_text("".join(json.dumps(step) + "\n" for step in make_steps(80)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def run_recipe(tiny_base, steps_file):
+    """Runs a script's `train` in this process, on the tiny model and steps, and returns its metrics."""
+
+    def run(recipe, output_dir, *flags):
+        from hier_peft.training.recipe.run import Run
+
+        inputs = ["--model_name_or_path", tiny_base, "--train_data", steps_file, "--output_dir", output_dir]
+        argv = [*map(str, inputs), "--use_cpu", "--disable_tqdm", *map(str, flags)]
+        return runpy.run_path(str(ROOT / "recipes" / f"{recipe}.py"))["train"](Run(recipe, argv))
+
+    return run

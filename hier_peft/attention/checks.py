@@ -1,8 +1,5 @@
 """Refuse, before training, a model on which the flow loss would be wrong or idle."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +12,10 @@ from hier_peft.attention.layers import (
     AttentionLayer,
     count_virtual_tokens,
     input_device,
+    measuring,
     model_name,
     run_probe,
 )
-from hier_peft.attention.patching import MethodPatch
 from hier_peft.attention.request import Request
 from hier_peft.errors import HierPeftError
 
@@ -71,24 +68,6 @@ def _mass_on_later_tokens(model: nn.Module, layers: list[AttentionLayer]) -> lis
     examples = [Example(row, np.arange(length)) for row in range(rows)]
     device, virtual_tokens = input_device(model), count_virtual_tokens(model)
     request = Request(is_late[..., None], ~is_late, examples, device, virtual_tokens, may_crop=False, may_widen=False)
-    masses, has_run = [], set()
-
-    def receive(mass: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
-        masses.append(mass)
-        return output
-
-    def measured(layer: AttentionLayer, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if layer in has_run:
-            raise HierPeftError(
-                f"{model_name(model)} runs the same attention layer at several depths, so the layer has no one α. "
-                "Lower num_layers until only the layers before the loop are regularized, if there are any."
-            )
-        has_run.add(layer)
-        with layer.measuring(request, True, receive):
-            return forward(*args, **kwargs)
-
-    with ExitStack() as patches:
-        for layer in layers:
-            patches.callback(MethodPatch(layer.module, "forward", partial(measured, layer)).undo)
+    with measuring(layers, request) as seen:
         run_probe(model)
-    return masses
+    return [mass for masses in seen.values() for mass in masses]

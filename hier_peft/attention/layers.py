@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.distributed.fsdp import FSDPModule
 
 from hier_peft.attention.intercept import TorchCalls, interface_calls
 from hier_peft.attention.mass import AttentionCall, attend_and_measure, mass_from_probabilities
+from hier_peft.attention.patching import MethodPatch
 from hier_peft.attention.request import Request
 from hier_peft.errors import HierPeftError
 
@@ -54,6 +56,31 @@ class AttentionLayer:
         if self.uses_interface:
             return interface_calls(handle_call)
         return TorchCalls(self.module, handle_call, handle_softmax)
+
+
+@contextmanager
+def measuring(layers: list[AttentionLayer], request: Request) -> Iterator[dict[AttentionLayer, list[torch.Tensor]]]:
+    """Collects, for one forward pass in the block, the [N, H, C] mass of each attention in each of these layers."""
+    seen: dict[AttentionLayer, list[torch.Tensor]] = {}
+
+    def receive(layer: AttentionLayer, mass: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
+        seen[layer].append(mass)
+        return output
+
+    def measured(layer: AttentionLayer, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if layer in seen:
+            raise HierPeftError(
+                f"This model runs the same {type(layer.module).__name__} at several depths, so that layer has no one "
+                "α. Lower num_layers until only layers before the loop are regularized, if there are any."
+            )
+        seen[layer] = []
+        with layer.measuring(request, True, partial(receive, layer)):
+            return forward(*args, **kwargs)
+
+    with ExitStack() as patches:
+        for layer in layers:
+            patches.callback(MethodPatch(layer.module, "forward", partial(measured, layer)).undo)
+        yield seen
 
 
 def find_layers(model: nn.Module) -> list[AttentionLayer]:

@@ -13,70 +13,100 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from hier_peft.cli.tag import JsonOption
 from hier_peft.cli.train import Recipe, script_of
+from hier_peft.errors import HierPeftError
 
 DEMO_STEPS = Path(__file__).parent.parent / "demo_data" / "steps.jsonl"
+EXAMPLES_A_STEP = 4
 
 
 def command(
     data: Annotated[str | None, typer.Option(metavar="FILE", help="Your own proof steps, in place of ours.")] = None,
     model: Annotated[str, typer.Option(help="A hub name or a folder.")] = "EleutherAI/pythia-70m",
-    steps: Annotated[int, typer.Option(min=1, help="Training steps of 8 examples, in each run.")] = 80,
-    weight: Annotated[float, typer.Option(min=0, help="λ. The paper's 0.1 barely acts in so short a run.")] = 100,
-    output: Annotated[Path, typer.Option(help="Its demo-baseline and demo-adapter are replaced.")] = Path("runs"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    steps: Annotated[int, typer.Option(min=1, help=f"Steps of {EXAMPLES_A_STEP} examples, in each run.")] = 150,
+    weight: Annotated[str, typer.Option(help="λ, or auto. The paper's 0.1 barely acts in so short a run.")] = "auto",
+    output: Annotated[Path, typer.Option(help="The demo-* entries of this folder are replaced.")] = Path("runs"),
+    as_json: JsonOption = False,
 ) -> None:
     """Train LoRA with and without the hierarchy loss, and compare the two on unseen theorems."""
     # One GPU is plenty, and on several the recipe would restart itself under torchrun.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    print("Loading the libraries, the tokenizer and the data.", file=sys.stderr)
+    import transformers
+
+    from hier_peft.training.recipe.run import Run
+
+    transformers.logging.set_verbosity_error()
     flags = {
         "model_name_or_path": model,
         "train_data": data or DEMO_STEPS,
         "max_steps": steps,
+        "per_device_train_batch_size": EXAMPLES_A_STEP,
         "eval_fraction": 0.15,
-        "max_eval_samples": 160,
+        "max_eval_samples": 120,
         "save_strategy": "no",
+        "disable_tqdm": False,
         "overwrite_output_dir": True,
     }
-    folders = {"baseline": output / "demo-baseline", "hierarchy": output / "demo-adapter"}
+    shared = [f"--{name}={value}" for name, value in flags.items()]
+    adapter, report = output / "demo-adapter", output / "demo-report.html"
     with redirect_stdout(sys.stderr):
+        plain = Run("lora", [*shared, "--hierarchy_weight=0", f"--output_dir={output / 'demo-baseline'}"])
+        ours = Run("lora", [*shared, f"--hierarchy_weight={weight}", f"--output_dir={adapter}"])
+        ours.say(*ours.corpus.notes)
         results = {
-            "baseline": _train({**flags, "hierarchy_weight": 0, "output_dir": folders["baseline"]}, is_first=True),
-            "hierarchy": _train({**flags, "hierarchy_weight": weight, "output_dir": folders["hierarchy"]}),
+            "baseline": _train(plain, "Run 1 of 2: plain LoRA"),
+            "hierarchy": _train(ours, f"Run 2 of 2: with the hierarchy loss, λ = {weight}"),
         }
+        has_report = _write_report(plain, ours, report)
     if as_json:
-        print(json.dumps({**results, "weight": weight, "adapter": str(folders["hierarchy"])}, indent=2))
-    else:
-        _show(results["baseline"], results["hierarchy"], weight, folders["hierarchy"])
-
-
-def _train(flags: dict[str, Any], is_first: bool = False) -> dict[str, float]:
-    from hier_peft.training.recipe.run import Run
-
-    run = Run("lora", [f"--{name}={value}" for name, value in flags.items()])
-    run.say(*(run.corpus.notes if is_first else ()))
-    run.say(
-        "Run 1 of 2: plain LoRA" if is_first else f"Run 2 of 2: with the hierarchy loss, λ = {run.hierarchy.weight}"
+        places = {"adapter": str(adapter), "report": str(report) if has_report else None}
+        print(json.dumps({**results, "weight": ours.hierarchy.weight, **places}, indent=2))
+        return
+    console = Console(markup=False, highlight=False)
+    console.print("", _side_by_side(results["baseline"], results["hierarchy"], weight))
+    console.print(
+        "Limited attention is what a token pays to a higher level than its own, as when a hypothesis reads an "
+        "earlier goal. One short run shows that the loss acts, not that the model proves more theorems.\n"
     )
+    if has_report:
+        console.print(f"Pictures: {report}", soft_wrap=True)
+    console.print(f"Adapter:  {adapter}. To try it in Python:", soft_wrap=True)
+    console.print(f'  hier_peft.load_prover({str(adapter)!r}).suggest("p q : Prop\\n⊢ p ∧ q → q ∧ p")', soft_wrap=True)
+
+
+def _train(run: Any, title: str) -> dict[str, float]:
+    run.say(title)
     with redirect_stdout(StringIO()):  # The bars stay; the log lines would bury the result.
         metrics = runpy.run_path(script_of(Recipe.lora))["train"](run)
     losses = {"lm_loss": metrics["eval_loss"], "flow_loss": metrics["eval_flow_loss"]}
     return {**losses, "unseen_steps": len(run.corpus.eval), "seconds": metrics["train_runtime"]}
 
 
-def _show(baseline: dict[str, float], ours: dict[str, float], weight: float, adapter: Path) -> None:
+def _write_report(plain: Any, ours: Any, path: Path) -> bool:
+    from hier_peft.analysis.analyzing import analyze
+    from hier_peft.analysis.report import load_figures, write_analysis
+    from hier_peft.training.loading import load_prover
+
+    try:
+        load_figures()
+    except HierPeftError as missing:
+        print(f"No report this time. {missing}")
+        return False
+    baseline, analysis = (
+        analyze(run.args.output_dir, load_prover(run.args.output_dir), run.corpus.eval, run.hierarchy)
+        for run in (plain, ours)
+    )
+    write_analysis({**analysis, "baseline": baseline}, path, None)
+    return True
+
+
+def _side_by_side(baseline: dict[str, float], ours: dict[str, float], weight: str) -> Table:
     table = Table("", title=f"On {ours['unseen_steps']} steps of unseen theorems")
-    for heading in ("plain LoRA", f"λ = {weight:g}", "change"):
+    for heading in ("plain LoRA", f"λ = {weight}", "change"):
         table.add_column(heading, justify="right")
     for label, key, digits in (("LM loss", "lm_loss", 3), ("Limited attention (flow loss)", "flow_loss", 5)):
         change = f"{ours[key] / baseline[key] - 1:+.1%}" if baseline[key] else "–"
         table.add_row(label, f"{baseline[key]:.{digits}f}", f"{ours[key]:.{digits}f}", change)
-    console = Console(markup=False, highlight=False)
-    console.print()
-    console.print(table)
-    console.print(
-        "Limited attention is what a token pays to a higher level than its own, such as a hypothesis to an "
-        "earlier goal. One short run shows that the loss acts, not that it proves more theorems."
-    )
-    console.print(f"\nThe adapter is in {adapter}. In Python:", soft_wrap=True)
-    console.print(f'  hier_peft.load_prover({str(adapter)!r}).suggest("p q : Prop\\n⊢ p ∧ q → q ∧ p")', soft_wrap=True)
+    return table

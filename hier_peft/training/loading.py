@@ -10,12 +10,12 @@ from peft import PeftConfig, PeftModel
 from transformers import AutoModelForCausalLM
 from transformers.utils import cached_file
 
-from hier_peft.config import HierarchyConfig
+from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.data.prompts import PromptFormat, get_prompt_format
 from hier_peft.data.tokenizer import load_tokenizer
 from hier_peft.errors import HierPeftError
 from hier_peft.training.card import copy_card_for_merged_model
-from hier_peft.training.quantization import load_quantization
+from hier_peft.training.quantization import QUANTIZATION_NAME, load_quantization
 
 
 @dataclass
@@ -59,7 +59,7 @@ def load_prover(
     trust_remote_code: bool = False,
     **model_options: Any,
 ) -> Prover:
-    """Load a saved adapter or model from a folder or the hub.
+    """Load a saved adapter or model from a folder or the hub. One trained without us gets the default settings.
 
     Args:
         trainable: Load it to train on: pass `.model`, `.tokenizer` and `.config` to a Trainer and the regularizer.
@@ -69,12 +69,12 @@ def load_prover(
         model_options: For `from_pretrained`. The defaults are a GPU if there is one, and float32 on a CPU.
     """
     name = str(name_or_path)
-    config = HierarchyConfig.from_pretrained(name)
-    is_adapter = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False) is not None
+    config = HierarchyConfig.from_pretrained(name) if _find(name, CONFIG_NAME) else HierarchyConfig()
+    is_adapter = _find(name, "adapter_config.json") is not None
     has_gpu = torch.cuda.is_available()
     options = {"device_map": "auto" if has_gpu else "cpu", "dtype": "auto" if has_gpu else torch.float32}
-    if is_adapter and quantized and (quantization := load_quantization(name)):
-        options["quantization_config"] = quantization
+    if is_adapter and quantized and (quantization := _find(name, QUANTIZATION_NAME)):
+        options["quantization_config"] = load_quantization(Path(quantization))
     source = (base_model or PeftConfig.from_pretrained(name).base_model_name_or_path) if is_adapter else name
     try:
         model: Any = AutoModelForCausalLM.from_pretrained(
@@ -85,8 +85,7 @@ def load_prover(
         raise HierPeftError(f"{source} cannot be loaded: {error}{hint}") from error
     if is_adapter:
         model = PeftModel.from_pretrained(model, name, is_trainable=trainable)
-    has_tokenizer = cached_file(name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False)
-    tokenizer = load_tokenizer(name if has_tokenizer else str(source), trust_remote_code)
+    tokenizer = load_tokenizer(name if _find(name, "tokenizer_config.json") else str(source), trust_remote_code)
     config = config.updated(prompt_format=prompt_format or config.prompt_format)
     prompt = get_prompt_format(config.prompt_format, tokenizer) if config.prompt_format else None
     return Prover(model.train(trainable), tokenizer, config, prompt)
@@ -109,7 +108,16 @@ def merge_adapter(adapter: str | os.PathLike[str], output_dir: str | os.PathLike
         model = PeftModel.from_pretrained(model.unload().dequantize(), str(adapter))
     model.merge_and_unload(safe_merge=True).save_pretrained(output)
     prover.tokenizer.save_pretrained(output)
-    prover.config.save_pretrained(output)
-    if card := cached_file(str(adapter), "README.md", _raise_exceptions_for_missing_entries=False):
+    if _find(str(adapter), CONFIG_NAME):
+        prover.config.save_pretrained(output)
+    if card := _find(str(adapter), "README.md"):
         copy_card_for_merged_model(Path(card), output)
     return output
+
+
+def _find(name_or_path: str, file_name: str) -> str | None:
+    """The local path of a file that the folder or repository may have."""
+    try:
+        return cached_file(name_or_path, file_name, _raise_exceptions_for_missing_entries=False)
+    except (OSError, ValueError) as error:
+        raise HierPeftError(f"{name_or_path} is neither a folder nor a hub repository that opens: {error}") from error

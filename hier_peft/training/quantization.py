@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from transformers import BitsAndBytesConfig
-from transformers.utils import cached_file
 
 from hier_peft.errors import HierPeftError, import_extra
 
@@ -25,13 +24,10 @@ def quantization_of(model: Any) -> BitsAndBytesConfig | None:
     return config if isinstance(config, BitsAndBytesConfig) else None
 
 
-def load_quantization(name_or_path: str) -> BitsAndBytesConfig | None:
-    path = cached_file(name_or_path, QUANTIZATION_NAME, _raise_exceptions_for_missing_entries=False)
-    if path is None:
-        return None
+def load_quantization(path: Path) -> BitsAndBytesConfig:
     import_extra("bitsandbytes", "Loading the base model in 4 bits, as it was in training (or pass quantized=False),")
     try:
-        saved = json.loads(Path(path).read_bytes())
+        saved = json.loads(path.read_bytes())
         if saved["format_version"] != FORMAT_VERSION:
             raise ValueError(f"its format_version is {saved['format_version']!r}; upgrade hier_peft")
         return BitsAndBytesConfig.from_dict(saved["bitsandbytes"])

@@ -57,10 +57,13 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
     else:
         train, held_out = split_by_theorem(train, options.eval_fraction, seed)
         notes.append(f"Held out by theorem: {len(held_out):,} examples.")
-    train, held_out = _sample(train, options.max_train_samples, seed), _sample(held_out, options.max_eval_samples, seed)
+    train, held_out = (
+        sample_rows(train, options.max_train_samples, seed),
+        sample_rows(held_out, options.max_eval_samples, seed),
+    )
 
     tag = TokenTagger(tokenizer, get_tagger(hierarchy.tagger, hierarchy.merge_levels))
-    sample = _sample(train, SAMPLE_SIZE, seed)
+    sample = sample_rows(train, SAMPLE_SIZE, seed)
     limited = sum(has_limited_pair(tag(row["input_ids"])) for row in sample)
     notes.append(f"The flow loss can act on {limited:,} of {len(sample):,} sampled training examples.")
     if limited < 0.02 * len(sample):
@@ -75,7 +78,7 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
     )
 
 
-def _sample(dataset: Any, size: int | None, seed: int) -> Any:
+def sample_rows(dataset: Any, size: int | None, seed: int) -> Any:
     if size is not None and size < 1:
         raise HierPeftError(f"max_train_samples and max_eval_samples must be 1 or more, not {size}.")
     if size is None or size >= len(dataset):

@@ -78,7 +78,6 @@ class Run:
             "seed": self.args.seed,
         }
         self.checkpoint = self._checkpoint_to_resume()
-        set_seed(self.args.seed)  # An adapter is initialised before the Trainer seeds.
 
     @property
     def dtype(self) -> torch.dtype:
@@ -123,6 +122,7 @@ class Run:
 
     def load_model(self, **options: Any) -> Any:
         """The base model. `options` go to `from_pretrained`."""
+        set_seed(self.args.seed)  # An adapter is initialised next, before the Trainer has seeded.
         try:
             return AutoModelForCausalLM.from_pretrained(
                 self.options.model_name_or_path,

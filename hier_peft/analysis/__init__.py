@@ -1,0 +1,1 @@
+"""What the regularizer did to a model: attention statistics, figures and the report."""

@@ -1,0 +1,173 @@
+"""The figures. Each takes what a command prints as JSON, and returns a Matplotlib figure."""
+
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+SIDE_COLOURS = {"baseline": "#8a8a8a", "ours": "#0072b2"}
+FLOW_COLOURS = {"guided": "#56b4e9", "unrestricted": "#d9d9d9", "limited": "#d55e00"}
+LEVEL_COLOURS = {"context": "#e8e8e8", "case": "#f6efa0", "type": "#a9e2d0", "instance": "#bfe1f7", "goal": "#f7cfa8"}
+STYLE = {
+    "text.parse_math": False,  # Lean has `$`.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+    "legend.frameon": False,
+    "svg.hashsalt": "hier_peft",
+}
+MAX_EXAMPLE_LINES = 40
+
+Sides = dict[str, dict[str, Any]]
+"""The analysis of "ours", after that of "baseline" if there is one."""
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        yield
+
+
+def render(figure: Figure, image_format: str) -> bytes:
+    image = BytesIO()
+    figure.savefig(image, format=image_format, dpi=150, metadata={"Date": None} if image_format == "svg" else None)
+    return image.getvalue()
+
+
+def attention_shares(sides: Sides) -> Figure:
+    groups = [group for group, shares in sides["ours"]["shares"].items() if shares]
+    figure = Figure((5 * len(groups) + 1, 1.6 + 1.5 * len(sides)))
+    for axes, group in zip(figure.subplots(1, len(groups), sharey=True, squeeze=False)[0], groups, strict=True):
+        places, labels = [], []
+        for row, level in enumerate(sides["ours"]["levels"]):
+            for offset, (side, analysis) in enumerate(sides.items()):
+                places.append(row * (len(sides) + 0.6) + offset)
+                labels.append(f"{level}, {side}" if len(sides) > 1 else level)
+                shares, left = (analysis["shares"][group] or {}).get(level), 0.0
+                for flow, share in (shares or {}).items():
+                    axes.barh(places[-1], share, left=left, color=FLOW_COLOURS[flow])
+                    left += share
+                axes.text(1.01, places[-1], f"{shares['limited']:.1%}" if shares else "no tokens", va="center")
+        axes.set(title=f"{group.capitalize()} layers", xlim=(0, 1.16), ylim=(places[-1] + 0.7, -0.7))
+        axes.set_yticks(places, labels)
+        axes.set_xticks(np.linspace(0, 1, 5))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    legend = [Patch(color=colour, label=flow) for flow, colour in FLOW_COLOURS.items()]
+    legend[-1].set_label("limited (the figure beside each bar)")
+    figure.legend(handles=legend, loc="outside lower center", ncols=3)
+    return figure
+
+
+def limited_by_head(sides: Sides) -> Figure:
+    figure = Figure((3.6 * (len(sides) + 1) + 0.8, 3.6))
+    by_layer, *maps = figure.subplots(1, len(sides) + 1)
+    largest = max(share for analysis in sides.values() for heads in analysis["limited_by_head"] for share in heads)
+    for axes, (side, analysis) in zip(maps, sides.items(), strict=True):
+        layers = analysis["limited_by_head"]
+        heads = max(map(len, layers))
+        grid = [layer + [np.nan] * (heads - len(layer)) for layer in layers]
+        extent = (0.5, heads + 0.5, len(layers) + 0.5, 0.5)
+        image = axes.imshow(grid, cmap="Oranges", vmin=0, vmax=largest or 1, aspect="auto", extent=extent)
+        axes.set(title=side, xlabel="head", ylabel="layer")
+        by_layer.plot(
+            range(1, len(layers) + 1), analysis["limited_by_layer"], "o-", color=SIDE_COLOURS[side], label=side
+        )
+    by_layer.axvspan(0.5, sides["ours"]["constrained_layers"] + 0.5, color="#f0f0f0", label="constrained", zorder=0)
+    by_layer.set(xlabel="layer", ylabel="limited share of attention", ylim=(0, None))
+    by_layer.yaxis.set_major_formatter(PercentFormatter(1))
+    by_layer.legend()
+    for axes in (by_layer, *maps):
+        axes.locator_params(axis="x" if axes is by_layer else "both", integer=True)
+    figure.colorbar(image, ax=maps, format=PercentFormatter(1))
+    return figure
+
+
+def training_curves(sides: Sides) -> Figure | None:
+    titles = {"lm_loss": "LM loss", "flow_loss": "Flow loss, before λ", "hierarchy_weight": "λ"}
+    keys = [key for key in titles if any(analysis["training"].get(key) for analysis in sides.values())]
+    if not keys:
+        return None
+    figure = Figure((4 * len(keys) + 1, 3.2))
+    for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
+        for side, analysis in sides.items():
+            curves = analysis["training"]
+            if training := curves.get(key):
+                axes.plot(*zip(*training, strict=True), ".-", color=SIDE_COLOURS[side], label=side)
+            if unseen := curves.get("eval_loss" if key == "lm_loss" else f"eval_{key}"):
+                axes.plot(
+                    *zip(*unseen, strict=True), "D", mfc="none", color=SIDE_COLOURS[side], label=f"{side}, unseen"
+                )
+        axes.set(title=titles[key], xlabel="step")
+        axes.set_ylim(0 if key != "lm_loss" else None, None)
+    figure.axes[0].legend()
+    return figure
+
+
+def tagged_example(example: dict[str, Any]) -> Figure:
+    """A line for each piece of a line, with its level named beside it."""
+    lines = [
+        (level, part)
+        for level, text in example["pieces"]
+        for line in text.splitlines()
+        for part in textwrap.wrap(line, 90, drop_whitespace=False)
+    ]
+    if len(lines) > MAX_EXAMPLE_LINES:
+        lines[MAX_EXAMPLE_LINES:] = [("", f"… and {len(lines) - MAX_EXAMPLE_LINES} more lines")]
+    figure = Figure((9, 0.24 * len(lines) + 0.2))
+    axes = figure.subplots()
+    font = {"family": ["DejaVu Sans Mono", "DejaVu Sans", "STIXGeneral"], "size": 9, "va": "center"}
+    for row, (level, line) in enumerate(lines):
+        axes.barh(row, 1, height=1, color=LEVEL_COLOURS.get(level, "white"))
+        axes.text(0.01, row, level, color="#555555", **font)
+        axes.text(0.11, row, line, **font)
+    axes.set(xlim=(0, 1), ylim=(len(lines) - 0.5, -0.5))
+    axes.set_axis_off()
+    return figure
+
+
+def pass_rate_and_length(comparison: dict[str, Any]) -> Figure:
+    budgets = comparison["budgets"]
+    places, labels = np.arange(len(budgets)), [str(budget["k"] or "?") for budget in budgets]
+    figure = Figure((10, 3.6))
+    rates, ratios = figure.subplots(1, 2)
+    for offset, (side, colour) in zip((-0.2, 0.2), SIDE_COLOURS.items(), strict=True):
+        heights = [budget[side]["pass_rate"] for budget in budgets]
+        rates.bar_label(rates.bar(places + offset, heights, 0.4, color=colour, label=side), fmt="{:.1%}", size=8)
+    rates.set(title="Pass rate", xlabel="K", xticks=places, xticklabels=labels, xlim=(-1, len(budgets)))
+    rates.margins(y=0.25)
+    rates.yaxis.set_major_formatter(PercentFormatter(1))
+    rates.legend(ncols=2, loc="upper left")
+    for key, marker in (("ratio_of_means", "o-"), ("mean_of_ratios", "s--")):
+        values = [np.nan if budget[key] is None else budget[key] for budget in budgets]
+        ratios.plot(places, values, marker, label=key.replace("_", " "), mfc="none")
+    if all(budget["ratio_of_means"] is None for budget in budgets):
+        ratios.text(0.5, 0.25, "No shared proof differs in length.", ha="center", transform=ratios.transAxes)
+    ratios.axhline(1, color="#8a8a8a", linewidth=0.8)
+    ratios.set(title="R_avg: below 1, our proofs are shorter", xlabel="K", xticks=places, xticklabels=labels)
+    ratios.set(xlim=rates.get_xlim(), ylim=(0, max(ratios.get_ylim()[1], 1.5)))
+    ratios.legend(ncols=2, loc="upper left")
+    return figure
+
+
+def pass_at_k(comparison: dict[str, Any]) -> Figure:
+    budgets = comparison["budgets"]
+    places = np.arange(len(budgets))
+    figure = Figure((7, 3.6))
+    axes = figure.subplots()
+    for offset, (side, colour) in zip((-0.04, 0.04), SIDE_COLOURS.items(), strict=True):
+        rates = np.array([budget[side]["pass_rate"] for budget in budgets])
+        spread = np.abs(np.array([budget[side]["interval"] for budget in budgets]).T - rates)
+        axes.errorbar(places + offset, rates, spread, fmt="o-", capsize=3, color=colour, label=side)
+    axes.set(xlabel="K", ylabel="pass@K, with 95% interval", xlim=(-0.5, len(budgets) - 0.5), ylim=(0, None))
+    axes.set_xticks(places, [str(budget["k"] or "?") for budget in budgets])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower right")
+    return figure

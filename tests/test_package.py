@@ -1,0 +1,43 @@
+"""The built wheel, away from the checkout, and the README's example."""
+
+import json
+import re
+import zipfile
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.launching import run_python
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs `hier-peft` from the unpacked wheel, with the checkout off the path."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run_python("-m", "hatchling", "build", "--target", "wheel", "--directory", folder)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        assert {"hier_peft/py.typed", "hier_peft/training/recipe/settings/zero3.json"} < set(wheel.namelist())
+        assert any(name.startswith("hier_peft/lean/") and name.endswith(".lean") for name in wheel.namelist())
+        wheel.extractall(folder / "site")
+    entry = f"import hier_peft.cli as cli; assert cli.__file__.startswith({str(folder)!r}); cli.main()"
+    return lambda cwd, *arguments: run_python("-c", entry, *arguments, cwd=cwd, PYTHONPATH=str(folder / "site"))
+
+
+def test_train_runs_from_the_wheel(installed, tmp_path, tiny_base, steps_file):
+    installed(
+        tmp_path, "train", "lora", "--model_name_or_path", tiny_base, "--train_data", steps_file, "--max_steps", 2
+    )
+    assert json.loads((tmp_path / "runs/lora/all_results.json").read_text())["train_flow_loss"] > 0
+
+
+def test_the_demo_runs_from_the_wheel(installed, tmp_path, tiny_base):
+    said = installed(tmp_path, "demo", "--model", tiny_base, "--steps", 20, "--weight", 300)
+    plain, ours = map(float, re.search(r"flow loss\) +│ +([\d.]+) │ +([\d.]+)", said).groups())
+    assert 0 < ours < plain
+    assert (tmp_path / "runs/demo-adapter/adapter_model.safetensors").is_file()
+    assert (tmp_path / "runs/demo-report.html").is_file()
+
+
+def test_the_readmes_example(tmp_path):
+    example = re.search(r"## A whole script.*?```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    run_python("-c", example + "\nassert trainer.state.log_history[-1]['train_flow_loss'] > 0", cwd=tmp_path)
