@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+CORE_TESTS := tests/attention tests/test_config.py $(addprefix tests/training/test_,same_update.py regularizer.py steering.py)
+
+.PHONY: demo test lint test-lowest
+
+demo: .venv/installed
+	$(BIN)/hier-peft demo
+
+test: lint
+	$(BIN)/hier-peft install-lean
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: .venv/installed-for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The core tests on the lowest versions that pyproject.toml allows. Not part of CI: this torch is gigabytes.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/python -m pip install --constraint constraints-lowest.txt --editable . pytest
+	.venv-lowest/bin/pytest $(CORE_TESTS)
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11 …")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) torch
+	$(INSTALL) --editable '.[plot]'
+	touch $@
+
+.venv/installed-for-tests: .venv/installed
+	$(INSTALL) --editable '.[plot,qlora,deepspeed,lean,dev]'
+	touch $@
