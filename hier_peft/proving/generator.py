@@ -1,0 +1,74 @@
+"""What a search asks of a source of tactics, and the simplest such source."""
+
+import hashlib
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.theorems import read_text
+from hier_peft.proving.settings import BEAM, MAX_SAMPLES, SearchSettings
+
+
+@dataclass(frozen=True)
+class Request:
+    """`text` is a proof state, or a header and a statement. The same request must get the same answer."""
+
+    text: str
+    count: int
+    seed: int
+    settings: SearchSettings
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A tactic or a whole proof. `log_probability` is the sum over its `tokens`, the end token among them."""
+
+    text: str
+    log_probability: float
+    tokens: int = 1
+
+
+class PromptTooLongError(HierPeftError):
+    """The model cannot read this one text. The search goes on without it."""
+
+
+class Generator(Protocol):
+    def generate(self, request: Request) -> Sequence[Candidate]:
+        """Up to `count` candidates; samples come in the order drawn, repeats included. Called from many threads."""
+
+    def describe(self) -> dict[str, Any]:
+        """For the manifest. A run resumes only if all of it but `location` is the same."""
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+class FixedTactics:
+    """The same tactics for every state, all equally likely: the baseline that a model must beat."""
+
+    def __init__(self, tactics: Sequence[str]) -> None:
+        self.tactics = list(dict.fromkeys(tactics))
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        """One tactic a line. Empty lines and `--` comments are passed over."""
+        lines = (line.strip() for line in read_text(Path(path)).replace("\xa0", " ").split("\n"))
+        fixed = cls([line for line in lines if line and not line.startswith("--")])
+        if not 0 < len(fixed.tactics) <= MAX_SAMPLES:
+            raise HierPeftError(f"{path} has {len(fixed.tactics):,} tactics. Write 1 to {MAX_SAMPLES:,}, one a line.")
+        return fixed
+
+    def generate(self, request: Request) -> list[Candidate]:
+        if request.settings.decoding == BEAM:
+            chosen = self.tactics[: request.count]
+        else:
+            chosen = random.Random(request.seed).choices(self.tactics, k=request.count)
+        return [Candidate(tactic, -math.log(len(self.tactics))) for tactic in chosen]
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "tactics", "tactics": self.tactics}

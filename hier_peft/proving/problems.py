@@ -1,0 +1,170 @@
+"""From what `--theorems` names to the list of theorems in a run."""
+
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow
+from hier_peft.data.report import Report
+from hier_peft.data.sources import open_source, same_split
+from hier_peft.data.statements import split_declaration
+from hier_peft.errors import HierPeftError
+from hier_peft.lean import FileTheorem, Lean, Statement, Theorem, Toolchain, read_held_out
+from hier_peft.lean.theorems import clean_text, locate, read_text
+from hier_peft.proving.generator import digest
+
+MINIF2F_HEADER = "import Mathlib\n\nopen BigOperators Real Nat Topology\n"
+PROOFNET_HEADER = "import Mathlib\n\nopen Complex Filter Function Metric Finset\nopen scoped BigOperators Topology\n"
+BENCHMARKS = {
+    "minif2f": ("cat-searcher/minif2f-lean4", MINIF2F_HEADER),
+    "proofnet": ("UDACA/proofnet-lean4", PROOFNET_HEADER),
+}
+
+_NAME_KEYS = ("name", "full_name", "id", "problem_id")
+_STATEMENT_KEYS = ("formal_statement", "statement")
+# LLMSTEP's and DeepSeek-Prover's files have these keys, and some of them leave their Mathlib header out.
+_MATHLIB_KEYS = ("file_path", "informal_prefix")
+_DECLARED_NAME = re.compile(r"^(?:theorem|lemma)\s+([^\s(\[{⦃:]+)", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:prelude|module|(?:public |meta )*import .*)$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A theorem under a name that no other in its run has. `informal` is a comment for whole-proof prompts."""
+
+    name: str
+    theorem: Theorem
+    informal: str = ""
+
+    @property
+    def environment(self) -> str:
+        """A Lean process goes on to a theorem with the same value without loading anything again."""
+        if isinstance(self.theorem, FileTheorem):
+            return self.theorem.path
+        return "\n".join(_IMPORT.findall(self.theorem.source()))
+
+
+def read_problems(
+    source: str, lean: Lean, split: str | None = None, header: str | None = None, report: Report | None = None
+) -> list[Problem]:
+    """`header` takes the place of every row's own. `report` gets notes on what was assumed."""
+    report = report or Report()
+    is_benchmark = source.lower() in BENCHMARKS and not Path(source).is_file()
+    if is_benchmark and split is None:
+        raise HierPeftError(f"{source} has two splits. Choose one with --split valid or --split test.")
+    location, usual_header = BENCHMARKS[source.lower()] if is_benchmark else (source, None)
+    problems: list[Problem]
+    if location.lower().endswith(".lean"):
+        _refuse_row_options(source, split, header)
+        problems = [Problem(theorem.name, theorem) for theorem in lean.find_sorries(Path(source).expanduser())]
+        if not problems:
+            raise HierPeftError(f"{source} has no theorem with a `sorry` in its proof.")
+    else:
+        opened = open_source(location, split)
+        rows = ((f"{name}, {place}", row) for name, table in opened.tables(report) for place, row in table)
+        first = list(itertools.islice(rows, 1))
+        if first and isinstance(first[0][1], Mapping) and {"path", "line", "tactics"} <= first[0][1].keys():
+            _refuse_row_options(source, split, header)
+            problems = [Problem(theorem.name, theorem) for theorem in read_held_out(Path(source).expanduser())]
+        else:
+            chosen = _in_split(itertools.chain(first, rows), source, None if opened.has_splits else split, report)
+            problems = [_problem(where, row, header, usual_header, report) for where, row in chosen]
+    if not problems:
+        raise HierPeftError(f"{source} holds no theorems.")
+    return _named_apart(problems, report)
+
+
+def _refuse_row_options(source: str, split: str | None, header: str | None) -> None:
+    if split is not None or header is not None:
+        raise HierPeftError(f"The theorems of {source} are posed in their own files, so they take no split or header.")
+
+
+def _in_split(
+    rows: Iterator[tuple[str, Any]], source: str, split: str | None, report: Report
+) -> list[tuple[str, Mapping[str, Any]]]:
+    chosen: list[tuple[str, Mapping[str, Any]]] = []
+    splits: set[str] = set()
+    for where, row in rows:
+        if not isinstance(row, Mapping):
+            fault = row if isinstance(row, BadRow) else f"it should be an object with named fields, but is {row!r:.60}"
+            raise HierPeftError(f"{where}: {fault}.")
+        row = {str(key).strip().lower(): value for key, value in row.items()}
+        if own_split := _text(where, row, "split").strip():
+            splits.add(own_split.lower())
+        elif split is not None:
+            raise HierPeftError(f"{where}: the row names no split, so --split {split} cannot choose. Leave it out.")
+        if split is None or same_split(own_split, split):
+            chosen.append((where, row))
+    if splits and not chosen:
+        raise HierPeftError(f"{source} has no split {split!r}, only {', '.join(sorted(splits)[:10])}.")
+    if split is None and len(splits) > 1:
+        report.note(f"the theorems belong to several splits ({', '.join(sorted(splits)[:10])}); --split chooses one")
+    return chosen
+
+
+def _problem(
+    where: str, row: Mapping[str, Any], header: str | None, usual_header: str | None, report: Report
+) -> Problem:
+    statement = _text(where, row, *_STATEMENT_KEYS)
+    if not statement:
+        raise HierPeftError(f"{where}: no statement. Expected {' or '.join(_STATEMENT_KEYS)} in {list(row)!r:.200}.")
+    if (declaration := split_declaration(statement)) and declaration[1].split() not in ([], ["by"]):
+        statement = declaration[0]  # a `sorry`, or a proof that the search must not be given
+    if header is None:
+        header = _text(where, row, "header")
+    if not header and not _IMPORT.search(statement):
+        is_headerless = "header" not in row and any(key in row for key in _MATHLIB_KEYS)
+        if header := usual_header or (MINIF2F_HEADER if is_headerless else ""):
+            report.note(f"rows with no header got {header!r}; --header sets another")
+    name = _text(where, row, *_NAME_KEYS).strip() or next(reversed(_DECLARED_NAME.findall(statement)), "example")
+    informal = _text(where, row, "informal_prefix").strip()
+    return Problem(name, Statement(name, statement, header), informal and informal + "\n")
+
+
+def _text(where: str, row: Mapping[str, Any], *keys: str) -> str:
+    for key in keys:
+        value = row.get(key)
+        value = str(value) if type(value) is int and key in _NAME_KEYS else value
+        if not isinstance(value, str | None):
+            raise HierPeftError(f"{where}: {key} must be text, not {value!r:.60}.")
+        if value and len(value) > MAX_EXAMPLE_CHARACTERS:
+            raise HierPeftError(f"{where}: {key} is longer than {MAX_EXAMPLE_CHARACTERS:,} characters.")
+        if value and value.strip():
+            return clean_text(value).replace("\xa0", " ")
+    return ""
+
+
+def _named_apart(problems: list[Problem], report: Report) -> list[Problem]:
+    taken = {problem.name for problem in problems}
+    seen: Counter[str] = Counter()
+    named = []
+    for problem in problems:
+        seen[problem.name] += 1
+        if seen[problem.name] > 1:
+            while (name := f"{problem.name}#{seen[problem.name]}") in taken:
+                seen[problem.name] += 1
+            problem = replace(problem, name=name)
+            report.note("names that repeat are told apart as NAME#2, NAME#3 and so on")
+        named.append(problem)
+    return named
+
+
+def digest_of(problems: Sequence[Problem], toolchain: Toolchain) -> str:
+    """The same for the same theorems, in any order and wherever their files are kept."""
+
+    @functools.cache
+    def contents(path: str) -> str:
+        try:
+            return digest(read_text(locate(Path(path), [toolchain.project, toolchain.sources, Path()])))
+        except HierPeftError:
+            return ""  # posing its theorems will give the reason
+
+    def text(theorem: Theorem) -> str:
+        return theorem.source() if isinstance(theorem, Statement) else f"{contents(theorem.path)}:{theorem.line}"
+
+    return digest(sorted((problem.name, text(problem.theorem)) for problem in problems))

@@ -1,0 +1,133 @@
+"""One run: its theorems shared among ranks, searched, and recorded."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from hier_peft import __version__
+from hier_peft.errors import HierPeftError
+from hier_peft.lean import FileTheorem, Lean, TheoremError
+from hier_peft.proving.folder import RunFolder
+from hier_peft.proving.generator import Generator
+from hier_peft.proving.problems import Problem, digest_of
+from hier_peft.proving.results import FORMAT_VERSION, Ending, Result
+from hier_peft.proving.settings import SearchSettings
+from hier_peft.proving.workers import search_all
+
+# Neighbours tend to share a file, which every rank that gets one of them has to elaborate.
+_NEIGHBOURS = 4
+
+
+@dataclass(frozen=True)
+class Rank:
+    """Ranks talk only through the run's folder, so none waits for another and their number may change on resuming."""
+
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        index, count = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
+        if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+            raise HierPeftError(f"The environment has RANK={index!r} and WORLD_SIZE={count!r}, which do not fit.")
+        return cls(int(index), int(count))
+
+    def share(self, problems: Sequence[Problem]) -> list[Problem]:
+        together = max(min(_NEIGHBOURS, len(problems) // (self.count * _NEIGHBOURS)), 1)
+        return [problem for place, problem in enumerate(problems) if place // together % self.count == self.index]
+
+
+def require_imports(problems: Sequence[Problem], lean: Lean) -> None:
+    """Raises `MissingImportError` now, before a model is loaded. Of theorems in files, only the first is tried."""
+    firsts = {
+        None if isinstance(problem.theorem, FileTheorem) else problem.environment: problem
+        for problem in reversed(problems)
+    }
+    for problem in firsts.values():
+        with contextlib.suppress(TheoremError):
+            lean.pose(problem.theorem)
+
+
+class Run:
+    """Refuses at once a folder whose run had other theorems or search settings."""
+
+    def __init__(
+        self,
+        output: Path,
+        problems: Sequence[Problem],
+        settings: SearchSettings,
+        leans: Sequence[Lean],
+        source: str = "",
+    ) -> None:
+        self.folder, self.problems, self.settings, self.leans = RunFolder(output), problems, settings, leans
+        toolchain = leans[0].toolchain
+        self.manifest: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "k": settings.k,
+            "search": asdict(settings),
+            "theorems": {"location": source, "count": len(problems), "digest": digest_of(problems, toolchain)},
+            "versions": {"lean": toolchain.version, **_versions()},
+        }
+        self.folder.require_same(self.manifest)
+
+    def execute(
+        self, generator: Generator, rank: Rank, on_result: Callable[[Result], None] = lambda _: None
+    ) -> dict[str, Result]:
+        """Search for this rank's theorems that have no row yet, and return the rows of all ranks so far.
+
+        `on_result` gets each result of this rank, those from before a resume too.
+        """
+        numbers = {problem.name: number for number, problem in enumerate(self.problems, 1)}
+
+        def record(result: Result) -> None:
+            self.folder.add(result, numbers[result.name])
+            on_result(result)
+
+        with self.folder.claimed(rank.index):
+            done = self.folder.start({**self.manifest, "generator": generator.describe()})
+            if strangers := sorted(done.keys() - numbers.keys()):
+                raise HierPeftError(
+                    f"{self.folder.results_path} has a row for {strangers[0]!r}, which is not in the run."
+                )
+            share = rank.share(self.problems)
+            for problem in share:
+                if problem.name in done:
+                    on_result(done[problem.name])
+            pending = [problem for problem in share if problem.name not in done]
+            search_all(pending, self.leans, generator, self.settings, record)
+            return self.folder.finish(list(numbers))
+
+    def summary(self, results: dict[str, Result]) -> dict[str, Any]:
+        """For a finished run."""
+        from hier_peft.proving.metrics import pass_interval  # SciPy takes a second to import
+
+        proved = sum(result.proved for result in results.values())
+        return {
+            "format_version": FORMAT_VERSION,
+            "output": str(self.folder.path),
+            "k": self.settings.k,
+            "theorems": len(results),
+            "proved": proved,
+            "pass_rate": proved / len(results),
+            "interval": pass_interval(proved, len(results)),
+            "proved_in_several_steps": sum(len(result.proof) > 1 for result in results.values()),
+            "failures": Counter(str(result.failure) for result in results.values() if not result.proved),
+            "not_elaborated": {
+                name: result.message for name, result in results.items() if result.failure == Ending.STATEMENT
+            },
+            **{
+                key: round(sum(getattr(result, key) for result in results.values()), 3)
+                for key in ("model_seconds", "lean_seconds", "load_seconds")
+            },
+        }
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in ("torch", "transformers", "peft")}
+    return {"hier_peft": __version__, "python": platform.python_version(), **libraries}

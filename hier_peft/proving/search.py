@@ -1,0 +1,228 @@
+"""The three ways to look for one theorem's proof. None of them knows a model, a file or another theorem."""
+
+import heapq
+import itertools
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from hier_peft.lean import Failure, Lean, ProofState, Proved, Theorem, TheoremError
+from hier_peft.proving.generator import Candidate, Generator, PromptTooLongError, Request, digest
+from hier_peft.proving.results import Ending, Result
+from hier_peft.proving.settings import BEST_FIRST, SAMPLING, WHOLE_PROOF, SearchSettings
+from hier_peft.taggers.lean_syntax import COMMENT, mask
+
+# Tries at one state are independent, so drawing several at once changes only how often the prompt is read.
+DRAWS_AT_ONCE = 8
+
+_MESSAGES = {
+    Ending.EXHAUSTED: "no state was left to expand",
+    Ending.BUDGET: "the budget was used up",
+    Ending.TIME: "the time limit was reached",
+}
+_NEW_TACTIC = re.compile(r"(?!<;>)[^\s|)\]}⟩]")
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def search(
+    theorem: Theorem,
+    lean: Lean,
+    generator: Generator,
+    settings: SearchSettings,
+    *,
+    name: str | None = None,
+    informal: str = "",
+    clock: Callable[[], float] = time.monotonic,
+) -> Result:
+    """`name` is the theorem's name in the run, and seeds it. `informal` is a comment for whole-proof prompts."""
+    return _Search(theorem, lean, generator, settings, Result(name or theorem.name), informal, clock).run()
+
+
+class _Search:
+    def __init__(
+        self,
+        theorem: Theorem,
+        lean: Lean,
+        generator: Generator,
+        settings: SearchSettings,
+        result: Result,
+        informal: str,
+        clock: Callable[[], float],
+    ) -> None:
+        self.theorem, self.lean, self.generator, self.settings = theorem, lean, generator, settings
+        self.result, self.informal, self.clock = result, informal, clock
+        self.attempt = 0
+        self.deadline = 0.0
+        # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
+        self.outcomes: dict[tuple[tuple[str, ...], str], ProofState | Proved | Failure] = {}
+
+    def run(self) -> Result:
+        try:
+            with self.timed("load_seconds"):
+                root = self.lean.pose(self.theorem)
+            # The limit starts here, or a theorem would pay for being the first to need its imports.
+            self.deadline = self.clock() + self.settings.time_limit
+            outcome = self.attempts(root)
+        except TheoremError as error:
+            self.result.failure, self.result.message = Ending.STATEMENT, str(error)
+            return self.result
+        except _OutOfTime:
+            outcome = Ending.TIME
+        finally:
+            self.lean.release(self.theorem)
+        if isinstance(outcome, Proved):
+            is_whole = self.settings.strategy == WHOLE_PROOF
+            self.result.proof = split_tactics(outcome.tactics[0]) if is_whole else list(outcome.tactics)
+            self.result.proved, self.result.attempt, self.result.source = True, self.attempt, outcome.source
+        else:
+            self.result.failure, self.result.message = outcome, _MESSAGES[outcome]
+        return self.result
+
+    def attempts(self, root: ProofState) -> Proved | Ending:
+        strategies = {BEST_FIRST: self.best_first, SAMPLING: self.single_pass, WHOLE_PROOF: self.whole_proof}
+        while True:
+            self.attempt += 1
+            outcome = strategies[self.settings.strategy](root)
+            if isinstance(outcome, Proved):
+                return outcome
+            if self.attempt == self.settings.attempts:
+                self.time_left()  # the last tactic may have been cut short
+                return outcome
+
+    def best_first(self, root: ProofState) -> Proved | Ending:
+        arrival = itertools.count()
+        queue = [(0.0, next(arrival), root)]
+        lowest_cost = {root.goals: 0.0}
+        expanded: set[tuple[str, ...]] = set()
+        while queue:
+            cost, _, state = heapq.heappop(queue)
+            if state.goals in expanded:
+                continue
+            if len(expanded) == self.settings.expansions:
+                return Ending.BUDGET
+            expanded.add(state.goals)
+            self.result.expansions += 1
+            for tactic, tactic_cost in self.ranked(self.ask(state.text, self.settings.samples, len(expanded))):
+                outcome = self.apply(state, tactic)
+                if isinstance(outcome, Proved):
+                    return outcome
+                if outcome is None:
+                    continue
+                total = cost + tactic_cost
+                if outcome.goals in expanded or lowest_cost.get(outcome.goals, float("inf")) <= total:
+                    self.reject("repeated")
+                else:
+                    lowest_cost[outcome.goals] = total
+                    heapq.heappush(queue, (total, next(arrival), outcome))
+        return Ending.EXHAUSTED
+
+    def single_pass(self, state: ProofState) -> Proved | Ending:
+        visited = {state.goals}
+        drawn: list[Candidate] = []
+        for tries in range(self.settings.expansions):
+            if not drawn:
+                drawn = list(self.ask(state.text, min(DRAWS_AT_ONCE, self.settings.expansions - tries), tries))
+                if not drawn:
+                    return Ending.EXHAUSTED
+            self.result.expansions += 1
+            outcome = self.apply(state, drawn.pop(0).text)
+            if isinstance(outcome, Proved):
+                return outcome
+            if outcome is None:
+                continue
+            if outcome.goals in visited:
+                self.reject("repeated")
+            else:
+                visited.add(outcome.goals)
+                state, drawn = outcome, []
+        return Ending.BUDGET
+
+    def whole_proof(self, root: ProofState) -> Proved | Ending:
+        with self.timed("lean_seconds"):
+            posed = self.lean.statement(self.theorem)
+        statement = self.informal + posed.statement
+        self.result.expansions += 1
+        candidates = self.ask(posed.header + statement, self.settings.samples, 0)
+        if not candidates and posed.header:  # in a long file, all that precedes the theorem does not fit
+            candidates = self.ask(statement, self.settings.samples, 0)
+        for proof, _ in self.ranked(candidates):
+            if isinstance(outcome := self.apply(root, proof), Proved):
+                return outcome
+        return Ending.BUDGET
+
+    def ask(self, text: str, count: int, position: int) -> Sequence[Candidate]:
+        self.time_left()
+        seed = int(digest(self.settings.seed, self.result.name, self.attempt, position), 16) % 2**31
+        try:
+            with self.timed("model_seconds"):
+                return self.generator.generate(Request(text, count, seed, self.settings))
+        except PromptTooLongError:
+            self.reject("prompt_too_long")
+            return []
+
+    def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[str, float]]:
+        """Each text once with its cost, the likeliest first."""
+        costs: dict[str, float] = {}
+        for candidate in candidates:
+            cost = -candidate.log_probability / (max(candidate.tokens, 1) if self.settings.normalize_length else 1)
+            costs[candidate.text] = min(cost, costs.get(candidate.text, cost))
+        return sorted(costs.items(), key=lambda entry: entry[1])
+
+    def apply(self, state: ProofState, text: str) -> ProofState | Proved | None:
+        if not text.strip():
+            self.reject("empty")
+            return None
+        key = (state.tactics, text)
+        if key not in self.outcomes:
+            time_left = self.time_left()
+            with self.timed("lean_seconds"):
+                if self.settings.strategy == WHOLE_PROOF:
+                    self.outcomes[key] = self.lean.check(self.theorem, text, min(time_left, self.lean.check_timeout))
+                else:
+                    self.outcomes[key] = self.lean.run(state, text, min(time_left, self.settings.tactic_timeout))
+        outcome = self.outcomes[key]
+        if isinstance(outcome, Failure):
+            self.reject(outcome.kind.value)
+            return None
+        return outcome
+
+    def reject(self, reason: str) -> None:
+        self.result.rejected[reason] = self.result.rejected.get(reason, 0) + 1
+
+    def time_left(self) -> float:
+        if (seconds := self.deadline - self.clock()) <= 0:
+            raise _OutOfTime
+        return seconds
+
+    @contextmanager
+    def timed(self, field: str) -> Iterator[None]:
+        start = self.clock()
+        try:
+            yield
+        finally:
+            setattr(self.result, field, getattr(self.result, field) + self.clock() - start)
+
+
+def split_tactics(proof: str) -> list[str]:
+    """A whole proof's outermost tactics, each with its indented lines and the comments above it."""
+    steps: list[list[str]] = [[]]
+    comments: list[str] = []
+    for line, code in zip(proof.split("\n"), _without_comments(proof).split("\n"), strict=True):
+        if not code.strip():
+            comments.append(line)
+            continue
+        if _NEW_TACTIC.match(code) and steps[-1]:
+            steps.append([])
+        steps[-1] += [*comments, line]
+        comments = []
+    steps[-1] += comments
+    return ["\n".join(step) for step in steps]
+
+
+def _without_comments(proof: str) -> str:
+    masked = mask(proof).replace(COMMENT, " ")
+    return "".join("\n" if original == "\n" else shown for original, shown in zip(proof, masked, strict=True))
