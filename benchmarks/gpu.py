@@ -75,14 +75,15 @@ def is_exact(kind, shape, batch):
     dense_error = relative_error(dense(copy.deepcopy(model))[1], true_grads)
     flow_loss = FlowLoss(model)
     flow_loss.check_trainable()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
-        with flow_loss.record(batch) as flow:
-            model(**inputs_of(batch))
+    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
+    with profiler, flow_loss.record(batch) as flow:
+        model(**inputs_of(batch))
     kernels = {e.key: e.count for e in profiler.key_averages() if e.key.startswith("aten::_scaled_dot_product")}
     flow_error, error = relative_error(flow.mean, true_flow), relative_error(gradients(flow.mean, model), true_grads)
     exact = flow_error < 2 * torch.finfo(torch.bfloat16).eps and error < 2 * dense_error
     print(
-        f"  {'exact' if exact else 'NOT EXACT'}: flow off by {flow_error:.1e}, gradient by {error:.1e} (dense: {dense_error:.1e})"
+        f"  {'exact' if exact else 'NOT EXACT'}: flow off by {flow_error:.1e}, "
+        f"gradient by {error:.1e} (dense: {dense_error:.1e})"
     )
     print(f"  kernel calls in 4 layers: {kernels}")
     return exact

@@ -123,7 +123,7 @@ def tagged_example(example: dict[str, Any]) -> Figure:
         lines[MAX_EXAMPLE_LINES:] = [("", f"… and {len(lines) - MAX_EXAMPLE_LINES} more lines")]
     figure = Figure((9, 0.24 * len(lines) + 0.2))
     axes = figure.subplots()
-    font = {"family": ["DejaVu Sans Mono", "DejaVu Sans", "STIXGeneral"], "size": 9, "va": "center"}
+    font: dict[str, Any] = {"family": ["DejaVu Sans Mono", "DejaVu Sans", "STIXGeneral"], "size": 9, "va": "center"}
     for row, (level, line) in enumerate(lines):
         axes.barh(row, 1, height=1, color=LEVEL_COLOURS.get(level, "white"))
         axes.text(0.01, row, level, color="#555555", **font)

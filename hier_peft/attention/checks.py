@@ -45,7 +45,7 @@ def check_causal(model: nn.Module, layers: list[AttentionLayer]) -> None:
 
 def check_trainable(model: nn.Module, layers: list[AttentionLayer]) -> None:
     with torch.enable_grad():
-        pending = [mass.grad_fn for mass in _mass_on_later_tokens(model, layers)]
+        pending: list[Any] = [mass.grad_fn for mass in _mass_on_later_tokens(model, layers)]
     # `requires_grad` would not do: checkpointing sets it on the embeddings of a frozen model.
     seen: set[Any] = {None}
     while pending:

@@ -87,8 +87,8 @@ class Recording:
         gradient = self._weights * self._gradient[self._owners, None] * self._share(layer)
         return _Inject.apply(output, per_query, gradient.to(per_query))
 
-    def finish(self, on_backward: Callable[["Recording | None"], None]) -> None:
-        """Sum the layers. `on_backward` is told when a backward pass comes to this batch, and when it ends."""
+    def finish(self, on_backward: Callable[["Recording | None"], None]) -> torch.Tensor:
+        """Each example's flow. `on_backward` is told when a backward pass comes to this batch, and when it ends."""
         flows = torch.zeros(sum(self.examples_in_row), device=self._device)
         if self.request is not None:
             if silent := [layer for layer, seen in self._per_query.items() if not seen]:

@@ -47,7 +47,8 @@ def command(
     if report or plots:
         load_figures()  # Better to learn now that Matplotlib is missing.
     given = {"prompt_format": prompt_format, "tagger": tagger, "num_layers": num_layers, "schedule": schedule}
-    config, analyses = None, []
+    config = None
+    analyses: list[dict[str, Any]] = []
     for name in filter(None, (model, baseline)):
         prover = load_prover(name, trust_remote_code=trust_remote_code)
         # The baseline is measured on the model's terms.

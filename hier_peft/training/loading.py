@@ -72,7 +72,10 @@ def load_prover(
     config = HierarchyConfig.from_pretrained(name) if _find(name, CONFIG_NAME) else HierarchyConfig()
     is_adapter = _find(name, "adapter_config.json") is not None
     has_gpu = torch.cuda.is_available()
-    options = {"device_map": "auto" if has_gpu else "cpu", "dtype": "auto" if has_gpu else torch.float32}
+    options: dict[str, Any] = {
+        "device_map": "auto" if has_gpu else "cpu",
+        "dtype": "auto" if has_gpu else torch.float32,
+    }
     if is_adapter and quantized and (quantization := _find(name, QUANTIZATION_NAME)):
         options["quantization_config"] = load_quantization(Path(quantization))
     source = (base_model or PeftConfig.from_pretrained(name).base_model_name_or_path) if is_adapter else name

@@ -72,7 +72,9 @@ class HierarchyRegularizer(TrainerCallback):
         self._flow_loss: FlowLoss | None = None
         self._evaluation: EvaluationMeter | None = None
         self._steering = Steering()
-        self._start_run()
+        self._step = self._since_log = self._whole_run = Totals()
+        self._step_examples: float | None = None
+        self._may_be_idle = False
 
     @property
     def weight(self) -> float:
@@ -105,7 +107,8 @@ class HierarchyRegularizer(TrainerCallback):
                 "A HierarchyRegularizer in callbacks=[…] cannot reach the loss by itself. "
                 "Call add_hierarchy_loss(trainer) before trainer.train(); it adopts this one."
             )
-        self._start_run()
+        self._step = self._since_log = self._whole_run = Totals()
+        self._may_be_idle = self.weight > 0 and not self._steering.limited_examples
         # By now the model may have been rebuilt, sharded, patched or frozen.
         self._release_model()
         self._prepare_model(for_training=True)
@@ -176,11 +179,6 @@ class HierarchyRegularizer(TrainerCallback):
         if self._flow_loss is not None:
             self._flow_loss.remove()
             self._flow_loss = None
-
-    def _start_run(self) -> None:
-        self._step = self._since_log = self._whole_run = Totals()
-        self._step_examples: float | None = None
-        self._may_be_idle = self.weight > 0 and not self._steering.limited_examples
 
     def _named_config(self) -> HierarchyConfig:
         return self.config.updated(tagger=tagger_name(self.config.tagger))

@@ -41,7 +41,7 @@ def find_tokenizer(trainer: Trainer) -> Any:
     processor = trainer.processing_class
     if isinstance(processor, PreTrainedTokenizerBase):
         return processor
-    holders = (processor, trainer.data_collator)
+    holders: tuple[Any, ...] = (processor, trainer.data_collator)
     return next((holder.tokenizer for holder in holders if getattr(holder, "tokenizer", None) is not None), None)
 
 

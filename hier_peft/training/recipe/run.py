@@ -165,7 +165,7 @@ class Run:
         guard = Guard(trainer)
         trainer.add_callback(guard)
         with guard.catching_signals():
-            metrics = trainer.train(resume_from_checkpoint=self.checkpoint and str(self.checkpoint)).metrics
+            metrics = trainer.train(resume_from_checkpoint=str(self.checkpoint) if self.checkpoint else None).metrics
         if guard.stopped_early:
             trainer.accelerator.wait_for_everyone()  # A launcher kills the other ranks as soon as one has left.
             how = "The same command" + (

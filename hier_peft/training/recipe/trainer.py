@@ -37,13 +37,14 @@ class StepTrainer(Trainer):
         if self._has_tried_shortcuts:
             return
         self._has_tried_shortcuts = True
-        with evaluating(self.model), torch.no_grad(), self.accelerator.autocast():
-            if not count_virtual_tokens(self.model):
-                self.packer.packs = _keeps_packed_examples_apart(self.model)
+        model: Any = self.model
+        with evaluating(model), torch.no_grad(), self.accelerator.autocast():
+            if not count_virtual_tokens(model):
+                self.packer.packs = _keeps_packed_examples_apart(model)
                 needs_all_logits = self.args.use_liger_kernel or self.args.torch_compile or self.compute_metrics
-                self.selects_logits = not needs_all_logits and _head_takes_any_tokens(self.model)
+                self.selects_logits = not needs_all_logits and _head_takes_any_tokens(model)
         if not self.packer.packs and self.is_world_process_zero():
-            message = f"{model_name(self.model)} gives other results on packed rows, so its batches are padded."
+            message = f"{model_name(model)} gives other results on packed rows, so its batches are padded."
             warnings.warn(message, HierarchyWarning, stacklevel=1)
 
     def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:

@@ -139,7 +139,7 @@ def test_a_finished_run_is_overwritten_only_on_request(tmp_path, run_recipe):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(HierPeftError, match=r"holds a finished run.*--overwrite_output_dir"):
         run_recipe("lora", tmp_path, "--max_steps", 1)
-    with pytest.raises(HierPeftError, match="missing.jsonl"):
+    with pytest.raises(HierPeftError, match=r"missing\.jsonl"):
         run_recipe("lora", tmp_path, "--overwrite_output_dir", "--train_data", tmp_path / "missing.jsonl")
     assert (tmp_path / "checkpoint-2").is_dir()
     run_recipe("lora", tmp_path, "--max_steps", 1, "--overwrite_output_dir")
@@ -154,8 +154,8 @@ def test_a_loss_that_is_not_finite_stops_the_run(tmp_path, run_recipe):
 
 
 def test_the_gpu_benchmark_runs_small_without_datasets_or_bitsandbytes():
-    hide = "import runpy, sys; sys.modules.update(dict.fromkeys(['datasets', 'bitsandbytes', 'ijson'])); sys.argv[1:] = ['--small']"
-    said = run_python("-c", f"{hide}; runpy.run_path('benchmarks/gpu.py', run_name='__main__')")
+    hide = "import runpy, sys; sys.modules.update(dict.fromkeys(['datasets', 'bitsandbytes', 'ijson']))"
+    said = run_python("-c", f"{hide}; runpy.run_path('benchmarks/gpu.py', run_name='__main__')", "--small")
     assert said.count("  exact: ") == 4
     assert "flash_attention_for_cpu" in said
     assert "Full fine-tune" in said
