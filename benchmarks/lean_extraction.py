@@ -43,8 +43,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("steps", type=Path, nargs="+")
     parser.add_argument("--project")
-    parser.add_argument("--draws", type=int, default=20, help="Files, drawn in proportion to their steps.")
-    parser.add_argument("--steps-a-draw", type=int, default=25)
+    parser.add_argument("--draws", type=int, default=12, help="Files, drawn in proportion to their steps.")
+    parser.add_argument("--steps-a-draw", type=int, default=50)
     arguments = parser.parse_args()
     steps = [json.loads(line) for path in arguments.steps for line in path.read_bytes().splitlines()]
     print(f"{len(steps):,} steps, {sum(has_limited_pair(step['state']) for step in steps) / len(steps):.1%} limited")

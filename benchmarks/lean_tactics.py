@@ -2,7 +2,8 @@
 
     python benchmarks/lean_tactics.py
 
-Stock `lean` checks each file twice, once with every tactic block skipped. The difference is its time for the tactics.
+Stock `lean` checks each file twice, once with every tactic block skipped. The difference is its time for the
+tactics alone, without imports, statements and definitions. Our times leave those out too.
 """
 
 import argparse
@@ -67,11 +68,9 @@ def compare(file: LeanFile, toolchain: Toolchain, repeats: int) -> None:
     rounds = [(stock(), stock("-Ddebug.byAsSorry=true"), ours(False), ours(True)) for _ in range(repeats)]
     for index, clock in enumerate(["CPU", "wall"]):
         whole, rest, steps, checked = (min(times[index] for times in column) for column in zip(*rounds, strict=True))
-        print(
-            f"{file.path.name}, {count} tactics, {clock}: lean {count / (whole - rest):.0f}/s, "
-            f"step {count / steps:.0f}/s ({(whole - rest) / steps:.2f}×), "
-            f"run with final checks {count / checked:.0f}/s ({(whole - rest) / checked:.2f}×)"
-        )
+        seconds = {"lean": whole, "lean, tactics alone": whole - rest, "step": steps, "run with final checks": checked}
+        rates = "; ".join(f"{name} {count / spent:.0f}/s" for name, spent in seconds.items())
+        print(f"{file.path.name}, {count} tactics, {clock} time: {rates}")
 
 
 def watch_memory(file: LeanFile, toolchain: Toolchain, total: int) -> None:

@@ -80,13 +80,13 @@ class Lean:
             return error.as_failure()
 
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
-        """The final check, of a list of tactics or of the text that follows `by`. Raises as `pose` does."""
+        """The final check, of a list of tactics or of the text that follows `by`."""
         try:
             tactics = tuple(map(_tidy, [proof] if isinstance(proof, str) else proof))
             source, command = self._locate(theorem)
             declaration = _with_proof(source, command, "\n".join(tactics))
             timeout = self.check_timeout if timeout is None else timeout
-            source.worker.request("check", timeout, place=command.place, text=declaration)
+            source.worker.request("check", timeout, **_in_place_of(source, command, declaration))
         except RequestError as error:
             return error.as_failure()
         return Proved(tactics, declaration, source.text(0, command.start) + declaration + "\n")
@@ -192,8 +192,7 @@ class Lean:
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
         source, command = self._locate(theorem)
         text = source.text(command.start, command.stop) if block else _with_proof(source, command, "sorry")
-        margin = " " * source.column(command.start)
-        fields = {"place": command.place, "text": margin + text, "block": block}
+        fields = {**_in_place_of(source, command, text), "block": block}
         return self._new_state((theorem, block, ()), "pose", self.load_timeout, fields)
 
     def _step(self, state: ProofState, handle: int, tactic: str, timeout: float) -> ProofState:
@@ -240,6 +239,11 @@ def _tidy(proof: str) -> str:
     if len(proof) > MAX_PROOF_CHARS:
         raise RequestError(FailureKind.TOO_LARGE, f"the text is longer than {MAX_PROOF_CHARS:,} characters")
     return textwrap.dedent(clean_text(proof)).strip("\n").rstrip()
+
+
+def _in_place_of(source: Source, command: Command, text: str) -> dict[str, Any]:
+    # Lean's syntax depends on columns, so the text starts in the one where the command did.
+    return {"place": command.place, "text": " " * source.column(command.start) + text}
 
 
 def _with_proof(source: Source, command: Command, proof: str) -> str:

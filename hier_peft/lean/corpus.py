@@ -125,7 +125,7 @@ def extract_corpus(
         with contextlib.closing(_extract_all(pending, toolchain, workers, timeout, memory_limit_mb)) as results:
             for file, result in results:
                 with _replacing(parts[file]) as part:
-                    json.dump(vars(result), part, ensure_ascii=False)
+                    json.dump(vars(result), part)
                 on_file(file, result)
         _write(((file, _load(parts[file])) for file in files), outputs, summary)
         # After a failure they stay, so that the same command tries only the failed files again.

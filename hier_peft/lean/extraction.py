@@ -112,8 +112,8 @@ def _tactic_text(source: Source, step: dict[str, Any]) -> str:
 
 def _move_to_margin(tactic: str, column: int) -> str:
     """Shift the later lines of a tactic that began in `column` as far left as its first line has gone."""
-    first, *later = tactic.split("\n")
-    least = min((len(line) - len(line.lstrip(" ")) for line in later if line.strip()), default=column)
+    first, *later = (line.rstrip(" ") for line in tactic.split("\n"))
+    least = min((len(line) - len(line.lstrip(" ")) for line in later if line), default=column)
     # Lines left of the tactic's start, as after `:= by simp [`, must still read as its continuation.
     shift, margin = (column, "") if least >= column else (least, "  ")
-    return "\n".join([first, *(margin + line[shift:] if line.strip() else "" for line in later)])
+    return "\n".join([first, *(margin + line[shift:] if line else "" for line in later)])

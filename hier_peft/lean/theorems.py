@@ -80,12 +80,18 @@ def read_held_out(path: str | Path) -> list[FileTheorem]:
         except json.JSONDecodeError as error:
             raise HierPeftError(f"{path}, line {number}: not JSON ({error.msg}).") from error
         match row:
-            case {"format_version": version} if version != HELD_OUT_FORMAT_VERSION:
+            case {"format_version": int(version)} if version != HELD_OUT_FORMAT_VERSION:
                 raise HierPeftError(
                     f"{path}, line {number}: format version {version!r}, but this hier_peft reads "
                     f"{HELD_OUT_FORMAT_VERSION}. Upgrade it, or run `hier-peft extract` again."
                 )
-            case {"format_version": _, "name": str(name), "path": str(file), "line": int(start), "tactics": [*tactics]}:
+            case {
+                "format_version": int(),
+                "name": str(name),
+                "path": str(file),
+                "line": int(start),
+                "tactics": [*tactics],
+            }:
                 theorems.append(FileTheorem(name, file, start, tuple(tactics)))
             case _:
                 raise HierPeftError(

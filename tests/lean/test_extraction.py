@@ -62,7 +62,7 @@ theorem last : True := by constructor
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     path = tmp_path_factory.mktemp("proofs") / "Proofs.lean"
-    path.write_text(PROOFS, encoding="utf-8")
+    path.write_text(PROOFS.replace(" with\n", " with  \n"), encoding="utf-8")
     return path
 
 
