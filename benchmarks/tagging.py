@@ -5,6 +5,7 @@ python benchmarks/tagging.py ../shared/data/mathlib/leandojo.json
 
 import argparse
 import json
+import resource
 import statistics
 import subprocess
 import sys
@@ -20,14 +21,19 @@ REPEATS = 7
 AWKWARD_UNITS = ["(", '"', "/-", "a ", "a : ", "\n ", "⊢ ", "[GOAL]", "theorem t (", "goal 2 is:\n", "this:\n"]
 
 
+def cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def seconds(work: Callable[[Any], object], inputs: Sequence[Any], repeats: int = REPEATS) -> tuple[float, float]:
     """The median CPU time and wall time of a pass over the inputs."""
     passes = []
     for _ in range(repeats):
-        cpu, wall = time.process_time(), time.perf_counter()
+        cpu, wall = cpu_seconds(), time.perf_counter()
         for item in inputs:
             work(item)
-        passes.append((time.process_time() - cpu, time.perf_counter() - wall))
+        passes.append((cpu_seconds() - cpu, time.perf_counter() - wall))
     return statistics.median(cpu for cpu, _ in passes), statistics.median(wall for _, wall in passes)
 
 
@@ -54,8 +60,8 @@ def main() -> None:
         print(f"{name:<34}{len(inputs) / cpu:>9,.0f} a CPU second{len(inputs) / wall:>9,.0f} a second")
 
     command = [sys.executable, "-m", "hier_peft", "tag", states[0]]
-    _, wall = seconds(lambda _: subprocess.run(command, check=True, capture_output=True), [None])
-    print(f"hier-peft tag answers in {wall:.2f} s")
+    cpu, wall = seconds(lambda _: subprocess.run(command, check=True, capture_output=True), [None])
+    print(f"hier-peft tag answers in {wall:.2f} s, {cpu:.2f} s of CPU")
 
     for name in ("lean", "lean-paper", "coq", "isabelle"):
         growth = []
