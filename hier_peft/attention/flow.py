@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import nn
@@ -23,6 +24,8 @@ DATA_PARALLEL = (
     "GPUs. Start one process a GPU with `torchrun --nproc_per_node {gpus} your_script.py`, or use one GPU with "
     "`CUDA_VISIBLE_DEVICES=0 python your_script.py`."
 )
+
+_told_of_fallback: WeakSet[nn.Module] = WeakSet()
 
 
 class Flow:
@@ -84,7 +87,8 @@ class FlowLoss:
         check_depth(model, self.layers, self.config.num_layers)
         self._alphas = dict(zip(self.layers, self.config.layer_weights(), strict=False))
         check_causal(model, list(self._alphas))
-        if not self.layers[0].uses_interface:
+        if not self.layers[0].uses_interface and model not in _told_of_fallback:
+            _told_of_fallback.add(model)
             warnings.warn(
                 f"{model_name(model)} does not use transformers' attention interface, so the hierarchy loss reads "
                 "its softmax or repeats its SDPA call. The result is exact, but no tokens are skipped, and memory "

@@ -113,6 +113,14 @@ class HierarchyRegularizer(TrainerCallback):
         self._release_model()
         self._prepare_model(for_training=True)
 
+    def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(self._step.lm_loss, torch.Tensor):
+            raise HierPeftError(
+                f"This step of {type(self.trainer).__name__} went round the flow loss. A trainer must get its batches "
+                "from self.get_batch_samples and its loss from self.compute_loss, and neither may be replaced after "
+                "add_hierarchy_loss. In a step of your own, use hier_peft.FlowLoss."
+            )
+
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         step = self._step.over_ranks(self.trainer.accelerator) + Totals(steps=1)
         self._step, self._step_examples = Totals(), None
@@ -198,8 +206,8 @@ class HierarchyRegularizer(TrainerCallback):
         if self.trainer.is_world_process_zero():
             warnings.warn(message, HierarchyWarning, stacklevel=1)
 
-    def _train(self, train: Method, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        checkpoint = resume_from_checkpoint
+    def _train(self, train: Method, *args: Any, **kwargs: Any) -> Any:
+        checkpoint = args[0] if args else kwargs.get("resume_from_checkpoint")
         if checkpoint is True and Path(self.trainer.args.output_dir).is_dir():
             checkpoint = get_last_checkpoint(self.trainer.args.output_dir)
         self._steering = Steering()
@@ -208,7 +216,7 @@ class HierarchyRegularizer(TrainerCallback):
                 self._warn(f"Resuming {checkpoint} with other hierarchy settings: {'; '.join(changes)}.")
             else:
                 self._steering = Steering.load(Path(checkpoint))
-        return train(resume_from_checkpoint, *args, **kwargs)
+        return train(*args, **kwargs)
 
     def _get_batch_samples(self, get_batch_samples: Method, *args: Any, **kwargs: Any) -> Any:
         batches, num_items_in_batch = get_batch_samples(*args, **kwargs)
@@ -259,7 +267,7 @@ class HierarchyRegularizer(TrainerCallback):
 
     def _log(self, log: Method, logs: dict[str, float], *args: Any, **kwargs: Any) -> Any:
         # `on_log` would be too late for `log_history`, and for the reporters that come before this callback.
-        if "loss" in logs and self._since_log.steps and self._step_examples is None:
+        if "loss" in logs and self._since_log.steps:
             logs.update(self._since_log.report())
             if self.config.weight == "auto":
                 logs["hierarchy_weight"] = self.weight

@@ -318,7 +318,7 @@ def test_models_outside_the_attention_interface(fused, checkpointing):
     expected = gradients(loss + 30 * true_flow, model)
     model.checkpointing = checkpointing
     with pytest.warns(HierarchyWarning, match="HandWrittenModel does not use") as said:
-        flow_loss = FlowLoss(model)
+        _, flow_loss = FlowLoss(model), FlowLoss(model)
     with flow_loss.record(batch) as flow:
         loss = model(batch["input_ids"])
     assert len(said) == 1

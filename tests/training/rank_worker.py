@@ -1,5 +1,6 @@
 """Run under torchrun: trains the shared problem with one strategy, and leaves the result in a folder."""
 
+import dataclasses
 import json
 import os
 import sys
@@ -35,7 +36,7 @@ if strategy == "fsdp2":
 trainer = make_trainer(folder, model, args=args)
 if strategy == "fsdp2":
     trainer.accelerator.prepare_model = lambda model, **_: model
-add_hierarchy_loss(trainer, weight=WEIGHT)
+regularizer = add_hierarchy_loss(trainer, weight=WEIGHT)
 trainer.train()
 
 parameters = dict(trainer.model.named_parameters())
@@ -56,6 +57,7 @@ facts = {
     "wrapper": type(trainer.model_wrapped).__name__,
     "zero_stage": trainer.model_wrapped.zero_optimization_stage() if trainer.is_deepspeed_enabled else None,
     "is_partitioned": is_partitioned,
+    "steering": dataclasses.asdict(regularizer._steering),
     "log_history": trainer.state.log_history,
     "eval_flow_loss": trainer.evaluate()["eval_flow_loss"],
 }

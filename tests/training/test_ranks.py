@@ -22,8 +22,11 @@ from tests.training.setups import assert_expected_logs, assert_expected_weights,
 def test_same_update(tmp_path, strategy, wrapper, zero_stage, is_partitioned):
     make_model().save_pretrained(tmp_path / "start")
     run_python(*on_two_ranks(), "-m", "tests.training.rank_worker", strategy, tmp_path)
-    for rank in (0, 1):
-        facts = json.loads((tmp_path / f"{rank}.json").read_text())
+    results = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)]
+    # What weight="auto" would use is worked out in every run, and must not differ between ranks.
+    assert results[0]["steering"] == results[1]["steering"]
+    assert results[0]["steering"]["auto_weight"] > 1
+    for rank, facts in enumerate(results):
         assert [facts[key] for key in ("ranks", "wrapper", "zero_stage")] == [2, wrapper, zero_stage]
         assert facts["is_partitioned"] == is_partitioned
         assert_expected_weights(load_file(tmp_path / f"{rank}.safetensors"))

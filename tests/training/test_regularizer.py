@@ -100,6 +100,15 @@ def test_a_regularizer_in_callbacks_stops_training_until_it_is_adopted(tmp_path)
     assert_expected_weights(weights(trainer.model))
 
 
+def test_a_step_that_goes_round_compute_loss_stops_before_the_update(tmp_path):
+    trainer = make_trainer(tmp_path)
+    add_hierarchy_loss(trainer)
+    trainer.compute_loss = lambda model, inputs, **_: model(**inputs).loss
+    with pytest.raises(HierPeftError, match="went round the flow loss"):
+        trainer.train()
+    assert torch.equal(trainer.model.lm_head.weight, make_model().lm_head.weight)
+
+
 def test_a_new_trainer_on_the_same_model(tmp_path):
     """As when a notebook's cell is run again."""
     model = make_model()

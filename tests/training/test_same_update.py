@@ -57,7 +57,6 @@ SETUPS = {
     "streaming": {
         **ACCUMULATING,
         "max_steps": 3,
-        "accelerator_config": {"dispatch_batches": False},
         "trainer_options": {"train_dataset": Dataset.from_list(ROWS).to_iterable_dataset()},
     },
 }

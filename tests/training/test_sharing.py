@@ -1,7 +1,9 @@
 """What is saved opens for people who never heard of us, and goes through the hub and back."""
 
 import json
+import os
 import re
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -16,7 +18,7 @@ from tests.tiny import make_steps
 from tests.training.setups import ROWS, make_lora, make_trainer
 
 PROMPT = ROWS[0]["input_ids"]
-TRAINING = ("--max_steps", 30, "--save_steps", 15, "--learning_rate", 1e-2, "--hub_token", "hf_secret")
+TRAINING = ("--max_steps", 30, "--save_steps", 15, "--learning_rate", 1e-2)
 STOCK_LOADING = """
 import sys, torch, peft, transformers
 from safetensors.torch import save_file
@@ -61,7 +63,8 @@ def logits(model):
 @pytest.fixture(scope="module")
 def adapter(tmp_path_factory, run_recipe):
     folder = tmp_path_factory.mktemp("adapter")
-    run_recipe("lora", folder, *TRAINING)
+    with patch.dict(os.environ):
+        run_recipe("lora", folder, *TRAINING, "--hub_token", "hf_secret")
     return folder
 
 
@@ -69,6 +72,7 @@ def test_every_save_is_whole_and_its_card_gives_nothing_away(adapter):
     for folder in (adapter, adapter / "checkpoint-15"):
         assert {"adapter_model.safetensors", "tokenizer.json"} < {path.name for path in folder.iterdir()}
         assert HierarchyConfig.from_pretrained(folder).prompt_format == "llmstep"
+        assert not any(b"hf_secret" in path.read_bytes() for path in folder.iterdir() if path.is_file())
         card = (folder / "README.md").read_text()
         assert "a local model, `base model`" in card
         assert "`steps.jsonl`, 72 examples" in card

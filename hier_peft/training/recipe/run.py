@@ -1,6 +1,7 @@
 """One run of a recipe, from its command line to the saved result."""
 
 import math
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -192,6 +193,8 @@ class Run:
             values["deepspeed"] = None
         elif self._is_sharded:
             set_up_deepspeed(values, on_cpu=self.hardware.kind == "cpu")
+        if token := values.pop("hub_token", None):
+            os.environ["HF_TOKEN"] = token  # Trainer would pickle it into training_args.bin, and push that.
         values.setdefault("logging_nan_inf_filter", False)
         return self._settings.build(TrainingArguments)
 
