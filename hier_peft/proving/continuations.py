@@ -21,31 +21,39 @@ def _base(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def _takes(model: Any, argument: str) -> bool:
+    return argument in inspect.signature(_base(model).forward).parameters
+
+
+def _cache_name(model: Any) -> str:
+    """transformers is renaming it."""
+    return "cache" if _takes(model, "cache") else "past_key_values"
+
+
 def fits_tree(model: Any) -> bool:
     """Whether only the mask and `position_ids` say what precedes a token: no window, ALiBi or recurrent state."""
     base = _base(model)
     return (
         getattr(base, "_supports_attention_backend", False)
         and base.config._attn_implementation in ("sdpa", "eager")
-        and "position_ids" in inspect.signature(base.forward).parameters
+        and _takes(model, "position_ids")
         and all(type(layer) is DynamicLayer for layer in DynamicCache(config=base.config).layers)
     )
 
 
 def _read_prompt(model: Any, prompt: list[int]) -> tuple[Tensor, Any]:
-    can_skip_logits = "logits_to_keep" in inspect.signature(_base(model).forward).parameters
     ids = torch.tensor([prompt], device=model.device)
-    output = model(input_ids=ids, use_cache=True, **({"logits_to_keep": 1} if can_skip_logits else {}))
-    if getattr(output, "past_key_values", None) is None:
+    output = model(input_ids=ids, use_cache=True, **({"logits_to_keep": 1} if _takes(model, "logits_to_keep") else {}))
+    if (cache := getattr(output, _cache_name(model), None)) is None:
         raise HierPeftError(f"{type(_base(model)).__name__} keeps no key-value cache. Serve it, and use --server.")
-    return output.logits[:, -1], output.past_key_values
+    return output.logits[:, -1], cache
 
 
 class Tree:
     """`logits` has a row for each open continuation. At first those are the prompts themselves."""
 
     def __init__(self, model: Any, prompts: list[list[int]]) -> None:
-        self.model = model
+        self.model, self.cache_name = model, _cache_name(model)
         logits, caches = zip(*(_read_prompt(model, prompt) for prompt in prompts), strict=True)
         self.logits = torch.cat(logits)
         self.cache = caches[0]
@@ -67,8 +75,8 @@ class Tree:
             input_ids=torch.tensor([tokens], device=device),
             position_ids=positions[None],
             attention_mask=mask[None, None],
-            past_key_values=self.cache,
             use_cache=True,
+            **{self.cache_name: self.cache},
         ).logits[0]
 
 
@@ -77,11 +85,11 @@ class Rows:
 
     def __init__(self, model: Any, prompts: list[list[int]]) -> None:
         (prompt,) = prompts
-        self.model = model
+        self.model, self.cache_name = model, _cache_name(model)
         self.logits, self.cache = _read_prompt(model, prompt)
 
     def extend(self, parents: list[int], tokens: list[int]) -> None:
         if parents != list(range(len(self.logits))):
             self.cache.reorder_cache(torch.tensor(parents, device=self.model.device))
         ids = torch.tensor(tokens, device=self.model.device)[:, None]
-        self.logits = self.model(input_ids=ids, past_key_values=self.cache, use_cache=True).logits[:, -1]
+        self.logits = self.model(input_ids=ids, use_cache=True, **{self.cache_name: self.cache}).logits[:, -1]

@@ -23,15 +23,19 @@ class RunFolder:
         self.results_path, self.manifest_path = path / RESULTS_NAME, path / MANIFEST_NAME
 
     def require_same(self, manifest: Mapping[str, Any]) -> None:
-        """Refuse to go on with a run that was started otherwise. Sections that `manifest` lacks are not compared."""
+        """Refuse to add to results that were found otherwise. Sections that `manifest` lacks are not compared."""
         if self.path.exists() and not self.path.is_dir():
             raise HierPeftError(f"{self.path} is a file. A run's output is a folder.")
-        # In this order, since another rank may be starting: it writes the manifest first.
-        has_results = self.results_path.exists()
+        # A run that failed before its first row, perhaps because of a setting, binds nobody.
+        if self._has_rows():
+            self._require_manifest(manifest)
+
+    def _has_rows(self) -> bool:
+        return self.results_path.exists() and self.results_path.stat().st_size > 0
+
+    def _require_manifest(self, manifest: Mapping[str, Any]) -> None:
         if not self.manifest_path.exists():
-            if has_results:
-                raise HierPeftError(f"{self.path} has results but no {MANIFEST_NAME}. Choose another --output.")
-            return
+            raise HierPeftError(f"{self.path} has results but no {MANIFEST_NAME}. Choose another --output.")
         saved = read_manifest(self.manifest_path)
         changes = [
             f"{section}.{key} was {saved[section].get(key)!r:.80} and is now {value!r:.80}"
@@ -61,15 +65,18 @@ class RunFolder:
         """The results so far."""
         with self._locked():
             self.require_same(manifest)
-            if not self.manifest_path.exists():
+            if not self._has_rows():
+                if self.manifest_path.exists():
+                    read_manifest(self.manifest_path)  # another program's file of that name must not be replaced
                 _replace(self.manifest_path, (json.dumps(manifest, indent=2) + "\n").encode())
             (self.path / PROOFS_NAME).mkdir(exist_ok=True)
             self._append(b"")
             return read_results(self.results_path)
 
-    def add(self, result: Result, number: int) -> None:
+    def add(self, result: Result, number: int, manifest: Mapping[str, Any]) -> None:
         """`number`, the theorem's place in the run, keeps file names apart whatever the theorems are called."""
         with self._locked():
+            self._require_manifest(manifest)  # another rank may have been started with other settings
             if result.source is not None:
                 stem = re.sub(r"[^A-Za-z0-9_]+", "_", result.name)[:100]
                 result.proof_file = f"{PROOFS_NAME}/{number:04}_{stem}.lean"

@@ -12,17 +12,19 @@ import torch
 
 from hier_peft.data.encoding import Encoder
 from hier_peft.data.examples import Example
-from hier_peft.data.prompts import PromptFormat, get_prompt_format
+from hier_peft.data.prompts import PROMPT_FORMATS, PromptFormat, get_prompt_format
 from hier_peft.data.report import Report
 from hier_peft.data.statements import is_statement
 from hier_peft.errors import HierarchyWarning, HierPeftError
 from hier_peft.proving.continuations import Rows, Tree, fits_tree
 from hier_peft.proving.decoding import BeamSearch, Hypothesis, Sampling, Tokens, decode
 from hier_peft.proving.generator import Candidate, PromptTooLongError, Request, digest
-from hier_peft.proving.saved import load_for_search
 from hier_peft.proving.settings import BEAM, DEFAULT_BATCH_SIZE
+from hier_peft.training.loading import load_prover
 
 _FINGERPRINT_VALUES = 64
+# In a tree each token is scored against all candidates' keys. For long texts that outweighs sharing the prompt.
+MAX_TREE_DEPTH = 512
 
 
 class LocalGenerator:
@@ -43,7 +45,7 @@ class LocalGenerator:
             raise HierPeftError("Prompt and prefix tuning are not supported in a search. LoRA and its kin are.")
         self.model, self.tokenizer, self.format = model.eval(), tokenizer, get_prompt_format(prompt_format, tokenizer)
         self.batch_size, self.location = batch_size, location
-        self.layout: type[Tree | Rows] = Tree if fits_tree(model) else Rows
+        self._fits_tree = fits_tree(model)
         self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         more_ends = getattr(model.generation_config, "eos_token_id", None)
         self.end_ids = {tokenizer.eos_token_id, *(more_ends if isinstance(more_ends, list) else [more_ends])}
@@ -62,7 +64,13 @@ class LocalGenerator:
         """An adapter or a model, from a folder or the hub. `options` are those of `load_prover`."""
         if torch.cuda.is_available() and "LOCAL_RANK" in os.environ:
             options.setdefault("device_map", {"": int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()})
-        return cls(*load_for_search(str(name_or_path), prompt_format, **options), batch_size, str(name_or_path))
+        prover = load_prover(name_or_path, prompt_format=prompt_format, **options)
+        if prover.prompt_format is None:
+            raise HierPeftError(
+                f"{name_or_path} was saved without its prompt format. Name the one that it was trained on with "
+                f"--prompt-format (prompt_format= in Python): {', '.join(PROMPT_FORMATS)}, or a template."
+            )
+        return cls(prover.model, prover.tokenizer, prover.prompt_format, batch_size, str(name_or_path))
 
     def describe(self) -> dict[str, Any]:
         # Values from every tensor tell apart models that were saved under one name, at no cost for a large one.
@@ -110,7 +118,7 @@ class LocalGenerator:
             self._is_busy = True
             batch = [self._waiting.popleft()]
             room = self.batch_size - batch[0][0].count
-            while self.layout is Tree and self._waiting and self._waiting[0][0].count <= room:
+            while self.layout(batch[0][0]) is Tree and self._waiting and self._waiting[0][0].count <= room:
                 batch.append(self._waiting.popleft())
                 room -= batch[-1][0].count
             return batch
@@ -130,14 +138,18 @@ class LocalGenerator:
             (BeamSearch if request.settings.decoding == BEAM else Sampling)(request, self._has_ended)
             for request in requests
         ]
-        for group in [list(prompts)] if prompts and self.layout is Tree else [[index] for index in prompts]:
+        layout = Tree if all(self.layout(request) is Tree for request in requests) else Rows
+        for group in [list(prompts)] if prompts and layout is Tree else [[index] for index in prompts]:
             try:
-                decode(self.model, self.layout, [prompts[i] for i in group], [decoders[i] for i in group])
+                decode(self.model, layout, [prompts[i] for i in group], [decoders[i] for i in group])
             except torch.OutOfMemoryError as error:
                 raise HierPeftError(
                     "The GPU ran out of memory. Lower --batch-size, or trade --samples for --attempts."
                 ) from error
         return [decoder.finished() for decoder in decoders]
+
+    def layout(self, request: Request) -> type[Tree | Rows]:
+        return Tree if self._fits_tree and request.settings.max_new_tokens <= MAX_TREE_DEPTH else Rows
 
     def _prompt_ids(self, request: Request) -> list[int]:
         ids = self.format.prompt_ids(request.text, self.tokenizer)

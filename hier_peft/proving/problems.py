@@ -72,7 +72,7 @@ def read_problems(
             _refuse_row_options(source, split, header)
             problems = [Problem(theorem.name, theorem) for theorem in read_held_out(Path(source).expanduser())]
         else:
-            chosen = _in_split(itertools.chain(first, rows), source, None if opened.has_splits else split, report)
+            chosen = _in_split(itertools.chain(first, rows), source, split, opened.has_splits, report)
             problems = [_problem(where, row, header, usual_header, report) for where, row in chosen]
     if not problems:
         raise HierPeftError(f"{source} holds no theorems.")
@@ -85,7 +85,7 @@ def _refuse_row_options(source: str, split: str | None, header: str | None) -> N
 
 
 def _in_split(
-    rows: Iterator[tuple[str, Any]], source: str, split: str | None, report: Report
+    rows: Iterator[tuple[str, Any]], source: str, split: str | None, is_chosen: bool, report: Report
 ) -> list[tuple[str, Mapping[str, Any]]]:
     chosen: list[tuple[str, Mapping[str, Any]]] = []
     splits: set[str] = set()
@@ -96,9 +96,9 @@ def _in_split(
         row = {str(key).strip().lower(): value for key, value in row.items()}
         if own_split := _text(where, row, "split").strip():
             splits.add(own_split.lower())
-        elif split is not None:
+        elif split is not None and not is_chosen:
             raise HierPeftError(f"{where}: the row names no split, so --split {split} cannot choose. Leave it out.")
-        if split is None or same_split(own_split, split):
+        if split is None or not own_split or same_split(own_split, split):
             chosen.append((where, row))
     if splits and not chosen:
         raise HierPeftError(f"{source} has no split {split!r}, only {', '.join(sorted(splits)[:10])}.")

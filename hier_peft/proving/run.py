@@ -84,13 +84,14 @@ class Run:
         `on_result` gets each result of this rank, those from before a resume too.
         """
         numbers = {problem.name: number for number, problem in enumerate(self.problems, 1)}
+        manifest = {**self.manifest, "generator": generator.describe()}
 
         def record(result: Result) -> None:
-            self.folder.add(result, numbers[result.name])
+            self.folder.add(result, numbers[result.name], manifest)
             on_result(result)
 
         with self.folder.claimed(rank.index):
-            done = self.folder.start({**self.manifest, "generator": generator.describe()})
+            done = self.folder.start(manifest)
             if strangers := sorted(done.keys() - numbers.keys()):
                 raise HierPeftError(
                     f"{self.folder.results_path} has a row for {strangers[0]!r}, which is not in the run."

@@ -1,0 +1,90 @@
+"""The local generator against stock `generate`, and its log-probabilities against a plain forward pass.
+
+python benchmarks/generation.py ../shared/data/mathlib/leandojo.json --model runs/lora
+"""
+
+import argparse
+import random
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from hier_peft.data import read_examples
+from hier_peft.proving import LocalGenerator, Request, SearchSettings
+from hier_peft.proving.decoding import Hypothesis
+
+
+def stock(generator: LocalGenerator, request: Request) -> None:
+    prompt = torch.tensor([generator.format.prompt_ids(request.text)], device=generator.model.device)
+    beam = {"num_beams": request.count, "do_sample": False, "length_penalty": 0.0}
+    torch.manual_seed(request.seed)
+    generator.model.generate(
+        input_ids=prompt,
+        attention_mask=torch.ones_like(prompt),
+        num_return_sequences=request.count,
+        max_new_tokens=request.settings.max_new_tokens,
+        use_cache=True,
+        eos_token_id=generator.tokenizer.eos_token_id,
+        pad_token_id=generator.tokenizer.pad_token_id,
+        **(beam if request.settings.decoding == "beam" else {"do_sample": True, "top_k": 0}),
+    ).tolist()
+
+
+@torch.inference_mode()
+def plain_log_probability(generator: LocalGenerator, state: str, hypothesis: Hypothesis) -> float:
+    ids = torch.tensor([*generator.format.prompt_ids(state), *hypothesis.tokens], device=generator.model.device)
+    logits = generator.model(input_ids=ids[None, :-1], logits_to_keep=len(hypothesis.tokens)).logits[0]
+    return float(logits.float().log_softmax(-1).gather(1, ids[-len(hypothesis.tokens) :, None]).sum())
+
+
+def timed(work: Callable[[], object]) -> torch.Tensor:
+    """CPU seconds and wall seconds."""
+    cpu, wall = time.process_time(), time.perf_counter()
+    work()
+    return torch.tensor([time.process_time() - cpu, time.perf_counter() - wall])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="Steps in any layout that the recipes read.")
+    parser.add_argument("--model", default="EleutherAI/pythia-70m")
+    parser.add_argument("--prompt-format", default="llmstep")
+    parser.add_argument("--states", type=int, default=4, help="Drawn at random.")
+    parser.add_argument("--candidates", type=int, default=32)
+    parser.add_argument("--max-new-tokens", type=int, default=24)
+    options = parser.parse_args()
+
+    generator = LocalGenerator.load(options.model, options.prompt_format)
+    all_states = [example.text for example in read_examples(options.data)]
+    states = random.Random(0).sample(all_states, options.states)
+    median = statistics.median(len(generator.format.prompt_ids(state)) for state in all_states)
+    print(f"Prompt tokens: {[len(generator.format.prompt_ids(state)) for state in states]}; the data's median {median}")
+    warm_up = Request("⊢ True", 2, 0, SearchSettings(max_new_tokens=2))
+    stock(generator, warm_up)
+    generator.generate(warm_up)
+
+    print("| Decoding | Stock, CPU s | Ours, CPU s | CPU ratio | Wall ratio | Lowest CPU ratio | Largest error |")
+    print("|---|---|---|---|---|---|---|")
+    for decoding in ("sample", "beam"):
+        settings = SearchSettings(decoding=decoding, max_new_tokens=options.max_new_tokens)
+        theirs, ours, error = [], [], 0.0
+        for seed, state in enumerate(states):
+            request = Request(state, options.candidates, seed, settings)
+            theirs.append(timed(partial(stock, generator, request)))
+            ours.append(timed(partial(generator.generate, request)))
+            for hypothesis in generator.decode([request])[0][::8]:
+                error = max(
+                    error, abs(hypothesis.log_probability - plain_log_probability(generator, state, hypothesis))
+                )
+        their_mean, our_mean = torch.stack(theirs).mean(0), torch.stack(ours).mean(0)
+        cpu_ratio, wall_ratio = their_mean / our_mean
+        lowest = min(their[0] / our[0] for their, our in zip(theirs, ours, strict=True))
+        cells = f"{their_mean[0]:.2f} | {our_mean[0]:.2f} | {cpu_ratio:.1f} | {wall_ratio:.1f} | {lowest:.1f}"
+        print(f"| {decoding} | {cells} | {error:.0e} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""A completions server on loopback that answers as a test tells it to."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+HANG, DROP = object(), object()
+
+
+def completions(*texts, logprobs=(-0.5, -0.25)):
+    return 200, {"choices": [{"text": text, "logprobs": {"token_logprobs": logprobs}} for text in texts]}
+
+
+@contextlib.contextmanager
+def serving(answer):
+    """`answer(body)` gives a status, a reply and perhaps headers. Yields the address and the requests so far."""
+    requests, closing = [], threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append({**body, "path": self.path, "key": self.headers["Authorization"]})
+            outcome = answer(body)
+            if outcome is HANG:
+                closing.wait()
+            elif outcome is not DROP:
+                status, reply, headers = (*outcome, {})[:3]
+                self.send_response(status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", requests
+        finally:
+            closing.set()
+            server.shutdown()
