@@ -1,7 +1,8 @@
 """Teach a decoder's attention the structure of a proof state: `add_hierarchy_loss(trainer)`."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hier_peft.lazy import lazy_getattr
 
 __version__ = "0.1.0"
 
@@ -43,10 +44,7 @@ if TYPE_CHECKING:
     from hier_peft.training.sharing import push_folder as push_folder
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+__getattr__ = lazy_getattr(__name__, _EXPORTS)
 
 
 def __dir__() -> list[str]:

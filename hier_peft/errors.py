@@ -1,6 +1,8 @@
 """What this package raises when the user, not the package, must change something."""
 
 import importlib
+import io
+import sys
 import warnings
 from types import ModuleType
 from typing import Any
@@ -25,8 +27,10 @@ def import_extra(module: str, purpose: str, package: str | None = None) -> Modul
         raise HierPeftError(f"{purpose} needs {package}. Install it with: pip install {package}") from error
 
 
-def show_warnings_plainly() -> None:
-    """For commands: print our warnings without the line of code that raised them."""
+def set_up_terminal() -> None:
+    """For commands: print our warnings without a line of code, and escape symbols that the output cannot encode."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     usual = warnings.formatwarning
 
     def plain(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> str:

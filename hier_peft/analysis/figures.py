@@ -83,7 +83,7 @@ def limited_by_head(sides: Sides) -> Figure:
     by_layer.axvspan(0.5, sides["ours"]["constrained_layers"] + 0.5, color="#f0f0f0", label="constrained", zorder=0)
     by_layer.set(xlabel="layer", ylabel="limited share of attention", ylim=(0, None))
     by_layer.yaxis.set_major_formatter(PercentFormatter(1))
-    by_layer.legend()
+    by_layer.legend(frameon=True, framealpha=1)
     for axes in (by_layer, *maps):
         axes.locator_params(axis="x" if axes is by_layer else "both", integer=True)
     figure.colorbar(image, ax=maps, format=PercentFormatter(1))

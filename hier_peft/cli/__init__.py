@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from hier_peft.errors import HierPeftError, show_warnings_plainly
+from hier_peft.errors import HierPeftError, set_up_terminal
 
 COMMANDS = ("demo", "train", "tag", "inspect", "analyze", "install-lean", "extract", "prove", "compare")
 
@@ -23,7 +23,7 @@ def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     # Loading only the command that was asked for keeps `tag` quick.
     app = build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)
-    show_warnings_plainly()
+    set_up_terminal()
     try:
         app(argv, prog_name="hier-peft")
     except HierPeftError as error:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hier_peft.cli.tag import JsonOption, MergeOption, TaggerOption, tolerate_any_encoding
+from hier_peft.cli.tag import JsonOption, MergeOption, TaggerOption
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers import get_tagger
 
@@ -48,7 +48,6 @@ def command(
         source, loaded, prompt_format, chosen_tagger, max_length, split, columns, skip_bad_rows, limit
     )
     facts = inspection.to_dict() | {"tokenizer": tokenizer_name}
-    tolerate_any_encoding()
     print(json.dumps(facts, indent=2) if as_json else f"{inspection.report}\n\n{_describe(facts)}")
 
 

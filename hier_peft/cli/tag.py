@@ -1,6 +1,5 @@
 """`hier-peft tag`: show a text's levels."""
 
-import io
 import json
 import re
 import sys
@@ -54,12 +53,6 @@ def command(
         print("\nThe levels never fall, so the regularizer has nothing to act on here.")
 
 
-def tolerate_any_encoding() -> None:
-    """Where standard output cannot encode Lean's symbols, as in a Windows pipe, they are escaped."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
 def _read(state: str) -> str:
     is_one_word = len(state) < 250 and len(state.split()) == 1 and "⊢" not in state
     try:
@@ -89,7 +82,6 @@ def _show(text: str, spans: list[Span]) -> None:
     """A row for each line of each span, under its level's name, so that colour adds to the output and is not needed."""
     from rich.console import Console
 
-    tolerate_any_encoding()
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     highest = Level.CONTEXT
     for start, end, level in spans:

@@ -1,7 +1,8 @@
 """Files to examples to prompts to token ids."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hier_peft.lazy import lazy_getattr
 
 # Exports are lazy so that a prompt can be built without importing `datasets`.
 _EXPORTS = {
@@ -31,7 +32,4 @@ if TYPE_CHECKING:
     from hier_peft.data.tokenizer import load_tokenizer as load_tokenizer
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+__getattr__ = lazy_getattr(__name__, _EXPORTS)

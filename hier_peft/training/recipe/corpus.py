@@ -1,5 +1,6 @@
 """A recipe's training and evaluation data, and how much of it the flow loss can act on."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset, split_by_theorem
 from hier_peft.data.archives import is_archive
-from hier_peft.errors import HierPeftError
-from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
+from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair, likelier_tagger
 from hier_peft.training.card import as_code, is_hub_name
 from hier_peft.training.recipe.arguments import RecipeArguments, Settings
 from hier_peft.training.recipe.download import download, is_url
@@ -64,6 +65,9 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
 
     tag = TokenTagger(tokenizer, get_tagger(hierarchy.tagger, hierarchy.merge_levels))
     sample = sample_rows(train, SAMPLE_SIZE, seed)
+    if likelier := likelier_tagger(tokenizer.decode(sample[0]["input_ids"]), hierarchy.tagger):
+        message = f"This data looks like {likelier}'s, but the tagger is {hierarchy.tagger}."
+        warnings.warn(f"{message} Pass --hierarchy_tagger {likelier}.", HierarchyWarning, stacklevel=2)
     limited = sum(has_limited_pair(tag(row["input_ids"])) for row in sample)
     notes.append(f"The flow loss can act on {limited:,} of {len(sample):,} sampled training examples.")
     if limited < 0.02 * len(sample):

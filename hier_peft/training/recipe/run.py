@@ -13,7 +13,7 @@ from peft import LoraConfig
 from transformers import AutoConfig, AutoModelForCausalLM, TrainingArguments, set_seed
 
 from hier_peft.data import load_tokenizer
-from hier_peft.errors import HierPeftError, import_extra, show_warnings_plainly
+from hier_peft.errors import HierPeftError, import_extra, set_up_terminal
 from hier_peft.training.recipe.arguments import CHECKPOINTING, RecipeArguments, parse_settings
 from hier_peft.training.recipe.corpus import fit_splits, load_corpus
 from hier_peft.training.recipe.estimate import estimate_memory, long_batch_tokens
@@ -26,7 +26,7 @@ from hier_peft.training.regularizer import HierarchyRegularizer
 
 def run_recipe(recipe: str, train: Callable[["Run"], Any], description: str | None = None) -> None:
     """The frame of a script: read its command line, check all that can be checked, and call `train`."""
-    show_warnings_plainly()
+    set_up_terminal()
     try:
         run = Run(recipe, sys.argv[1:], description)
         run.say(*run.plan())

@@ -101,6 +101,13 @@ def test_whole_proofs_are_said_to_give_little(tmp_path, run_recipe, shared_data)
         run_recipe("lora", tmp_path, *flags, "--per_device_train_batch_size", 1, "--max_eval_samples", 1)
 
 
+def test_another_provers_data_is_noticed(tmp_path, run_recipe):
+    state = "1 goal\n\n  n : nat\n  ============================\n  n = n"
+    (tmp_path / "coq.jsonl").write_text(json.dumps({"state": state, "tactic": "reflexivity."}))
+    with pytest.warns(UserWarning, match="--hierarchy_tagger coq"):
+        run_recipe("lora", tmp_path, "--train_data", tmp_path / "coq.jsonl", "--eval_fraction", 0)
+
+
 def test_a_dry_run_needs_no_weights_and_writes_nothing(tmp_path, tiny_base, steps_file):
     for path in tiny_base.glob("*.json"):
         (tmp_path / path.name).write_bytes(path.read_bytes())

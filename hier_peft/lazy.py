@@ -1,0 +1,16 @@
+"""Package exports that are imported on first use."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def lazy_getattr(package: str, module_of: Mapping[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for `package`, which finds each name in one of its modules."""
+
+    def get(name: str) -> Any:
+        if name not in module_of:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{package}.{module_of[name]}"), name)
+
+    return get
