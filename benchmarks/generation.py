@@ -47,6 +47,36 @@ def timed(work: Callable[[], object]) -> torch.Tensor:
     return torch.tensor([time.process_time() - cpu, time.perf_counter() - wall])
 
 
+def measure_speed(generator: LocalGenerator, requests: dict[str, list[Request]]) -> None:
+    warm_up = Request("⊢ True", 2, 0, SearchSettings(max_new_tokens=2))
+    stock(generator, warm_up)
+    generator.generate(warm_up)
+    print("| Decoding | Stock, CPU s | Ours, CPU s | CPU ratio | Wall ratio | Lowest CPU ratio |")
+    print("|---|---|---|---|---|---|")
+    for decoding, group in requests.items():
+        pairs = [(timed(partial(stock, generator, one)), timed(partial(generator.generate, one))) for one in group]
+        their_mean, our_mean = (torch.stack(times).mean(0) for times in zip(*pairs, strict=True))
+        cpu_ratio, wall_ratio = their_mean / our_mean
+        lowest = min(theirs[0] / ours[0] for theirs, ours in pairs)
+        cells = f"{their_mean[0]:.2f} | {our_mean[0]:.2f} | {cpu_ratio:.1f} | {wall_ratio:.1f} | {lowest:.1f}"
+        print(f"| {decoding} | {cells} |", flush=True)
+
+
+def measure_error(generator: LocalGenerator, requests: list[Request]) -> None:
+    """Against a plain pass in float64, beside the error that rounding gives a plain pass."""
+    found = [
+        (request.text, hypothesis)
+        for request, hypotheses in zip(requests, generator.decode(requests), strict=True)
+        for hypothesis in hypotheses[::4]
+    ]
+    plain = torch.tensor([plain_log_probability(generator, *pair) for pair in found])
+    generator.model.double()
+    exact = torch.tensor([plain_log_probability(generator, *pair) for pair in found])
+    ours = torch.tensor([hypothesis.log_probability for _, hypothesis in found])
+    errors = f"ours {(ours - exact).abs().max():.1e}, a plain pass {(plain - exact).abs().max():.1e}"
+    print(f"Largest error in the log-probabilities of {len(found)} candidates: {errors}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="Steps in any layout that the recipes read.")
@@ -55,6 +85,7 @@ def main() -> None:
     parser.add_argument("--states", type=int, default=4, help="Drawn at random.")
     parser.add_argument("--candidates", type=int, default=32)
     parser.add_argument("--max-new-tokens", type=int, default=24)
+    parser.add_argument("--error-only", action="store_true")
     options = parser.parse_args()
 
     generator = LocalGenerator.load(options.model, options.prompt_format)
@@ -62,28 +93,13 @@ def main() -> None:
     states = random.Random(0).sample(all_states, options.states)
     median = statistics.median(len(generator.format.prompt_ids(state)) for state in all_states)
     print(f"Prompt tokens: {[len(generator.format.prompt_ids(state)) for state in states]}; the data's median {median}")
-    warm_up = Request("⊢ True", 2, 0, SearchSettings(max_new_tokens=2))
-    stock(generator, warm_up)
-    generator.generate(warm_up)
-
-    print("| Decoding | Stock, CPU s | Ours, CPU s | CPU ratio | Wall ratio | Lowest CPU ratio | Largest error |")
-    print("|---|---|---|---|---|---|---|")
+    requests = {}
     for decoding in ("sample", "beam"):
         settings = SearchSettings(decoding=decoding, max_new_tokens=options.max_new_tokens)
-        theirs, ours, error = [], [], 0.0
-        for seed, state in enumerate(states):
-            request = Request(state, options.candidates, seed, settings)
-            theirs.append(timed(partial(stock, generator, request)))
-            ours.append(timed(partial(generator.generate, request)))
-            for hypothesis in generator.decode([request])[0][::8]:
-                error = max(
-                    error, abs(hypothesis.log_probability - plain_log_probability(generator, state, hypothesis))
-                )
-        their_mean, our_mean = torch.stack(theirs).mean(0), torch.stack(ours).mean(0)
-        cpu_ratio, wall_ratio = their_mean / our_mean
-        lowest = min(their[0] / our[0] for their, our in zip(theirs, ours, strict=True))
-        cells = f"{their_mean[0]:.2f} | {our_mean[0]:.2f} | {cpu_ratio:.1f} | {wall_ratio:.1f} | {lowest:.1f}"
-        print(f"| {decoding} | {cells} | {error:.0e} |", flush=True)
+        requests[decoding] = [Request(state, options.candidates, seed, settings) for seed, state in enumerate(states)]
+    if not options.error_only:
+        measure_speed(generator, requests)
+    measure_error(generator, [requests["sample"][0], requests["beam"][-1]])
 
 
 if __name__ == "__main__":
