@@ -17,9 +17,9 @@ from hier_peft.training.meters import Totals
 STATE_NAME = "hierarchy_state.json"
 FORMAT_VERSION = 1
 
-TARGET = 0.1
+TARGET = 0.08
 """The share of its starting value that the flow loss is steered to."""
-DESCENT = 0.7
+DESCENT = 0.5
 """The share of the run over which the aim falls to the target."""
 START_EXAMPLES, MEMORY = 12, 16
 """How many examples with a limited pair the start is measured on, and the present is smoothed over."""

@@ -30,7 +30,7 @@ def simulate(steps, respond, limited_share=0.3, scale=1.0):
 )
 def test_it_finds_the_weight_whatever_the_run(steps, limited_share, scale):
     remaining, weights = simulate(steps, lambda weight: 1 / (1 + weight / 5), limited_share, scale)
-    assert 0.07 < remaining < 0.15
+    assert 0.05 < remaining < 0.13
     last = weights[-steps // 10 :]
     assert max(last) < 1.5 * min(last)
 
