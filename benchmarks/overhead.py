@@ -33,11 +33,17 @@ def saved_bytes(compute_loss, model):
     return sum(size for address, size in sizes.items() if address not in weights)
 
 
+def time_ratio(seconds, name):
+    """The median, and the range, of each step's time over that of the plain step beside it."""
+    ratios = [own / plain for own, plain in zip(seconds[name], seconds["plain"], strict=True)]
+    return f"{statistics.median(ratios):.3f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def on_real_steps(model, tokenizer, data, count):
     """Through the Trainer's own methods, so that finding examples, tagging and logging are counted."""
     dataset = prepare_dataset(data, tokenizer).dataset.select_columns(["input_ids", "labels"]).shuffle(seed=0)
     collate = DataCollatorForSeq2Seq(tokenizer)
-    batches = [collate([dataset[8 * step + row] for row in range(8)]) for step in range(count + 1)]
+    batches = [collate([dataset[8 * step + row] for row in range(8)]) for step in range(count)]
     args = TrainingArguments(tempfile.gettempdir(), use_cpu=True, report_to="none")
     plain, ours = (Trainer(model, args, processing_class=tokenizer) for _ in range(2))
     regularizer = add_hierarchy_loss(ours)
@@ -54,11 +60,11 @@ def on_real_steps(model, tokenizer, data, count):
         dense_loss(model, batch, levels).backward()
 
     steps = {"plain": lambda batch: trainer_step(plain, batch), "ours": lambda batch: trainer_step(ours, batch)}
-    seconds = {name: sum(times[1:]) for name, times in time_in_turn({**steps, "dense": dense_step}, batches).items()}
+    seconds = time_in_turn({**steps, "dense": dense_step}, batches)
     regularizer.remove()
     print(
-        f"{count} padded batches of 8 real steps: plain {seconds['plain'] / count:.2f} s a step, "
-        f"ours {seconds['ours'] / seconds['plain']:.3f}×, output_attentions {seconds['dense'] / seconds['plain']:.3f}×"
+        f"{count} padded batches of 8 real steps: plain {statistics.median(seconds['plain']):.2f} s a step, "
+        f"ours {time_ratio(seconds, 'ours')}, output_attentions {time_ratio(seconds, 'dense')}"
     )
 
 
@@ -82,8 +88,7 @@ def on_random_levels(model, length, repeats, with_forms):
     seconds = time_in_turn(steps, range(repeats))
     flow_loss.remove()
     cells = [
-        f"{name} {statistics.median(a / b for a, b in zip(seconds[name], seconds['plain'], strict=True)):.2f}× time, "
-        f"{memory[name] / memory['plain']:.2f}× memory"
+        f"{name} {time_ratio(seconds, name)} time, {memory[name] / memory['plain']:.2f}× memory"
         for name in list(losses)[1:]
     ]
     print(

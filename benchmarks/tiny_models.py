@@ -72,14 +72,14 @@ OVERRIDES = {
 }
 
 
-def tiny_model(model_type):
+def tiny_model(model_type, **options):
     config = tiny_config(CONFIG_MAPPING[model_type](), OVERRIDES.get(model_type, {}))
     with torch.device("meta"):
         size = sum(parameter.numel() for parameter in AutoModelForCausalLM.from_config(config).parameters())
     if size > MAX_PARAMETERS:
         raise ValueError(f"still {size:,} parameters")
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32, **options).eval()
     with torch.no_grad():
         for parameter in model.parameters():
             # Attention near a uniform average, or a gate at zero, would hide mistakes.

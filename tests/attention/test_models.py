@@ -1,9 +1,11 @@
 """A varied part of the sweep in benchmarks/model_support.py."""
 
 import pytest
+import torch
 from transformers import CONFIG_MAPPING
 
 from benchmarks.model_support import EXACT, FALLBACK, REFUSED, check
+from benchmarks.tiny_models import tiny_model
 from hier_peft import FlowLoss, HierPeftError
 from tests.tiny import make_model
 
@@ -31,9 +33,16 @@ VARIED = {
 }
 
 
+def sees_later_tokens(model):
+    logits = model(torch.tensor([[5, 6, 7, 8], [5, 6, 7, 9]])).logits
+    return not torch.allclose(logits[0, :3], logits[1, :3], atol=1e-4)
+
+
 @pytest.mark.parametrize("model_type", VARIED)
 def test_exact(model_type):
     result = check(model_type)
+    if result.status == REFUSED and sees_later_tokens(tiny_model(model_type)):
+        pytest.skip(f"in this transformers {model_type} is not causal, and is rightly refused")
     assert result.status in EXACT, result
 
 

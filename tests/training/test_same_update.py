@@ -54,8 +54,8 @@ SETUPS = {
     "checkpointing": {**ACCUMULATING, **checkpointing(False)},
     "reentrant checkpointing": {**ACCUMULATING, **checkpointing(True)},
     "compute_loss_func": {**ACCUMULATING, "trainer_options": {"compute_loss_func": token_mean_loss}},
+    # Without accumulation: transformers 5.17 takes no step for a stream's short last window.
     "streaming": {
-        **ACCUMULATING,
         "max_steps": 3,
         "trainer_options": {"train_dataset": Dataset.from_list(ROWS).to_iterable_dataset()},
     },
