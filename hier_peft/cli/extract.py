@@ -1,7 +1,6 @@
 """`hier-peft extract`"""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -11,13 +10,12 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from hier_peft.cli.install_lean import build_with_notice
+from hier_peft.cli.lean_defaults import default_workers, project_around
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.corpus import LeanFile, Outputs, Summary, extract_corpus, find_files
 from hier_peft.lean.extraction import DEFAULT_TIMEOUT, SKIP_REASONS, FileSteps
-from hier_peft.lean.toolchain import find_toolchain, is_project
+from hier_peft.lean.toolchain import find_toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
-
-MAX_DEFAULT_WORKERS = 8
 
 
 def command(
@@ -42,7 +40,7 @@ def command(
     """Turn Lean proofs into training steps. Run it again to resume. The exit status is 1 if a file had errors."""
     if not 0 <= held_out <= 1:
         raise HierPeftError(f"--held-out is a share from 0 to 1, not {held_out}.")
-    toolchain = find_toolchain(project or _project_around(paths[0]))
+    toolchain = find_toolchain(project or project_around(paths[0]))
     files = find_files(paths, toolchain)
     build_with_notice(toolchain)
     outputs = Outputs(output, held_out, seed)
@@ -56,23 +54,10 @@ def command(
                 console.print(_printable(f"error: {result.errors[0]}{more}"))
             progress.advance(task)
 
-        summary = extract_corpus(
-            files, toolchain, outputs, workers or _default_workers(), timeout, memory_limit, report
-        )
+        summary = extract_corpus(files, toolchain, outputs, workers or default_workers(), timeout, memory_limit, report)
     print(json.dumps(vars(summary)) if as_json else _printable(_describe(summary, outputs)))
     if summary.errors:
         raise typer.Exit(1)
-
-
-def _project_around(path: Path) -> Path | None:
-    # A path that is not here names a part of Lean's own library.
-    folders = [path.resolve(), *path.resolve().parents] if path.exists() else []
-    return next((folder for folder in folders if is_project(folder)), None)
-
-
-def _default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MAX_DEFAULT_WORKERS)
 
 
 def _describe(summary: Summary, outputs: Outputs) -> str:

@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from hier_peft.cli.install_lean import build_with_notice
+from hier_peft.cli.lean_defaults import default_workers, project_around
 from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.data.prompts import get_prompt_format
 from hier_peft.data.report import Report, printable
 from hier_peft.data.tokenizer import load_tokenizer
 from hier_peft.errors import HierPeftError
 from hier_peft.lean import Lean, find_toolchain
-from hier_peft.lean.toolchain import is_project
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
 from hier_peft.proving.generator import FixedTactics, Generator
 from hier_peft.proving.problems import read_problems
@@ -26,7 +26,6 @@ from hier_peft.proving.run import Rank, Run, require_imports
 from hier_peft.proving.server import API_KEY_VARIABLE, ServerGenerator
 from hier_peft.proving.settings import BEST_FIRST, DEFAULT_BATCH_SIZE, DEFAULT_K, SearchSettings, parse_ks
 
-MAX_DEFAULT_WORKERS = 8
 _SHOWN_STATEMENTS = 20
 _FAILURES: dict[str, str] = {
     Ending.STATEMENT: "did not elaborate",
@@ -116,11 +115,11 @@ def command(
         for budget in ks
     ]
     rank = Rank.from_environment()
-    toolchain = find_toolchain(project or _project_around(theorems))
+    toolchain = find_toolchain(project or project_around(Path(theorems)))
     build_with_notice(toolchain)
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=rank.index > 0)
     with ExitStack() as stack:
-        count = workers or _default_workers()
+        count = workers or default_workers()
         leans = [stack.enter_context(Lean(toolchain, memory_limit_mb=memory_limit)) for _ in range(count)]
         report = Report()
         problems = read_problems(theorems, leans[0], split, header and header.replace("\\n", "\n"), report)[:limit]
@@ -152,16 +151,6 @@ def _server(
     tokenizer = load_tokenizer(model, trust_remote_code) if prompt_format == "chat" else None
     prompt, key = get_prompt_format(prompt_format, tokenizer), os.environ.get(API_KEY_VARIABLE)
     return ServerGenerator(url, model, prompt, api_key=key, timeout=timeout, retries=retries)
-
-
-def _project_around(theorems: str) -> Path | None:
-    folders = Path(theorems).resolve().parents if Path(theorems).is_file() else []
-    return next((folder for folder in folders if is_project(folder)), None)
-
-
-def _default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), MAX_DEFAULT_WORKERS), 1)
 
 
 def _execute(run: Run, generator: Generator, rank: Rank, console: Console, as_json: bool) -> None:

@@ -1,7 +1,8 @@
 """Proof search against real Lean, and the comparison of runs. Only a local model brings in torch."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hier_peft.lazy import lazy_getattr
 
 _EXPORTS = {
     "prove": "single",
@@ -30,7 +31,4 @@ if TYPE_CHECKING:
     from hier_peft.proving.single import prove as prove
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+__getattr__ = lazy_getattr(__name__, _EXPORTS)

@@ -84,7 +84,11 @@ def load_prover(
             str(source), trust_remote_code=trust_remote_code, **(options | model_options)
         )
     except (OSError, ValueError) as error:
-        hint = " If the adapter's base is somewhere else now, name it with base_model=." if is_adapter else ""
+        hint = (
+            " If the adapter's base is somewhere else now, name it with base_model= or --base-model."
+            if is_adapter
+            else ""
+        )
         raise HierPeftError(f"{source} cannot be loaded: {error}{hint}") from error
     if is_adapter:
         model = PeftModel.from_pretrained(model, name, is_trainable=trainable)
