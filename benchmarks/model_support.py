@@ -58,6 +58,7 @@ def attention_with_sink(module, query, key, value, attention_mask, scaling, **op
 
 def reference(model_type, inputs, levels):
     model = tiny_model(model_type, attn_implementation="eager")
+    model(**inputs)  # BigBird swaps its attention modules in its first pass.
     with ExitStack() as stack:
         if model_type in SINK_OUTSIDE_THE_MATRIX:
             stack.enter_context(patch(f"{type(model).__module__}.eager_attention_forward", attention_with_sink))

@@ -23,7 +23,7 @@ class HierarchyConfig:
 
     Args:
         weight: λ in `loss = lm_loss + λ · flow_loss`. At 0 the flow loss is measured but not trained on.
-            "auto" lets a Trainer's regularizer steer λ, so that the flow loss falls to about a tenth.
+            "auto" lets a Trainer's regularizer steer λ, within bounds, towards 8% of the starting flow loss.
         num_layers: L. Only the first L layers that have attention can be regularized.
         schedule: "linear" gives layer l = 1 … L the weight α = 1 − l/L; "uniform" gives each of them 1.
         tagger: The name of a tagger, or any object with `tag(text)`. Only a name is ever saved.

@@ -70,8 +70,8 @@ def measuring(layers: list[AttentionLayer], request: Request) -> Iterator[dict[A
     def measured(layer: AttentionLayer, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if layer in seen:
             raise HierPeftError(
-                f"This model runs the same {type(layer.module).__name__} at several depths, so that layer has no one "
-                "α. Lower num_layers until only layers before the loop are regularized, if there are any."
+                f"The same {type(layer.module).__name__} runs at several depths, so that layer has no one α. "
+                "Lower num_layers until only layers before the loop are regularized, if there are any."
             )
         seen[layer] = []
         with layer.measuring(request, True, partial(receive, layer)):
