@@ -6,6 +6,8 @@ With --forms it also times the second call where ours would choose one wider cal
 """
 
 import argparse
+import ctypes
+import platform
 import statistics
 import tempfile
 from unittest.mock import patch
@@ -31,6 +33,14 @@ def saved_bytes(compute_loss, model):
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         compute_loss()
     return sum(size for address, size in sizes.items() if address not in weights)
+
+
+def keep_freed_memory():
+    """Faulting the logits' pages in anew for every step adds more noise than the cost that is being measured."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def time_ratio(seconds, name):
@@ -108,6 +118,7 @@ def main():
     parser.add_argument("--forms", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(1)
+    keep_freed_memory()
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32, use_cache=False)
     model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=16, target_modules="all-linear")).train()
