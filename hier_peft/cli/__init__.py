@@ -21,10 +21,13 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
-    # Loading only the command that was asked for keeps `tag` quick.
-    app = build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)
     set_up_terminal()
     try:
+        if argv[:1] == ["tag"] and len(argv) <= 2 and not argv[-1].startswith("-"):
+            # There is nothing to parse, and building Typer's parser would take longer than all the rest.
+            importlib.import_module(f"{__name__}.tag").command(*argv[1:])
+            raise SystemExit(0)
+        app = build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)
         app(argv, prog_name="hier-peft")
     except HierPeftError as error:
         print(f"error: {error}", file=sys.stderr)
