@@ -6,19 +6,18 @@ With --forms it also times the second call where ours would choose one wider cal
 """
 
 import argparse
-import ctypes
-import platform
 import statistics
 import tempfile
 from unittest.mock import patch
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, DataCollatorForSeq2Seq, Trainer, TrainingArguments
+from transformers import AutoModelForCausalLM, DataCollatorForSeq2Seq, TrainingArguments
 
 from benchmarks.stepping import dense_loss, our_loss, plain_loss, random_batch, time_in_turn
 from hier_peft import FlowLoss, add_hierarchy_loss, token_levels
 from hier_peft.data import load_tokenizer, prepare_dataset
+from hier_peft.training.recipe.trainer import StepTrainer, labelled_logits_only
 
 
 def saved_bytes(compute_loss, model):
@@ -35,14 +34,6 @@ def saved_bytes(compute_loss, model):
     return sum(size for address, size in sizes.items() if address not in weights)
 
 
-def keep_freed_memory():
-    """Faulting the logits' pages in anew for every step adds more noise than the cost that is being measured."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, -1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-
-
 def time_ratio(seconds, name):
     """The median, and the range, of each step's time over that of the plain step beside it."""
     ratios = [own / plain for own, plain in zip(seconds[name], seconds["plain"], strict=True)]
@@ -55,7 +46,9 @@ def on_real_steps(model, tokenizer, data, count):
     collate = DataCollatorForSeq2Seq(tokenizer)
     batches = [collate([dataset[8 * step + row] for row in range(8)]) for step in range(count)]
     args = TrainingArguments(tempfile.gettempdir(), use_cpu=True, report_to="none")
-    plain, ours = (Trainer(model, args, processing_class=tokenizer) for _ in range(2))
+    plain, ours = (StepTrainer(model, args, tokenizer) for _ in range(2))
+    # All the logits would take most of the step, and vary by more than the cost that is being measured.
+    plain.selects_logits = ours.selects_logits = True
     regularizer = add_hierarchy_loss(ours)
 
     def trainer_step(trainer, batch):
@@ -67,10 +60,11 @@ def on_real_steps(model, tokenizer, data, count):
         levels = torch.full_like(batch["input_ids"], -1)
         for row, is_real in enumerate(batch["attention_mask"].bool()):
             levels[row, is_real] = torch.tensor(token_levels(batch["input_ids"][row, is_real].tolist(), tokenizer))
-        dense_loss(model, batch, levels).backward()
+        with labelled_logits_only(model, batch) as inputs:
+            dense_loss(model, inputs, levels).backward()
 
     steps = {"plain": lambda batch: trainer_step(plain, batch), "ours": lambda batch: trainer_step(ours, batch)}
-    seconds = time_in_turn({**steps, "dense": dense_step}, batches)
+    seconds = time_in_turn({**steps, "dense": dense_step}, batches, warm_up=steps["plain"])
     regularizer.remove()
     print(
         f"{count} padded batches of 8 real steps: plain {statistics.median(seconds['plain']):.2f} s a step, "
@@ -118,7 +112,6 @@ def main():
     parser.add_argument("--forms", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    keep_freed_memory()
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32, use_cache=False)
     model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=16, target_modules="all-linear")).train()

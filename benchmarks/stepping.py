@@ -41,10 +41,12 @@ def clock():
     return time.process_time()
 
 
-def time_in_turn(steps, batches):
+def time_in_turn(steps, batches, warm_up=None):
     """Seconds that each of `steps` takes on each batch. They take turns, in rotating order, so drift hits all alike."""
     names, seconds = list(steps), {name: [] for name in steps}
     for index, batch in enumerate(batches):
+        if warm_up:
+            warm_up(batch)  # The first step on a new shape pays for fresh memory.
         for name in names[index % len(names) :] + names[: index % len(names)]:
             start = clock()
             steps[name](batch)
