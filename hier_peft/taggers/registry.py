@@ -9,6 +9,7 @@ from hier_peft.levels import Level, Span
 from hier_peft.taggers.coq import CoqTagger
 from hier_peft.taggers.isabelle import IsabelleTagger
 from hier_peft.taggers.lean import LeanPaperTagger, LeanTagger
+from hier_peft.taggers.shuffled import ShuffledLeanTagger
 from hier_peft.taggers.spans import Tagger, spans_from_marks
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ ENTRY_POINT_GROUP = "hier_peft.taggers"
 _BUILT_IN: dict[str, Tagger] = {
     "lean": LeanTagger(),
     "lean-paper": LeanPaperTagger(),
+    "lean-shuffled": ShuffledLeanTagger(),
     "coq": CoqTagger(),
     "rocq": CoqTagger(),
     "isabelle": IsabelleTagger(),
