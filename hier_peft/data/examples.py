@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 MAX_EXAMPLE_CHARACTERS = 1_000_000
+IGNORED_LABEL = -100
+"""The label of a token that is not predicted."""
 
 
 @dataclass(frozen=True, slots=True)

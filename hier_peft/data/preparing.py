@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from hier_peft import __version__
 from hier_peft.data.encoding import Encoded, Encoder
-from hier_peft.data.examples import Example
+from hier_peft.data.examples import IGNORED_LABEL, Example
 from hier_peft.data.layouts import Columns, parse_columns
 from hier_peft.data.prompts import TEMPLATES, PromptFormat, get_prompt_format
 from hier_peft.data.reading import read_examples
@@ -28,7 +28,6 @@ from hier_peft.errors import HierarchyWarning, HierPeftError
 
 CACHE_FORMAT_VERSION = 1
 """Raise it whenever the same input would be prepared differently."""
-IGNORED_LABEL = -100
 _NO_PROOF = "statement with no proof"
 _SCHEMA = pyarrow.schema(
     {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import datasets
 import numpy
 
-from hier_peft.data.preparing import IGNORED_LABEL
+from hier_peft.data.examples import IGNORED_LABEL
 from hier_peft.errors import HierarchyWarning, HierPeftError
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-IGNORED_LABEL = -100
+from hier_peft.data.examples import IGNORED_LABEL
+
 Row = Mapping[str, Sequence[int]]
 
 

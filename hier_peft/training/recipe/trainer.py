@@ -14,8 +14,9 @@ from torch.nn.functional import pad
 from transformers import Trainer
 
 from hier_peft.attention.layers import count_virtual_tokens, evaluating, input_device, model_name
+from hier_peft.data.examples import IGNORED_LABEL
 from hier_peft.errors import HierarchyWarning
-from hier_peft.training.recipe.packing import IGNORED_LABEL, PackingCollator
+from hier_peft.training.recipe.packing import PackingCollator
 
 
 class StepTrainer(Trainer):
