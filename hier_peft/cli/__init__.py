@@ -7,7 +7,7 @@ import typer
 
 from hier_peft.errors import HierPeftError, set_up_terminal
 
-COMMANDS = ("demo", "train", "tag", "inspect", "analyze", "install-lean", "extract", "prove", "compare")
+COMMANDS = ("demo", "train", "tag", "inspect", "analyze", "install-lean", "extract", "prove", "compare", "study")
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:

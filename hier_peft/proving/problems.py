@@ -68,7 +68,7 @@ def read_problems(
         opened = open_source(location, split)
         rows = ((f"{name}, {place}", row) for name, table in opened.tables(report) for place, row in table)
         first = list(itertools.islice(rows, 1))
-        if first and isinstance(first[0][1], Mapping) and {"path", "line", "tactics"} <= first[0][1].keys():
+        if first and _is_held_out(first[0][1]):
             _refuse_row_options(source, split, header)
             problems = [Problem(theorem.name, theorem) for theorem in read_held_out(Path(source).expanduser())]
         else:
@@ -77,6 +77,18 @@ def read_problems(
     if not problems:
         raise HierPeftError(f"{source} holds no theorems.")
     return _named_apart(problems, report)
+
+
+def is_held_out_file(source: str) -> bool:
+    """Whether `hier-peft extract --held-out` wrote it."""
+    if not source.lower().endswith(".jsonl"):
+        return False
+    rows = (row for _, table in open_source(source, None).tables(Report()) for _, row in table)
+    return _is_held_out(next(rows, None))
+
+
+def _is_held_out(row: Any) -> bool:
+    return isinstance(row, Mapping) and {"path", "line", "tactics"} <= row.keys()
 
 
 def _refuse_row_options(source: str, split: str | None, header: str | None) -> None:

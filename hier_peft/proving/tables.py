@@ -37,9 +37,12 @@ def print_comparison(comparison: dict[str, Any]) -> None:
 def as_markdown(comparison: dict[str, Any]) -> str:
     blocks = [_escaped(_heading(comparison))]
     for title, columns, rows in _tables(comparison):
-        lines = [columns, ["---:"] * len(columns), *rows]
-        blocks += [f"**{title}**", "\n".join(f"| {' | '.join(cells)} |" for cells in lines)]
+        blocks += [f"**{title}**", markdown_table(columns, rows)]
     return "\n\n".join([*blocks, "\n".join(f"- {_escaped(sentence)}" for sentence in _sentences(comparison))])
+
+
+def markdown_table(columns: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [columns, ["---:"] * len(columns), *rows])
 
 
 def _escaped(text: str) -> str:

@@ -9,7 +9,7 @@ from hier_peft.taggers.spans import spans_from_marks
 
 
 class ShuffledLeanTagger:
-    """Deals a state's levels out again among its spans. The prompt's start, the last goal and the tactic keep theirs."""
+    """Deals a state's levels out again among its spans, all but the first and the last, which holds the tactic."""
 
     def tag(self, text: str) -> list[Span]:
         spans = list(LeanTagger().tag(text))

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import difflib
+import functools
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
 
 SETTINGS = Path(__file__).parent / "settings"
+PRESETS = SETTINGS / "presets.yaml"
 DEFAULTS = {"lora": ("lora",), "qlora": ("lora", "qlora"), "pythia_full": ("pythia_full",)}
 MAX_SETTINGS_BYTES = 100_000
 _NAMES = ("activation_checkpointing", "gradient_checkpointing")
@@ -138,30 +140,43 @@ class _Parser(HfArgumentParser):
 
 
 def parse_settings(recipe: str, argv: list[str], description: str | None = None) -> Settings:
-    presets = _read_yaml(SETTINGS / "presets.yaml")
+    parser, defaults = _parser_and_defaults(recipe, description)
+    flags = parser.given(["--config", *argv] if argv and not argv[0].startswith("-") else argv, "the command line")
+    path = flags.pop("config", None)
+    return _combined(parser, defaults, (parser.given_in(read_yaml(Path(path)), path) if path else {}) | flags)
+
+
+def settings_from(recipe: str, mapping: dict[str, Any], source: str) -> Settings:
+    """The settings that a YAML file with this content would give. Errors name `source`."""
+    parser, defaults = _parser_and_defaults(recipe, None)
+    return _combined(parser, defaults, parser.given_in(mapping, source))
+
+
+@functools.cache
+def _parser_and_defaults(recipe: str, description: str | None) -> tuple[_Parser, dict[str, Any]]:
     parser = _Parser([RecipeArguments, TrainingArguments], description=description, allow_abbrev=False)  # type: ignore[list-item]
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings. It may also come first, bare.")
-    parser.add_argument("--preset", nargs="+", choices=list(presets), help="Named settings.")
+    parser.add_argument("--preset", nargs="+", choices=list(read_yaml(PRESETS)), help="Named settings.")
     if _NAMES[0] != CHECKPOINTING:
         parser.add_argument(f"--{_NAMES[0]}", type=string_to_bool)
     for action in parser._actions:
         if action.type is string_to_bool:  # Those whose default is None would insist on a value.
             action.nargs, action.const = "?", True
 
-    values: dict[str, Any] = {}
+    defaults: dict[str, Any] = {}
     for name in DEFAULTS[recipe]:
-        values |= parser.given_in(_read_yaml(SETTINGS / f"{name}.yaml"), name)
-    parser.set_defaults(**values)  # For --help.
+        defaults |= parser.given_in(read_yaml(SETTINGS / f"{name}.yaml"), name)
+    parser.set_defaults(**defaults)  # For --help.
+    return parser, defaults
 
-    flags = parser.given(["--config", *argv] if argv and not argv[0].startswith("-") else argv, "the command line")
-    path = flags.pop("config", None)
-    chosen = (parser.given_in(_read_yaml(Path(path)), path) if path else {}) | flags
+
+def _combined(parser: _Parser, values: dict[str, Any], chosen: dict[str, Any]) -> Settings:
     for name in chosen.pop("preset", None) or ():
-        values |= parser.given_in(presets[name], name)
+        values = values | parser.given_in(read_yaml(PRESETS)[name], name)
     return Settings({name: value for name, value in (values | chosen).items() if value is not None}, set(chosen))
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise HierPeftError(f"{path} is over {MAX_SETTINGS_BYTES:,} bytes, too large for a file of settings.")

@@ -23,7 +23,7 @@ class OutputFolder:
         self.path, self._hierarchy = path, hierarchy
         if path.exists() and not path.is_dir():
             raise HierPeftError(f"--output_dir {path} is a file. Name a folder.")
-        self._record = self._read_record()
+        self._record = _read_record(path)
 
     def refuse_overwriting(self) -> None:
         has_weights = any(any(self.path.glob(pattern)) for pattern in WEIGHTS)
@@ -76,14 +76,19 @@ class OutputFolder:
         found = (path for path in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name))
         return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
 
-    def _read_record(self) -> dict[str, Any]:
-        path = self.path / RECORD_NAME
-        if not path.is_file():
-            return {}
-        try:
-            record = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise HierPeftError(f"{path} is damaged ({error}). Delete it, and the checkpoints still resume.") from error
-        if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
-            raise HierPeftError(f"{path} is not in format {FORMAT_VERSION}. If a later release wrote it, upgrade.")
-        return record
+
+def is_finished(folder: Path) -> bool:
+    return bool(_read_record(folder).get("finished"))
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    path = folder / RECORD_NAME
+    if not path.is_file():
+        return {}
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise HierPeftError(f"{path} is damaged ({error}). Delete it, and the checkpoints still resume.") from error
+    if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
+        raise HierPeftError(f"{path} is not in format {FORMAT_VERSION}. If a later release wrote it, upgrade.")
+    return record

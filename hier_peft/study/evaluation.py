@@ -1,0 +1,74 @@
+"""One trained model on held-out steps. A study runs this in a process of its own, which then frees the device."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hier_peft.analysis.statistics import measure_attention
+from hier_peft.attention.layers import input_device
+from hier_peft.config import HierarchyConfig
+from hier_peft.data import prepare_dataset
+from hier_peft.data.examples import IGNORED_LABEL
+from hier_peft.errors import HierPeftError, set_up_terminal
+from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
+from hier_peft.training.loading import Prover, load_prover
+from hier_peft.training.recipe.corpus import sample_rows
+
+METRICS_NAME = "metrics.json"
+FORMAT_VERSION = 1
+
+
+def evaluate(prover: Prover, steps: Any, config: HierarchyConfig) -> dict[str, Any]:
+    """`config` says what the levels are and which layers are constrained, whatever the model was trained with."""
+    losses, exact = zip(*(_predict(prover.model, step) for step in steps), strict=True)
+    tag = TokenTagger(prover.tokenizer, get_tagger(config.tagger, config.merge_levels))
+    tagged = [(token_ids, tag(token_ids)) for token_ids in steps["input_ids"]]
+    limited = [example for example in tagged if has_limited_pair(example[1])]
+    # The other steps add tokens but no limited attention, so they need no second pass.
+    attention = measure_attention(prover.model, limited or tagged[:1], config)
+    by_layer = np.array(attention["limited_by_layer"]) * attention["tokens"] / sum(steps["length"])
+    constrained, free = np.split(by_layer, [attention["constrained_layers"]])
+    return {
+        "format_version": FORMAT_VERSION,
+        "steps": len(steps),
+        "limited_steps": len(limited),
+        "lm_loss": float(np.concatenate(losses).mean()),
+        "accuracy": sum(exact) / len(steps),
+        "flow_loss": attention["flow_loss"] * len(limited) / len(steps),
+        "limited_constrained": float(constrained.mean()),
+        "limited_free": float(free.mean()) if len(free) else None,
+        "limited_by_layer": by_layer.tolist(),
+    }
+
+
+@torch.no_grad()
+def _predict(model: Any, step: dict[str, Any]) -> tuple[np.ndarray, bool]:
+    """The loss of each token of the tactic, and whether greedy decoding would give exactly those tokens."""
+    token_ids = torch.tensor([step["input_ids"]], device=input_device(model))
+    count = sum(label != IGNORED_LABEL for label in step["labels"])
+    logits = model(input_ids=token_ids, use_cache=False, logits_to_keep=count + 1).logits[0, -count - 1 : -1].float()
+    targets = token_ids[0, -count:].to(logits.device)
+    losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+    return losses.double().cpu().numpy(), torch.equal(logits.argmax(-1), targets)
+
+
+def main(model: str, steps_file: str, output: str, settings_json: str) -> None:
+    settings = json.loads(settings_json)
+    prover = load_prover(model, trust_remote_code=settings["trust_remote_code"])
+    assert prover.prompt_format is not None  # A recipe always saves it.
+    steps, report = prepare_dataset(steps_file, prover.tokenizer, prover.prompt_format, settings["max_length"])
+    print(report)
+    metrics = evaluate(prover, sample_rows(steps, settings["steps"], seed=0), HierarchyConfig(**settings["levels"]))
+    Path(output, METRICS_NAME).write_text(json.dumps(metrics, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    set_up_terminal()
+    try:
+        main(*sys.argv[1:])
+    except HierPeftError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,133 @@
+"""A study's settings to its parts, and where each keeps its results."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hier_peft.errors import HierPeftError
+from hier_peft.proving.generator import digest
+from hier_peft.study import splits
+from hier_peft.study.parts import Part
+from hier_peft.study.settings import FIXED_LIST, Study
+from hier_peft.training.recipe.output_folder import is_finished
+
+Arguments = list[str | Path]
+_MODEL_OPTIONS = ("dtype", "base_model", "prompt_format", "trust_remote_code")
+
+
+class Plan:
+    """`split` is the one to measure on. The data and the trained models are the same for both."""
+
+    def __init__(self, study: Study, output: Path, split: str) -> None:
+        self.study, self.output, self.split = study, output, split
+        searched = splits.searched_theorems(study.search)
+        self._splits_theorems = bool(searched)
+        if study.search and study.search.files and not searched:
+            raise HierPeftError(f"search: files needs held-out theorems, and {study.search.theorems} holds none.")
+        self._data_settings = {
+            "data": [asdict(source) for source in study.data],
+            "held_out": study.held_out,
+            "searched theorems": digest(sorted(theorem.name for theorem in searched)),
+        }
+        folder = output / "_data"
+        self.data = Part("Splitting the data", folder, self._data_settings, lambda: splits.write_steps(study, folder))
+        # Seed by seed, so that a study that is cut short has whole pairs.
+        self.trainings = {(arm, seed): self._training(arm, seed) for seed in study.seeds for arm in study.arms}
+        self.evaluations = {run: self._evaluation(*run) for run in self.trainings}
+        search = study.search
+        self.searches = {
+            (arm, seed): self._search(arm, seed)
+            for arm, seed in self.trainings
+            if search and arm in search.arms and seed in search.seeds
+        }
+        self.fixed_list = self._fixed_list() if search and search.fixed_tactics else None
+
+    def parts(self, arms: list[str] | None = None, stages: list[str] | None = None) -> list[Part]:
+        """In the order to run them. The fixed list is first, since it shows at once whether Lean is set up."""
+        by_stage = {"train": self.trainings, "evaluate": self.evaluations, "search": self.searches}
+        chosen = [parts for stage, parts in by_stage.items() if not stages or stage in stages]
+        runs = [run for run in self.trainings if not arms or run[0] in arms]
+        wants_list = (not stages or "search" in stages) and (not arms or FIXED_LIST in arms)
+        first = [self.fixed_list] if self.fixed_list and wants_list else []
+        return [self.data, *first, *(parts[run] for run in runs for parts in chosen if run in parts)]
+
+    def _training(self, arm: str, seed: int) -> Part:
+        folder, settings = self.output / arm / f"seed-{seed}", self.study.train_settings(arm) | {"seed": seed}
+
+        def start() -> Arguments | None:
+            if is_finished(folder):
+                return None
+            files = {
+                "train_data": splits.steps_file(self.data.folder, splits.TRAIN),
+                "eval_data": splits.steps_file(self.data.folder, splits.VALIDATION),
+                "output_dir": folder,
+            }
+            path = folder / "_settings.yaml"
+            complete = {"disable_tqdm": True} | settings | {name: str(file) for name, file in files.items()}
+            path.write_text(yaml.safe_dump(complete, sort_keys=False))
+            return ["-u", "-m", "hier_peft", "train", self.study.recipe, f"--config={path}"]
+
+        identity = {"recipe": self.study.recipe, **settings, **self._data_settings}
+        return Part(f"Training {arm}, seed {seed}", folder, identity, start, needs=self.data)
+
+    def _evaluation(self, arm: str, seed: int) -> Part:
+        training, baseline = self.trainings[arm, seed], self.study.recipe_options(self.study.baseline)
+        folder, levels = training.folder / f"_{self.split}-steps", baseline.hierarchy_config().to_dict()
+        settings = {
+            "steps": self.study.evaluation_steps,
+            "max_length": baseline.max_length,
+            "trust_remote_code": self.study.recipe_options(arm).trust_remote_code,
+            "levels": {name: levels[name] for name in ("num_layers", "schedule", "tagger", "merge_levels")},
+        }
+        steps = splits.steps_file(self.data.folder, self.split)
+        arguments: Arguments = [
+            "-m",
+            "hier_peft.study.evaluation",
+            training.folder,
+            steps,
+            folder,
+            json.dumps(settings),
+        ]
+        return Part(f"Evaluating {arm}, seed {seed}", folder, settings, lambda: arguments, needs=training)
+
+    def _search(self, arm: str, seed: int) -> Part:
+        training = self.trainings[arm, seed]
+        folder = training.folder / f"_{self.split}-proofs"
+        options = self.study.search.options | {"seed": seed}
+
+        def start() -> Arguments:
+            return self._prove(folder, options | {"model": training.folder})
+
+        return Part(f"Searching with {arm}, seed {seed}", folder, self._search_settings(options), start, training)
+
+    def _fixed_list(self) -> Part:
+        folder, tactics = self.output / FIXED_LIST / f"_{self.split}-proofs", self.study.search.fixed_tactics
+        options = {name: value for name, value in self.study.search.options.items() if name not in _MODEL_OPTIONS}
+
+        def start() -> Arguments:
+            (folder / "tactics.txt").write_text("\n".join(tactics) + "\n", encoding="utf-8")
+            return self._prove(folder, options | {"tactics": folder / "tactics.txt"})
+
+        settings = self._search_settings(options) | {"fixed_tactics": tactics}
+        return Part("Searching with the fixed list", folder, settings, start)
+
+    def _search_settings(self, options: dict[str, Any]) -> dict[str, Any]:
+        deciding = {name: value for name, value in options.items() if name not in ("workers", "memory_limit")}
+        search = self.study.search
+        return {"theorems": search.theorems, "files": search.files, "limit": search.limit, **deciding}
+
+    def _prove(self, folder: Path, options: dict[str, Any]) -> Arguments:
+        search = self.study.search
+        theorems = {"theorems": search.theorems, "split": self.split, "limit": search.limit}
+        if self._splits_theorems:
+            theorems = {"theorems": folder / "theorems.jsonl"}
+            splits.write_theorems(search, self.split, theorems["theorems"])
+        flags = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in (theorems | options | {"output": folder}).items()
+            if value is not None and value is not False
+        ]
+        return ["-u", "-m", "hier_peft", "prove", *flags]

@@ -1,0 +1,89 @@
+"""Deal a study's steps and theorems out to training, validation and test, each theorem whole to one of them."""
+
+import hashlib
+import json
+import sys
+from collections import Counter
+from contextlib import ExitStack
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from hier_peft.data import Report, read_examples
+from hier_peft.errors import HierPeftError
+from hier_peft.lean import FileTheorem, read_held_out
+from hier_peft.lean.theorems import held_out_row
+from hier_peft.proving.problems import is_held_out_file
+from hier_peft.study.settings import TEST, VALIDATION, Search, Study
+from hier_peft.training.recipe.download import download, is_url
+
+TRAIN = "train"
+COUNTS_NAME = "counts.json"
+_VALIDATION_THEOREMS = 0.25
+
+
+def split_of(theorem: str, held_out: float) -> str:
+    draw = _draw("split", theorem)
+    return TEST if draw < held_out else VALIDATION if draw < 2 * held_out else TRAIN
+
+
+def split_of_searched(theorem: str) -> str:
+    return VALIDATION if _draw("split", theorem) < _VALIDATION_THEOREMS else TEST
+
+
+def searched_theorems(search: Search | None) -> list[FileTheorem]:
+    """Those of `extract --held-out`, which the study splits. A benchmark has splits of its own, and gives none."""
+    return read_held_out(search.theorems) if search and is_held_out_file(search.theorems) else []
+
+
+def write_steps(study: Study, folder: Path) -> None:
+    """Write `train.jsonl`, `validation.jsonl` and `test.jsonl`. No step of a searched theorem is trained on."""
+    searched = {theorem.name for theorem in searched_theorems(study.search)}
+    counts: dict[str, Counter[str]] = {}
+    with ExitStack() as stack:
+        files = {
+            split: stack.enter_context(steps_file(folder, split).open("w", encoding="utf-8"))
+            for split in (TRAIN, VALIDATION, TEST)
+        }
+        for entry in study.data:
+            report, count = Report(), counts.setdefault(entry.source, Counter())
+            source = download(entry.source) if is_url(entry.source) else entry.source
+            for step in read_examples(source, entry.split, entry.columns, entry.skip_bad_rows, report):
+                if step.kind != "step" or not step.theorem:
+                    raise HierPeftError(
+                        f"{entry.source}, row {report.rows}: a study needs proof steps that name their theorem. "
+                        "If a column holds the name, give this source `columns: [theorem=COLUMN]`."
+                    )
+                name = step.theorem
+                split = split_of_searched(name) if name in searched else split_of(name, study.held_out)
+                files[split].write(_line({"theorem": name, "state": step.text, "tactic": step.target}))
+                count[split] += 1
+            print(report, file=sys.stderr)
+    if empty := [split for split in files if not any(count[split] for count in counts.values())]:
+        raise HierPeftError(f"No theorem fell into the {empty[0]} split. Give more data, or change held_out.")
+    (folder / COUNTS_NAME).write_text(json.dumps(counts, indent=2) + "\n")
+
+
+def write_theorems(search: Search, split: str, path: Path) -> None:
+    """The held-out theorems of one split: all, or a random `limit` of them, in the order of their files."""
+    theorems = [theorem for theorem in searched_theorems(search) if split_of_searched(theorem.name) == split]
+    if patterns := search.files:
+        theorems = [theorem for theorem in theorems if any(fnmatch(theorem.path, str(glob)) for glob in patterns)]
+    if not theorems:
+        raise HierPeftError(f"{search.theorems} has no {split} theorem" + (f" in {patterns}." if patterns else "."))
+    chosen = sorted(theorems, key=lambda theorem: _draw("sample", theorem.name))[: search.limit]
+    chosen.sort(key=lambda theorem: (theorem.path, theorem.line))
+    path.write_text("".join(_line(held_out_row(theorem)) for theorem in chosen), encoding="utf-8")
+
+
+def steps_file(folder: Path, split: str) -> Path:
+    return folder / f"{split}.jsonl"
+
+
+def _draw(purpose: str, theorem: str) -> float:
+    """A number from 0 to 1 that only the name decides, so that a theorem in two sources lands on one side."""
+    return int.from_bytes(hashlib.sha256(f"study {purpose} {theorem}".encode()).digest()[:6]) / 2**48
+
+
+def _line(row: dict[str, Any]) -> str:
+    return json.dumps(row, ensure_ascii=False) + "\n"

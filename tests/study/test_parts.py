@@ -1,0 +1,66 @@
+import os
+import signal
+
+import pytest
+
+from hier_peft import HierPeftError
+from hier_peft.study.parts import Part, run_parts
+
+FORMAT_1 = '{"format_version": 1, "done": true, "seconds": 12.5, "settings": {"steps": 1}}'
+
+
+def quiet(title, folder):
+    pass
+
+
+def python_part(folder, code, needs=None, **settings):
+    return Part(folder.name, folder, settings, lambda: ["-c", code, folder], needs)
+
+
+def test_a_failure_shows_its_cause_and_binds_no_settings(tmp_path):
+    with pytest.raises(HierPeftError, match=r"(?s)status 3.*_log\.txt.*no such flag"):
+        run_parts([python_part(tmp_path, "print('no such flag'); exit(3)", steps=0)], quiet)
+    mended = python_part(tmp_path, "", steps=1)
+    run_parts([mended], quiet)
+    assert mended.is_done
+
+
+def test_a_stored_part_is_kept_and_other_settings_are_refused(tmp_path):
+    (tmp_path / "_part.json").write_text(FORMAT_1)
+    part = python_part(tmp_path, "exit(1)", steps=1)
+    run_parts([part], quiet)
+    assert part.seconds == 12.5
+    with pytest.raises(HierPeftError, match="steps was 1 and is now 2"):
+        run_parts([python_part(tmp_path, "", steps=2)], quiet)
+
+
+def test_a_second_copy_takes_only_parts_that_are_free_and_ready(tmp_path):
+    by_second_copy = []
+
+    def meanwhile():
+        run_parts(parts, lambda title, folder: by_second_copy.append(title))
+
+    first = Part("first", tmp_path / "first", {}, meanwhile)
+    parts = [first, python_part(tmp_path / "later", "", needs=first), python_part(tmp_path / "free", "")]
+    run_parts(parts, quiet)
+    assert by_second_copy == ["free"]
+    assert all(part.is_done for part in parts)
+
+
+def test_sigterm_reaches_the_child_and_is_waited_for(tmp_path):
+    code = f"""
+import os, pathlib, signal, sys, time
+def save(*_):
+    time.sleep(0.3)
+    pathlib.Path(sys.argv[1], "checkpoint").touch()
+    sys.exit(143)
+signal.signal(signal.SIGTERM, save)
+os.kill({os.getpid()}, signal.SIGTERM)
+time.sleep(60)
+"""
+    part = python_part(tmp_path, code)
+    with pytest.raises(SystemExit) as stop:
+        run_parts([part], quiet)
+    assert stop.value.code == 128 + signal.SIGTERM
+    assert (tmp_path / "checkpoint").exists()
+    assert not part.is_done

@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from hier_peft import HierPeftError
+from hier_peft.cli import main
+from hier_peft.study.settings import read_study
+
+STUDIES = Path(__file__).parents[2] / "studies"
+SMALLEST = {"data": ["steps.jsonl"], "seeds": [1], "arms": {"baseline": {"hierarchy_weight": 0}}}
+
+
+def hier_peft(*argv):
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, argv)))
+    return stop.value.code
+
+
+def theorems_in(path, key="theorem"):
+    return {json.loads(line)[key] for line in path.read_text().splitlines()}
+
+
+def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, steps_file, capsys):
+    monkeypatch.chdir(tmp_path)
+    # These names are in the training data too. `omega` proves all but the last.
+    goals = [f"n + {number} > n" for number in range(1, 5)] + ["[n].reverse = [n]"]
+    Path("A.lean").write_text("".join(f"theorem t{i} (n : Nat) : {g} := by simp\n" for i, g in enumerate(goals)))
+    assert hier_peft("extract", "A.lean", "--output", "a.jsonl", "--held-out", 1, "--workers", 1) == 0
+    settings = {
+        "data": [str(steps_file)],
+        "held_out": 0.2,
+        "seeds": [7],
+        "train": {"model_name_or_path": str(tiny_base), "max_steps": 6, "learning_rate": 1e-2, "use_cpu": True},
+        "arms": {"baseline": {"hierarchy_weight": 0}, "strong": {"hierarchy_weight": 100}},
+        "search": {
+            "theorems": "a.theorems.jsonl",
+            "arms": ["baseline", "strong"],
+            "fixed_tactics": ["omega"],
+            "options": {"k": 1, "expansions": 1, "max_new_tokens": 3, "workers": 1, "tactic_timeout": 120},
+        },
+    }
+    Path("study.yaml").write_text(yaml.safe_dump(settings))
+    command = ("study", "study.yaml", "--output", "my study", "--split", "test")
+    output = Path("my study")
+
+    assert hier_peft(*command, "--arm", "baseline", "--stage", "train") == 0
+    assert "6 of 8 parts are left" in capsys.readouterr().err
+    assert hier_peft(*command, "--json") == 0
+    printed = capsys.readouterr()
+    assert "Training strong" in printed.err
+    assert "Training baseline" not in printed.err
+
+    train, validation, test = (
+        theorems_in(output / f"_data/{split}.jsonl") for split in ("train", "validation", "test")
+    )
+    assert len(train) + len(validation) + len(test) == len(train | validation | test) == 40
+    assert not train & theorems_in(Path("a.theorems.jsonl"), "name")
+    searched = theorems_in(output / "strong/seed-7/_test-proofs/results.jsonl", "name")
+    assert searched == test & {f"t{index}" for index in range(5)}
+
+    report = json.loads(printed.out)
+    assert report["differences"]["strong"]["limited_constrained"]["mean"] < 0
+    assert report["search"]["fixed_list"]["proved"] == len(searched - {"t4"}) > 0
+    assert f"| Fixed list | {len(searched - {'t4'})} (0) |" in (output / "report-test.md").read_text()
+
+    settings["train"]["max_steps"] = 7
+    Path("study.yaml").write_text(yaml.safe_dump(settings))
+    assert hier_peft(*command) == 2
+    assert "max_steps was 6 and is now 7" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["cpu", "paper"])
+def test_the_published_studies_have_the_five_arms(name):
+    study = read_study(STUDIES / f"{name}.yaml")
+    configs = [study.recipe_options(arm).hierarchy_config() for arm in study.arms]
+    assert [(config.weight, config.schedule, config.tagger) for config in configs] == [
+        (0, "linear", "lean"),
+        (0.1, "linear", "lean"),
+        ("auto", "linear", "lean"),
+        ("auto", "uniform", "lean"),
+        ("auto", "linear", "lean-shuffled"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": [1]}, "Did you mean seeds"),
+        ({"seeds": [1, 1]}, "seeds must be different"),
+        ({"seeds": 3}, "seeds must be of type list"),
+        ({"data": []}, "data is missing"),
+        ({"arms": {"../up": {}}}, "cannot name an arm"),
+        ({"arms": {"a": {"hierarchy_wieght": 1}}}, "arm a.*did you mean --hierarchy_weight"),
+        ({"arms": {"a": {"hierarchy_tagger": "leen"}}}, "no tagger named 'leen'"),
+        ({"train": {"seed": 1}}, "sets seed itself"),
+        ({"search": {"theorems": "t.jsonl", "arms": ["other"]}}, "arms must be different ones out of"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_work(tmp_path, change, message):
+    path = tmp_path / "study.yaml"
+    path.write_text(yaml.safe_dump(SMALLEST | change))
+    with pytest.raises(HierPeftError, match=rf"study\.yaml: .*{message}"):
+        read_study(path)
