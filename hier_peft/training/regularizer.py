@@ -132,12 +132,8 @@ class HierarchyRegularizer(TrainerCallback):
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         self._step_examples = None
         self._warn_if_idle(1)
-        if self.weight and self._steering.has_hardly_moved:
-            advice = "Train for longer" if self.config.weight == "auto" else 'Raise the weight, or use weight="auto"'
-            self._warn(
-                f"The flow loss has hardly moved: it is at about {self._steering.remaining:.0%} of where it began, "
-                f"with λ = {self.weight:.3g}. {advice}, if the hierarchy is to shape attention."
-            )
+        if self.weight and (shortfall := self._steering.shortfall(self.config.weight)):
+            self._warn(shortfall)
 
     def on_push_begin(self, args: Any, *others: Any, **kwargs: Any) -> None:
         # A push during training copies the weights, and nothing of ours, from the checkpoint to this folder.

@@ -26,7 +26,9 @@ START_EXAMPLES, MEMORY = 12, 16
 MEASURING_WEIGHT = 0.1
 """λ until the start is known."""
 FIRST, LOWEST, HIGHEST = 0.2, 0.001, 1.0
-"""Where λ then begins, and its bounds, in units of the λ that made the flow term equal to the LM loss at the start."""
+"""Where λ then begins, and its bounds, in units of the λ that made the flow term equal to the LM loss at the start.
+
+A higher bound costs LM loss and buys little: under Adam, the learning rate then sets how fast the flow falls."""
 CEILING = 1e5
 
 
@@ -53,7 +55,22 @@ class Steering:
 
     @property
     def has_hardly_moved(self) -> bool:
-        return self.has_start and self.limited_examples >= START_EXAMPLES + MEMORY and self.remaining > 0.7
+        return self._has_more_left_than(0.7)
+
+    def shortfall(self, weight: float | str) -> str | None:
+        """What to tell the user of a run with this weight that ends now, if it did much less than they may think."""
+        is_auto = isinstance(weight, str)
+        if not self.has_hardly_moved and not (is_auto and self._has_more_left_than(3 * TARGET)):
+            return None
+        outcome = "has hardly moved" if self.has_hardly_moved else f"has missed its aim of {TARGET:.0%}"
+        advice = "Train for longer, or raise the learning rate" if is_auto else 'Raise the weight, or use weight="auto"'
+        return (
+            f"The flow loss {outcome}: it is at about {self.remaining:.0%} of where it began, with λ = "
+            f"{self.auto_weight if is_auto else weight:.3g}. {advice}, if the hierarchy is to shape attention."
+        )
+
+    def _has_more_left_than(self, share: float) -> bool:
+        return self.has_start and self.limited_examples >= START_EXAMPLES + MEMORY and self.remaining > share
 
     def update(self, step: Totals, steps_done: int, max_steps: int) -> None:
         if not math.isfinite(step.lm_loss + step.flow_loss):

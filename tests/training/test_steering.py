@@ -52,6 +52,15 @@ def test_steps_with_nothing_to_learn_from_change_nothing(tmp_path):
         Steering.load(tmp_path)
 
 
+def test_auto_says_when_it_ends_far_from_its_aim():
+    def ending_at(share):
+        return Steering(400, limited_examples=99, start_flow=1, start_exposure=1, recent_flow=share, recent_exposure=1)
+
+    assert "missed its aim of 8%: it is at about 45%" in ending_at(0.45).shortfall("auto")
+    assert ending_at(0.12).shortfall("auto") is None
+    assert ending_at(0.45).shortfall(10.0) is None
+
+
 @pytest.mark.parametrize("weight", ["auto", 0.001])
 def test_in_training(tmp_path, weight):
     learning_rate = 1e-2 if weight == "auto" else 1e-4
