@@ -9,6 +9,7 @@ from hier_peft.proving.tables import markdown_table
 _COLUMNS = {
     "lm_loss": ("LM loss", 1, 3),
     "accuracy": ("Next-tactic accuracy, %", 100, 1),
+    "token_accuracy": ("Token accuracy, %", 100, 1),
     "limited_constrained": ("Limited attention in constrained layers, %", 100, 2),
     "limited_free": ("In the other layers, %", 100, 2),
 }

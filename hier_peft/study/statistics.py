@@ -16,7 +16,7 @@ from hier_peft.study.parts import Part
 from hier_peft.study.plan import Plan
 
 FORMAT_VERSION = 1
-MEASURES = ("lm_loss", "accuracy", "flow_loss", "limited_constrained", "limited_free")
+MEASURES = ("lm_loss", "accuracy", "token_accuracy", "flow_loss", "limited_constrained", "limited_free")
 
 
 def summarize(plan: Plan) -> dict[str, Any]:

@@ -16,19 +16,21 @@ def test_the_measures_match_the_model_and_its_eager_attention(tiny_base):
         whole = prover.model.generate(torch.tensor([prompt]), max_new_tokens=3, do_sample=False)[0].tolist()
         step.update(input_ids=whole, labels=[-100] * len(prompt) + whole[len(prompt) :], length=len(whole))
 
-    loss, targets, limited = 0.0, 0, 0.0
+    loss, targets, hits, limited = 0.0, 0, 0, 0.0
     for step in steps:
         inputs = {name: torch.tensor([step[name]]) for name in ("input_ids", "labels")}
         with torch.no_grad():
             output = prover.model(**inputs, output_attentions=True)
         count = int((inputs["labels"] != -100).sum())
         loss, targets = loss + float(output.loss) * count, targets + count
+        hits += int((output.logits[:, :-1].argmax(-1) == inputs["labels"][:, 1:]).sum())
         levels = torch.tensor(token_levels(step["input_ids"], prover.tokenizer))
         limited += (torch.cat(output.attentions).mean(1) * (levels[None] > levels[:, None])).sum((1, 2))
     limited /= sum(step["length"] for step in steps)
 
     metrics = evaluate(prover, Dataset.from_list(steps), HierarchyConfig(num_layers=3))
     assert (metrics["accuracy"], metrics["limited_steps"]) == (2 / 6, 4)
+    assert metrics["token_accuracy"] == pytest.approx(hits / targets)
     assert metrics["lm_loss"] == pytest.approx(loss / targets, rel=1e-5)
     assert metrics["limited_constrained"] == pytest.approx(float(limited[:2].mean()), rel=1e-4)
     assert metrics["limited_free"] == pytest.approx(float(limited[2:].mean()), rel=1e-4)
