@@ -8,7 +8,6 @@ train:
   model_name_or_path: EleutherAI/pythia-70m
   max_length: 256
   max_steps: 150
-  learning_rate: 1.0e-3
   save_steps: 50
   save_total_limit: 1
   max_eval_samples: 16
