@@ -71,7 +71,8 @@ class Part:
                 if arguments := self.start():
                     self._run_python(arguments, lock.fileno())
             except HierPeftError:
-                if is_new:  # The settings may be the cause, so they must not bind.
+                # The settings may be the cause, so they bind only if there is something to resume.
+                if is_new and not any(self.folder.glob("checkpoint-*")):
                     (self.folder / RECORD_NAME).unlink()
                 raise
             except (SystemExit, KeyboardInterrupt):

@@ -25,6 +25,14 @@ def test_a_failure_shows_its_cause_and_binds_no_settings(tmp_path):
     assert mended.is_done
 
 
+def test_a_failure_after_a_checkpoint_binds_the_settings(tmp_path):
+    (tmp_path / "checkpoint-50").mkdir()
+    with pytest.raises(HierPeftError, match="status 1"):
+        run_parts([python_part(tmp_path, "exit(1)", learning_rate=1)], quiet)
+    with pytest.raises(HierPeftError, match="learning_rate was 1"):
+        run_parts([python_part(tmp_path, "", learning_rate=2)], quiet)
+
+
 def test_a_stored_part_is_kept_and_other_settings_are_refused(tmp_path):
     (tmp_path / "_part.json").write_text(FORMAT_1)
     part = python_part(tmp_path, "exit(1)", steps=1)
