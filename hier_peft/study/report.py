@@ -16,13 +16,13 @@ _COLUMNS = {
 
 
 def as_markdown(summary: dict[str, Any]) -> str:
-    seeds = ", ".join(map(str, summary["seeds"]))
+    count = len(summary["seeds"])
+    seeds = f"Mean ± standard deviation over {count} seeds" if count > 1 else "One seed, so the spread is unknown"
     names = [name for name in _COLUMNS if all(name in arm for arm in summary["arms"].values())]
     headings = ["Arm", *(_COLUMNS[name][0] for name in names)]
     blocks = [
         f"# Study, on the {summary['split']} split",
-        f"{summary['steps']:,} held-out steps, {summary['limited_steps']:,} of them with a limited pair. "
-        f"Mean ± standard deviation over the seeds ({seeds}):",
+        f"{summary['steps']:,} held-out steps, {summary['limited_steps']:,} of them with a limited pair. {seeds}:",
         markdown_table(
             headings, [[arm, *(_spread(own[name], name) for name in names)] for arm, own in summary["arms"].items()]
         ),
@@ -31,12 +31,12 @@ def as_markdown(summary: dict[str, Any]) -> str:
         rows = [[arm, *(_difference(own[name], name) for name in names)] for arm, own in differences.items()]
         blocks += [
             f"Difference from {summary['baseline']} with the same seed, with the paired t-test's 95% interval. "
-            "One that includes 0 could be chance, and with one seed there is none.",
+            "Where that includes 0, or is missing, the difference could be chance.",
             markdown_table(headings, rows),
         ]
     if summary["search"]:
         blocks += _search(summary["search"], summary["baseline"])
-    return "\n\n".join([*blocks, f"The parts took {summary['seconds'] / 60:,.0f} minutes in all."]) + "\n"
+    return "\n\n".join([*blocks, f"The parts took {summary['seconds'] / 60:,.0f} min in all."]) + "\n"
 
 
 def _spread(measure: dict[str, Any], name: str) -> str:
