@@ -10,7 +10,7 @@ train:
   max_steps: 150
   save_steps: 50
   save_total_limit: 1
-  max_eval_samples: 16
+  max_eval_samples: 16 # For the recipe's own last evaluation, which the report does not use.
 
 arms:
   baseline: { hierarchy_weight: 0 }
@@ -34,5 +34,6 @@ search:
     - Init/Data/UInt/*.lean
   limit: 160
   arms: [baseline, auto]
+  seeds: [1]
   fixed_tactics: [rfl, simp, simp_all, omega, decide, grind, intro h, constructor]
   options: { k: 8, expansions: 3, max_new_tokens: 24, tactic_timeout: 10, time_limit: 600, workers: 1 }

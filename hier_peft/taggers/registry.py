@@ -20,10 +20,10 @@ ENTRY_POINT_GROUP = "hier_peft.taggers"
 _BUILT_IN: dict[str, Tagger] = {
     "lean": LeanTagger(),
     "lean-paper": LeanPaperTagger(),
-    "lean-shuffled": ShuffledLeanTagger(),
     "coq": CoqTagger(),
     "rocq": CoqTagger(),
     "isabelle": IsabelleTagger(),
+    "lean-shuffled": ShuffledLeanTagger(),
 }
 _registered: dict[str, Tagger] = {}
 
