@@ -7,7 +7,14 @@ _SIGNS = {
     "coq": re.compile(r"={20}|_{20}\(1/"),
     "lean": re.compile("⊢"),
 }
-_FAMILIES = {"lean": "lean", "lean-paper": "lean", "coq": "coq", "rocq": "coq", "isabelle": "isabelle"}
+_FAMILIES = {
+    "lean": "lean",
+    "lean-paper": "lean",
+    "coq": "coq",
+    "rocq": "coq",
+    "isabelle": "isabelle",
+    "lean-shuffled": "lean",
+}
 
 
 def likelier_tagger(text: str, chosen: str) -> str | None:
