@@ -40,16 +40,18 @@ def time_ratio(seconds, name):
     return f"{statistics.median(ratios):.3f}× ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def on_real_steps(model, tokenizer, data, count):
+def on_real_steps(model, tokenizer, data, count, prompt_format):
     """Through the Trainer's own methods, so that finding examples, tagging and logging are counted."""
-    dataset = prepare_dataset(data, tokenizer).dataset.select_columns(["input_ids", "labels"]).shuffle(seed=0)
+    dataset = (
+        prepare_dataset(data, tokenizer, prompt_format).dataset.select_columns(["input_ids", "labels"]).shuffle(seed=0)
+    )
     collate = DataCollatorForSeq2Seq(tokenizer)
     batches = [collate([dataset[8 * step + row] for row in range(8)]) for step in range(count)]
     args = TrainingArguments(tempfile.gettempdir(), use_cpu=True, report_to="none")
     plain, ours = (StepTrainer(model, args, tokenizer) for _ in range(2))
     # All the logits would take most of the step, and vary by more than the cost that is being measured.
     plain.selects_logits = ours.selects_logits = True
-    regularizer = add_hierarchy_loss(ours)
+    regularizer = add_hierarchy_loss(ours, prompt_format=prompt_format)
 
     def trainer_step(trainer, batch):
         trainer.current_gradient_accumulation_steps = 1
@@ -106,6 +108,7 @@ def on_random_levels(model, length, repeats, with_forms):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", help="Real proof steps. Without it, only random levels are timed.")
+    parser.add_argument("--prompt-format", default="llmstep")
     parser.add_argument("--model", default="EleutherAI/pythia-70m")
     parser.add_argument("--batches", type=int, default=12)
     parser.add_argument("--lengths", type=int, nargs="*", default=[256, 1024, 2048, 4096])
@@ -116,7 +119,7 @@ def main():
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32, use_cache=False)
     model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=16, target_modules="all-linear")).train()
     if args.data:
-        on_real_steps(model, load_tokenizer(args.model), args.data, args.batches)
+        on_real_steps(model, load_tokenizer(args.model), args.data, args.batches, args.prompt_format)
     for length in args.lengths:
         on_random_levels(model, length, max(3, 4096 // length), args.forms)
 

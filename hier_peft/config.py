@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -13,8 +13,11 @@ from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level
 
 CONFIG_NAME = "hierarchy_config.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""In version 1, the prompt format "deepseek-prover" meant the layout that is now called "deepseek-prover-bare"."""
 SCHEDULES = ("linear", "uniform")
+DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE = "deepseek-prover", "deepseek-prover-steps", "deepseek-prover-bare"
+"""The first leaves the layout to the data. A model is saved with the one that it saw."""
 
 
 @dataclass(frozen=True)
@@ -80,15 +83,17 @@ class HierarchyConfig:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
         if not isinstance(self.tagger, str):
             settings["tagger"] = f"{type(self.tagger).__module__}.{type(self.tagger).__qualname__}"
-        return {"format_version": FORMAT_VERSION, **settings, "merge_levels": list(self.merge_levels)}
+        return {"format_version": version_for(self.prompt_format), **settings, "merge_levels": list(self.merge_levels)}
 
     def differences(self, saved: "HierarchyConfig") -> list[str]:
         """One phrase for each setting that is not what it was in `saved`."""
         before = saved.to_dict()
+        if self.prompt_format == DEEPSEEK and saved.prompt_format in (DEEPSEEK_STEPS, DEEPSEEK_BARE):
+            before["prompt_format"] = DEEPSEEK
         return [
             f"{name} was {before[name]!r} and is now {value!r}"
             for name, value in self.to_dict().items()
-            if value != before[name]
+            if value != before[name] and name != "format_version"
         ]
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
@@ -103,14 +108,34 @@ class HierarchyConfig:
         try:
             settings = json.loads(path.read_bytes())
             version = settings.pop("format_version", None) if isinstance(settings, dict) else None
-            if version != FORMAT_VERSION:
+            if version not in (1, FORMAT_VERSION):
                 raise HierPeftError(
                     f"format_version is {version!r}, and this release reads {FORMAT_VERSION}. "
                     "If a later release wrote the file, upgrade hier_peft."
                 )
+            migrate_prompt_format(settings, version)
             return cls().updated(**settings)
         except ValueError as error:
             raise HierPeftError(f"{path}: {error}") from error
+
+
+def describe_settings(trained_with: Mapping[str, Any] | None) -> str:
+    """A model's saved `weight`, `num_layers` and `schedule` in a few words."""
+    if trained_with is None:
+        return "saved without the regularizer"
+    weight = trained_with["weight"]
+    layers = f", L = {trained_with['num_layers']}, {trained_with['schedule']} α" if weight else ""
+    return f"λ = {weight if isinstance(weight, str) else format(weight, 'g')}{layers}"
+
+
+def version_for(prompt_format: str | None) -> int:
+    """The oldest version of a stored file in which this name means what it does now."""
+    return FORMAT_VERSION if prompt_format == DEEPSEEK else 1
+
+
+def migrate_prompt_format(stored: dict[str, Any], version: int) -> None:
+    if version == 1 and stored.get("prompt_format") == DEEPSEEK:
+        stored["prompt_format"] = DEEPSEEK_BARE
 
 
 def _is_number(value: object, kind: type) -> bool:

@@ -10,6 +10,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 ROOT = Path(__file__).parent.parent
+DEMO_STEPS = ROOT / "hier_peft" / "demo_data" / "steps.jsonl"
 
 
 @pytest.fixture(scope="session")

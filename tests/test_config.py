@@ -52,7 +52,7 @@ def test_bad_settings(settings, message):
         (None, "has no hierarchy_config.json"),
         ("{", "line 1"),
         ("[]", "format_version"),
-        ('{"format_version": 2}', "upgrade"),
+        ('{"format_version": 3}', "upgrade"),
     ],
 )
 def test_bad_files_are_named(tmp_path, text, message):
@@ -67,6 +67,6 @@ def test_imports_are_lazy():
     code = (
         "import sys, hier_peft as h; h.get_tagger('lean').tag('⊢ p'); h.HierarchyConfig(); "
         "assert 'torch' not in sys.modules; sys.modules['datasets'] = None; h.add_hierarchy_loss; "
-        "assert 'hier_peft.data' not in sys.modules"
+        "assert not {'hier_peft.data.reading', 'hier_peft.lean'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

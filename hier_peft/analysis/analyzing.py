@@ -1,28 +1,33 @@
 """One saved model, or two side by side, to the dictionary that `hier-peft analyze --json` prints."""
 
-import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm.auto import tqdm
 
+from hier_peft.analysis.predictions import measure_predictions
 from hier_peft.analysis.statistics import LEVEL_NAMES, measure_attention
 from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierPeftError
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
+from hier_peft.training.history import training_curves
 from hier_peft.training.loading import Prover
 
 FORMAT_VERSION = 1
-CURVES = ("lm_loss", "flow_loss", "hierarchy_weight", "eval_loss", "eval_flow_loss")
 
 
-def analyze(name: str, prover: Prover, dataset: Any, config: HierarchyConfig) -> dict[str, Any]:
-    """`dataset` has the columns `input_ids` and `theorem`, made with the prover's tokenizer."""
+def analyze(
+    name: str, prover: Prover, dataset: Any, config: HierarchyConfig, shows_progress: bool = True
+) -> dict[str, Any]:
+    """`dataset` has the columns `input_ids`, `theorem` and, for the LM loss, `labels`, from the prover's tokenizer."""
+    progress = partial(tqdm, leave=False, disable=not shows_progress)
     tagger = get_tagger(config.tagger, config.merge_levels)
     tag = TokenTagger(prover.tokenizer, tagger)
     examples = [(token_ids, tag(token_ids)) for token_ids in dataset["input_ids"]]
-    statistics = measure_attention(prover.model, tqdm(examples, desc="Measuring attention", leave=False), config)
+    statistics = measure_attention(prover.model, progress(examples, desc="Measuring attention"), config)
+    predictions: dict[str, Any] = dict.fromkeys(("lm_loss", "accuracy", "token_accuracy"))
+    if "labels" in dataset[0]:
+        predictions = measure_predictions(prover.model, progress(dataset, desc="Measuring the LM loss"))
 
     limited = [index for index, (_, levels) in enumerate(examples) if has_limited_pair(levels)]
     # To show: a short one, on which the loss can act if there is any.
@@ -35,20 +40,9 @@ def analyze(name: str, prover: Prover, dataset: Any, config: HierarchyConfig) ->
         "model": name,
         "levels": LEVEL_NAMES,
         "limited_examples": len(limited),
+        "trained_with": prover.trained_with,
+        **predictions,
         **statistics,
         "example": {"theorem": dataset[shown]["theorem"], "pieces": pieces},
         "training": training_curves(Path(name)),
     }
-
-
-def training_curves(folder: Path) -> dict[str, list[list[float]]]:
-    """Pairs of step and value for each logged loss, if the folder has the Trainer's state."""
-    path = folder / "trainer_state.json"
-    if not path.is_file():
-        return {}
-    try:
-        history = json.loads(path.read_bytes())["log_history"]
-        curves = {key: [[entry["step"], entry[key]] for entry in history if key in entry] for key in CURVES}
-        return {key: [pair for pair in pairs if np.isfinite(pair[1])] for key, pairs in curves.items() if pairs}
-    except (ValueError, KeyError, TypeError) as error:
-        raise HierPeftError(f"{path} is not a Trainer's state: {error!r}") from error

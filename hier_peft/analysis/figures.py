@@ -66,6 +66,22 @@ def attention_shares(sides: Sides) -> Figure:
     return figure
 
 
+def attention_destinations(sides: Sides) -> Figure:
+    colours = {**LEVEL_COLOURS, "limited": FLOW_COLOURS["limited"]}
+    figure = Figure((10, 1.2 + 0.5 * len(sides)))
+    axes = figure.subplots()
+    left = np.zeros(len(sides))
+    for destination, colour in colours.items():
+        shares = np.array([analysis["destinations"][destination] for analysis in sides.values()])
+        bars = axes.barh(list(sides), shares, left=left, color=colour, edgecolor="white", label=destination)
+        axes.bar_label(bars, [f"{share:.0%}" if share >= 0.035 else "" for share in shares], label_type="center")
+        left += shares
+    axes.set(xlim=(0, 1), ylim=(len(sides) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside lower center", ncols=len(colours))
+    return figure
+
+
 def limited_by_head(sides: Sides) -> Figure:
     figure = Figure((3.6 * (len(sides) + 1) + 0.8, 3.6))
     by_layer, *maps = figure.subplots(1, len(sides) + 1)
@@ -133,27 +149,21 @@ def tagged_example(example: dict[str, Any]) -> Figure:
     return figure
 
 
-def pass_rate_and_length(comparison: dict[str, Any]) -> Figure:
+def proof_length(comparison: dict[str, Any]) -> Figure | None:
     budgets = comparison["budgets"]
-    places, labels = np.arange(len(budgets)), [str(budget["k"] or "?") for budget in budgets]
-    figure = Figure((10, 3.6))
-    rates, ratios = figure.subplots(1, 2)
-    for offset, (side, colour) in zip((-0.2, 0.2), SIDE_COLOURS.items(), strict=True):
-        heights = [budget[side]["pass_rate"] for budget in budgets]
-        rates.bar_label(rates.bar(places + offset, heights, 0.4, color=colour, label=side), fmt="{:.1%}", size=8)
-    rates.set(title="Pass rate", xlabel="K", xticks=places, xticklabels=labels, xlim=(-1, len(budgets)))
-    rates.margins(y=0.25)
-    rates.yaxis.set_major_formatter(PercentFormatter(1))
-    rates.legend(ncols=2, loc="upper left")
+    if all(budget["ratio_of_means"] is None for budget in budgets):
+        return None
+    places = np.arange(len(budgets))
+    figure = Figure((7, 3.2))
+    axes = figure.subplots()
     for key, marker in (("ratio_of_means", "o-"), ("mean_of_ratios", "s--")):
         values = [np.nan if budget[key] is None else budget[key] for budget in budgets]
-        ratios.plot(places, values, marker, label=key.replace("_", " "), mfc="none")
-    if all(budget["ratio_of_means"] is None for budget in budgets):
-        ratios.text(0.5, 0.25, "No shared proof differs in length.", ha="center", transform=ratios.transAxes)
-    ratios.axhline(1, color="#8a8a8a", linewidth=0.8)
-    ratios.set(title="R_avg: below 1, our proofs are shorter", xlabel="K", xticks=places, xticklabels=labels)
-    ratios.set(xlim=rates.get_xlim(), ylim=(0, max(ratios.get_ylim()[1], 1.5)))
-    ratios.legend(ncols=2, loc="upper left")
+        axes.plot(places, values, marker, label=key.replace("_", " "), mfc="none")
+    axes.axhline(1, color="#8a8a8a", linewidth=0.8)
+    axes.set(xlabel="K", ylabel="R_avg: below 1, ours are shorter", xlim=(-0.5, len(budgets) - 0.5))
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1.5))
+    axes.set_xticks(places, [str(budget["k"] or "?") for budget in budgets])
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 
@@ -165,9 +175,9 @@ def pass_at_k(comparison: dict[str, Any]) -> Figure:
     for offset, (side, colour) in zip((-0.04, 0.04), SIDE_COLOURS.items(), strict=True):
         rates = np.array([budget[side]["pass_rate"] for budget in budgets])
         spread = np.abs(np.array([budget[side]["interval"] for budget in budgets]).T - rates)
-        axes.errorbar(places + offset, rates, spread, fmt="o-", capsize=3, color=colour, label=side)
+        axes.errorbar(places + offset, rates, spread, fmt="o-", capsize=3, color=colour, label=side, clip_on=False)
     axes.set(xlabel="K", ylabel="pass@K, with 95% interval", xlim=(-0.5, len(budgets) - 0.5), ylim=(0, None))
     axes.set_xticks(places, [str(budget["k"] or "?") for budget in budgets])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside upper center", ncols=2)
     return figure

@@ -7,6 +7,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from hier_peft.analysis.findings import beside, loss_text
+from hier_peft.config import describe_settings
 from hier_peft.errors import HierPeftError, import_extra
 
 IMAGE_FORMATS = ("png", "svg")
@@ -25,15 +27,17 @@ def sides_of(analysis: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def write_analysis(analysis: dict[str, Any], report: Path | None, plots: Path | None, plot_format: str = "png") -> None:
     """`analysis` is what `hier-peft analyze --json` prints."""
+    analysis = beside(analysis, analysis.get("baseline"), analysis.get("data", ""))
     figures, sides = load_figures(), sides_of(analysis)
     with figures.styled():
         drawn = {
+            "attention_destinations": figures.attention_destinations(sides),
             "attention_shares": figures.attention_shares(sides),
             "limited_by_head": figures.limited_by_head(sides),
             "training_curves": figures.training_curves(sides),
             "tagged_example": figures.tagged_example(analysis["example"]),
         }
-        facts = {"sides": sides, "example": analysis["example"], "colours": figures.LEVEL_COLOURS}
+        facts = {**analysis, "sides": sides, "colours": figures.LEVEL_COLOURS}
         _write("analysis.html", facts, drawn, report, plots, plot_format)
 
 
@@ -44,8 +48,8 @@ def write_comparison(
     figures = load_figures()
     with figures.styled():
         drawn = {
-            "pass_rate_and_length": figures.pass_rate_and_length(comparison),
             "pass_at_k": figures.pass_at_k(comparison),
+            "proof_length": figures.proof_length(comparison),
         }
         _write("comparison.html", comparison, drawn, report, plots, plot_format)
 
@@ -71,7 +75,9 @@ def _write(
             drawn.pop("tagged_example", None)  # The page shows it as text.
             images = {name: base64.b64encode(render(figure, "svg")).decode() for name, figure in drawn.items()}
             loader = PackageLoader(__package__, "templates")
-            page = Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template(template)
+            environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+            environment.filters.update(loss=loss_text, settings=describe_settings)
+            page = environment.get_template(template)
             report.parent.mkdir(parents=True, exist_ok=True)
             report.write_text(page.render(**facts, images=images), encoding="utf-8", errors="backslashreplace")
     except OSError as error:

@@ -1,6 +1,5 @@
 """Where a model's attention goes, by layer, head and level. It takes the fused path, so memory is linear."""
 
-import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from hier_peft.attention.layers import (
     evaluating,
     find_layers,
     input_device,
+    last_logits_option,
     measuring,
 )
 from hier_peft.attention.request import Request
@@ -57,7 +57,14 @@ def measure_attention(
         "limited_by_layer": mass[:, _IS_LIMITED].sum(1).tolist(),
         "limited_by_head": [heads[:, _IS_LIMITED].sum(1).tolist() for heads in by_head],
         "shares": {name: flow_shares(group.sum(0)) if len(group) else None for name, group in groups.items()},
+        "destinations": _destinations(groups["constrained"].mean(0)),
     }
+
+
+def _destinations(mass: np.ndarray) -> dict[str, float]:
+    """How much of all attention is limited, and how much of the other goes to each level."""
+    allowed = np.where(_IS_LIMITED, 0, mass).sum(0)
+    return {**dict(zip(LEVEL_NAMES, allowed.tolist(), strict=True)), "limited": float(mass[_IS_LIMITED].sum())}
 
 
 def flow_shares(mass: np.ndarray) -> dict[str, dict[str, float] | None]:
@@ -78,10 +85,8 @@ def _mass_by_head(model: Any, layers: list[AttentionLayer], token_ids: Sequence[
     everything = [Example(0, np.arange(len(levels)))]
     request = Request(marks[None], np.ones((1, len(levels)), dtype=bool), everything, device, virtual_tokens)
     inputs = torch.tensor([token_ids], device=device)
-    base = model.get_base_model() if hasattr(model, "get_base_model") else model
-    few_logits = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(base.forward).parameters else {}
     with measuring(layers, request) as seen:
-        model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False, **few_logits)
+        model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False, **last_logits_option(model, 1))
     return [
         np.einsum("nq,nhk->hqk", marks, torch.stack(seen[layer]).cpu().double().mean(0).numpy()) for layer in layers
     ]

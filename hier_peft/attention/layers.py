@@ -1,5 +1,6 @@
 """Find a model's attention layers by running it once, and measure inside them. No code here knows any one model."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -168,6 +169,12 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         model.train(modes[0][1])
         for module, training in modes:
             module.training = training
+
+
+def last_logits_option(model: Any, count: int) -> dict[str, int]:
+    """The argument that spares a forward pass all logits but the last `count`, if the model takes it."""
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    return {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(base.forward).parameters else {}
 
 
 def input_device(model: nn.Module) -> torch.device:

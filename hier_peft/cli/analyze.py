@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from hier_peft.cli.tag import JsonOption
+from hier_peft.config import describe_settings
 from hier_peft.data.report import printable
 from hier_peft.errors import HierPeftError
 
@@ -37,6 +38,7 @@ def command(
 ) -> None:
     """Measure guided, unrestricted and limited attention, by level, layer and head."""
     from hier_peft.analysis.analyzing import analyze
+    from hier_peft.analysis.findings import beside
     from hier_peft.analysis.report import IMAGE_FORMATS, load_figures, write_analysis
     from hier_peft.data import prepare_dataset
     from hier_peft.training.loading import load_prover
@@ -60,7 +62,7 @@ def command(
             print(notes, printable(f"  prompt format: {prompt}{sampled}"), sep="\n", file=sys.stderr)
         analyses.append(analyze(name, prover, sample_rows(dataset, limit, seed=0), config))
         del prover
-    analysis = {**analyses[0], "baseline": analyses[1] if baseline else None}
+    analysis = beside(analyses[0], analyses[1] if baseline else None, data)
     if as_json:
         print(json.dumps(analysis))
     else:
@@ -71,15 +73,19 @@ def command(
 
 
 def _show(analysis: dict[str, Any]) -> None:
+    from hier_peft.analysis.findings import loss_text
     from hier_peft.analysis.report import sides_of
     from hier_peft.analysis.statistics import FLOWS
 
     console, sides = Console(markup=False, highlight=False), list(sides_of(analysis).values())
-    console.print(printable(" → ".join(side["model"] for side in sides)), soft_wrap=True)
-    console.print(
-        f"{analysis['examples']:,} examples, {analysis['limited_examples']:,} with a limited pair. "
-        f"Flow loss: {' → '.join(format(side['flow_loss'], '.5f') for side in sides)}\n"
-    )
+    models = (f"{side['model']} ({describe_settings(side['trained_with'])})" for side in sides)
+    console.print(printable(" → ".join(models)), soft_wrap=True)
+    counts = f"{analysis['examples']:,} examples, {analysis['limited_examples']:,} with a limited pair"
+    console.print(printable(f"{analysis['data']}: {counts}."), soft_wrap=True)
+    lm_loss, flow_loss = (" → ".join(loss_text(side[key]) for side in sides) for key in ("lm_loss", "flow_loss"))
+    console.print(f"LM loss: {lm_loss}. Flow loss: {flow_loss}\n")
+    for finding in filter(None, (analysis["verdict"], analysis["attention_went"])):
+        console.print(f"{finding}\n")
     for group in filter(analysis["shares"].get, analysis["shares"]):
         table = _table(f"{group.capitalize()} layers", "level", *FLOWS)
         for level in analysis["levels"]:

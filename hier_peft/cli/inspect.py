@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from hier_peft.cli.tag import JsonOption, MergeOption, TaggerOption
+from hier_peft.data.prompts import PROMPT_FORMATS
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers import get_tagger
 
@@ -24,7 +25,7 @@ def command(
         str | None, typer.Option("--tokenizer", "--model", help=f"Your model. Default: {DEFAULT_TOKENIZER}.")
     ] = None,
     prompt_format: Annotated[
-        str | None, typer.Option(help="llmstep, bfs-prover, ntp, deepseek-prover, chat, or a template with {state}.")
+        str | None, typer.Option(help=f"{', '.join(PROMPT_FORMATS)}, or a template with {{state}}.")
     ] = None,
     tagger: TaggerOption = "lean",
     merge_levels: MergeOption = "",
@@ -77,4 +78,15 @@ def _describe(facts: dict[str, Any]) -> str:
         lines.append(f"{level:<9}{tokens:>12,}{tokens / facts['tokens']:>8.1%}")
     if facts["untagged_examples"]:
         lines += ["", f"The tagger found no proof state in {facts['untagged_examples']:,} examples."]
-    return "\n".join([*lines, "", textwrap.fill(facts["verdict"], 100)])
+    if facts["tokens_lost"]:
+        lines += ["", textwrap.fill(_cost_of_shortening(facts), 100)]
+    return "\n".join([*lines, "", textwrap.fill(facts["verdict"], 100, break_on_hyphens=False)])
+
+
+def _cost_of_shortening(facts: dict[str, Any]) -> str:
+    tokens, uncut, lost = facts["tokens_lost"], facts["limited_examples_uncut"], facts["limited_examples_lost"]
+    cost = f"The length limit costs {tokens:,} tokens ({tokens / (tokens + facts['tokens']):.1%})."
+    if uncut:
+        kept = f"{uncut - lost:,} ({1 - lost / uncut:.1%})"
+        cost += f" Of the {uncut:,} examples that have a limited pair uncut, {kept} keep one."
+    return cost

@@ -7,6 +7,7 @@ from hier_peft.lazy import lazy_getattr
 # Exports are lazy so that a prompt can be built without importing `datasets`.
 _EXPORTS = {
     "Example": "examples",
+    "ProofContext": "examples",
     "Report": "report",
     "PromptFormat": "prompts",
     "get_prompt_format": "prompts",
@@ -22,6 +23,7 @@ __all__ = list(_EXPORTS)
 if TYPE_CHECKING:
     from hier_peft.data.archives import extract_archive as extract_archive
     from hier_peft.data.examples import Example as Example
+    from hier_peft.data.examples import ProofContext as ProofContext
     from hier_peft.data.preparing import Prepared as Prepared
     from hier_peft.data.preparing import prepare_dataset as prepare_dataset
     from hier_peft.data.prompts import PromptFormat as PromptFormat

@@ -1,17 +1,16 @@
 """Examples to token ids, within a length. A target is never cut: the state gives way, or the example is left out."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from hier_peft.data.examples import Example
+from hier_peft.data.examples import Example, ProofContext
 from hier_peft.data.prompts import PromptFormat, chat_completion, chat_prompt
-from hier_peft.data.report import TOO_LONG, Report
+from hier_peft.data.report import NESTED, TOO_LONG, Report
+from hier_peft.data.shortening import Shown, shorten
 from hier_peft.data.tokenizer import encode, encode_continuations, start_ids, with_start
 from hier_peft.errors import HierPeftError
 
 _BATCH_CHARACTERS = 400_000
-_FIRST_CONCLUSION = re.compile(r"^(?P<indent> {0,8})(?:⊢|====|goal \()", re.MULTILINE)  # Lean, Coq, Isabelle
 
 
 class Encoded(NamedTuple):
@@ -21,27 +20,75 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, prompt_format: PromptFormat, max_length: int, report: Report) -> None:
+    """`on_too_long` gets the uncut ids of each example that does not fit, and those that are kept of it, if any."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        prompt_format: PromptFormat,
+        max_length: int,
+        report: Report,
+        on_too_long: Callable[[list[int], list[int]], None] = lambda uncut, kept: None,
+    ) -> None:
         if max_length < 2:
             raise HierPeftError(f"max_length must leave room for a prompt and a target, but is {max_length}.")
         self.tokenizer, self.format, self.max_length, self.report = tokenizer, prompt_format, max_length, report
+        self.on_too_long = on_too_long
 
     def batches(self, examples: Iterable[Example]) -> Iterator[list[Encoded]]:
         """Batches of bounded size, in order. An example with no target gets no target ids."""
-        batch: list[Example] = []
+        batch: list[tuple[Example, str, str]] = []
         characters = 0
         for example in examples:
-            batch.append(example)
-            characters += 100 + len(example.text) + len(example.target or "")
-            characters += sum(len(content) for _, content in example.messages)
+            if self.format.fields and (reason := self._reason_to_leave_out(example)):
+                self._leave_out(reason)
+                continue
+            prompt, completion = self._texts(example)
+            batch.append((example, prompt, completion))
+            characters += 100 + len(prompt) + len(completion)
             if characters > _BATCH_CHARACTERS:
                 yield self._encode(batch)
                 batch, characters = [], 0
         if batch:
             yield self._encode(batch)
 
-    def _encode(self, examples: list[Example]) -> list[Encoded]:
-        prompts, completions = zip(*map(self._texts, examples), strict=True)
+    def _reason_to_leave_out(self, example: Example) -> str | None:
+        """For a format that shows more than the state. Data that lacks one of its fields is refused."""
+        if example.kind not in ("step", "proof"):
+            return None
+        context = self._context(example) or ProofContext()
+        if "proof_so_far" in self.format.fields:
+            if context.is_nested:
+                return NESTED
+            # Each step takes a token at least, and tokenizing all steps of such a proof would take quadratic time.
+            if (
+                example.target is not None
+                and len(context.rest_of_proof) + len(context.proof_so_far or ()) > self.max_length
+            ):
+                return TOO_LONG
+        missing = [field for field in self.format.fields if getattr(context, field) is None]
+        if missing and self.format.needs_fields:
+            role = "theorem" if missing[0] == "name" else missing[0]
+            raise HierPeftError(
+                f"{self.report.source}, row {self.report.rows:,}: it has no {' and no '.join(missing)}, which the "
+                f"prompt format {self.format.name!r} shows. Steps from `hier-peft extract` have every field; if a "
+                f"column of yours holds it, name that as in --columns {role}=COLUMN."
+            )
+        if missing and example.kind == "step":
+            self.report.note(f"steps with no {missing[0]} get the state comment alone, and one tactic as their target")
+        return None
+
+    def _leave_out(self, reason: str) -> None:
+        self.report.examples -= 1
+        self.report.leave_out(reason)
+
+    def _context(self, example: Example) -> ProofContext | None:
+        if not self.format.fields:
+            return None
+        return example.context if example.context and example.kind == "step" else ProofContext(example.theorem or None)
+
+    def _encode(self, batch: list[tuple[Example, str, str]]) -> list[Encoded]:
+        examples, prompts, completions = zip(*batch, strict=True)
         all_prompt_ids = encode(self.tokenizer, list(prompts))
         all_target_ids = encode_continuations(self.tokenizer, list(completions))
         start, end_id = start_ids(self.tokenizer), self.tokenizer.eos_token_id
@@ -53,10 +100,14 @@ class Encoder:
                 target_ids.append(end_id)
             room = self.max_length - len(target_ids)
             if len(prompt_ids) > room:
-                prompt_ids = self._shortened(example.text, len(prompt_ids), room) if example.kind == "step" else []
+                uncut, prompt_ids = prompt_ids + target_ids, []
+                if example.kind == "step" and room > 0:
+                    prompt_ids = shortened_prompt(
+                        self.format, self.tokenizer, example.text, self._context(example), room
+                    )
+                self.on_too_long(uncut, prompt_ids and prompt_ids + target_ids)
                 if not prompt_ids:
-                    self.report.examples -= 1
-                    self.report.leave_out(TOO_LONG)
+                    self._leave_out(TOO_LONG)
                     continue
                 self.report.truncated += 1
             encoded.append(Encoded(prompt_ids, target_ids, example))
@@ -65,8 +116,8 @@ class Encoder:
     def _texts(self, example: Example) -> tuple[str, str]:
         text, target, tokenizer = example.text, example.target, self.tokenizer
         if example.kind in ("step", "proof"):
-            completion = "" if target is None else self.format.completion(text, target, tokenizer)
-            return self.format.prompt(text, tokenizer), completion
+            filled = self.format.at(self._context(example))
+            return filled.prompt(text, tokenizer), "" if target is None else filled.completion(text, target, tokenizer)
         if example.kind == "prompt" and self.format.name != "chat":
             self.report.note("the rows hold finished prompts, which are used as they are, in no prompt format")
             return text, target or ""
@@ -77,25 +128,14 @@ class Encoder:
             self.report.note("in a conversation with several answers, only the last is the target")
         return chat_prompt(tokenizer, messages), chat_completion(tokenizer, messages, target or "")
 
-    def _shortened(self, state: str, length: int, room: int) -> list[int]:
-        """The ids of a prompt that fits `room`, or none if nothing of the state would."""
-        frame = len(self.format.prompt_ids("", self.tokenizer))
-        while room > frame and length > frame:
-            state = _shorten(state, min(len(state) - 1, len(state) * (room - frame) // (length - frame)))
-            if not state:
-                break
-            ids = self.format.prompt_ids(state, self.tokenizer)
-            if (length := len(ids)) <= room:
-                return ids
-        return []
 
+def shortened_prompt(
+    prompt_format: PromptFormat, tokenizer: Any, state: str, context: ProofContext | None, room: int
+) -> list[int]:
+    """The ids of a prompt that fits `room`, or none if nothing of the state would."""
 
-def _shorten(state: str, characters: int) -> str:
-    """Later goals go first, since a tactic works on the first; then the earliest locals, each whole."""
-    goal = _FIRST_CONCLUSION.search(state)
-    if goal is None:
-        return state[len(state) - characters :]
-    if (first_goal_end := state.find("\n\n", goal.start())) >= 0:
-        return state[: max(first_goal_end, state.rfind("\n\n", 0, characters + 2))]
-    entry = re.compile(rf"\n{goal['indent']}(?=\S)").search(state, len(state) - characters - 1, goal.end())
-    return state[entry.end() :] if entry else state[goal.end("indent") :][:characters]
+    def ids(shown: Shown) -> list[int]:
+        return prompt_format.at(shown[1]).prompt_ids(shown[0], tokenizer)
+
+    fitting = shorten(state, context if prompt_format.fields else None, lambda shown: len(ids(shown)) <= room)
+    return ids(fitting) if fitting else []

@@ -1,11 +1,27 @@
 """What every layout is read into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 MAX_EXAMPLE_CHARACTERS = 1_000_000
 IGNORED_LABEL = -100
 """The label of a token that is not predicted."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProofContext:
+    """Where a proof state stands: what a prompt may show beside it. None marks what is not known."""
+
+    name: str | None = None
+    header: str = ""
+    declaration: str | None = None
+    """The theorem up to and with its `:= by`."""
+    proof_so_far: tuple[str, ...] | None = None
+    """The tactics that lead to the state."""
+    rest_of_proof: tuple[str, ...] = ()
+    """The tactics that finish the proof from the state. Only training knows them."""
+    is_nested: bool = False
+    """Whether the state is in a `by` inside a tactic or a term, to which no list of tactics leads."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +43,8 @@ class Example:
     """The role and content of each turn before the target."""
     first_goal: str = ""
     """The state in which a statement's proof starts, where the data gives it."""
+    context: ProofContext | None = field(default=None, compare=False)
+    """A step's place in its proof; or, of a whole proof, the header with which `text` starts."""
 
 
 class BadRow(Exception):

@@ -6,17 +6,34 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE
+from hier_peft.data.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE
 from hier_peft.data.encoding import Encoder
-from hier_peft.data.examples import Example
+from hier_peft.data.examples import Example, ProofContext
 from hier_peft.data.layouts import Columns
 from hier_peft.data.prompts import get_prompt_format
 from hier_peft.data.reading import read_examples
 from hier_peft.data.report import Report
+from hier_peft.data.statements import before_last_theorem
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level
-from hier_peft.taggers import Tagger, TokenTagger, likelier_tagger, tagger_name
+from hier_peft.taggers import Tagger, TokenTagger, has_limited_pair, likelier_tagger, tagger_name
 
-_WEAK_SHARE = 0.05
+
+@dataclasses.dataclass
+class Shortening:
+    """What `max_length` cost, in examples that were shortened and in those that were left out."""
+
+    tokens_lost: int = 0
+    limited_examples_lost: int = 0
+    """Those that have a limited pair uncut, and none now."""
+    limited_examples_gained: int = 0
+
+    def add(self, uncut_levels: list[int], kept_levels: list[int]) -> None:
+        self.tokens_lost += len(uncut_levels) - len(kept_levels)
+        before, after = has_limited_pair(uncut_levels), has_limited_pair(kept_levels)
+        self.limited_examples_lost += before and not after
+        self.limited_examples_gained += after and not before
 
 
 @dataclasses.dataclass
@@ -35,6 +52,12 @@ class Inspection:
     """Those in whose prompt the tagger found nothing but context."""
     examples_without_target: int = 0
     likelier_tagger: str | None = None
+    whole_proofs: int = 0
+    shortening: Shortening = dataclasses.field(default_factory=Shortening)
+
+    @property
+    def limited_examples_uncut(self) -> int:
+        return self.limited_examples + self.shortening.limited_examples_lost - self.shortening.limited_examples_gained
 
     def add(self, levels: list[int], prompt_length: int) -> None:
         limited = sum(level < highest for level, highest in zip(levels, itertools.accumulate(levels, max), strict=True))
@@ -61,6 +84,12 @@ class Inspection:
                 f"The regularizer will do nothing on this data: the tagger {self.tagger!r} finds no proof state in it. "
                 "Try one example with `hier-peft tag`."
             )
+        is_weak = self.limited_examples < WEAK_SHARE * examples
+        if is_weak and 2 * self.whole_proofs > examples:
+            reach = f"acts on only {self.limited_examples:,} of {examples:,} examples"
+            return f"The regularizer {reach if self.limited_examples else 'will do nothing here'}. {WHOLE_PROOF_ADVICE}"
+        if not self.limited_examples and self.limited_examples_uncut:
+            return "The regularizer will do nothing here: shortening removes its signal. Raise --max-length."
         if not self.limited_examples:
             return (
                 "The regularizer will do nothing on this data. It penalises attention to an earlier token of a higher "
@@ -72,7 +101,6 @@ class Inspection:
             f"({self.limited_examples / examples:.1%}), and on "
             f"{self.limited_tokens / self.tokens_by_level.total():.1%} of all tokens."
         )
-        is_weak = self.limited_examples < _WEAK_SHARE * examples
         return reach + (" That is little: expect next to no effect. States with all their goals give more." * is_weak)
 
     def to_dict(self) -> dict[str, Any]:
@@ -83,6 +111,9 @@ class Inspection:
             "prompt_format": self.prompt_format,
             "tagger": self.tagger,
             "limited_examples": self.limited_examples,
+            "limited_examples_uncut": self.limited_examples_uncut,
+            "limited_examples_lost": self.shortening.limited_examples_lost,
+            "tokens_lost": self.shortening.tokens_lost,
             "untagged_examples": self.untagged_examples,
             "examples_without_target": self.examples_without_target,
             "tokens": self.tokens_by_level.total(),
@@ -110,14 +141,19 @@ def inspect_data(
     token_tagger = TokenTagger(tokenizer, tagger)
     examples = _as_prompted(read_examples(source, split, columns, skip_bad_rows, report), prompt_format, report)
     first = next(examples)
-    prompt_format = prompt_format or ("deepseek-prover" if first.kind == "proof" else "llmstep")
+    prompt_format = prompt_format or (DEEPSEEK if first.kind == "proof" else "llmstep")
     inspection = Inspection(report, prompt_format, tagger_name(tagger))
     inspection.likelier_tagger = likelier_tagger(_question(first), inspection.tagger)
-    encoder = Encoder(tokenizer, get_prompt_format(prompt_format, tokenizer), max_length, report)
+
+    def count_loss(uncut: list[int], kept: list[int]) -> None:
+        inspection.shortening.add(token_tagger(uncut), token_tagger(kept))
+
+    encoder = Encoder(tokenizer, get_prompt_format(prompt_format, tokenizer), max_length, report, count_loss)
     for batch in encoder.batches(itertools.islice(itertools.chain([first], examples), limit)):
         for prompt_ids, target_ids, example in batch:
             levels = token_tagger(prompt_ids + target_ids)
             inspection.add(levels, len(prompt_ids))
+            inspection.whole_proofs += example.kind == "proof" and example.target is not None
             inspection.untagged_examples += _is_untagged(example, levels, token_tagger.tagger)
     if not report.examples:
         raise HierPeftError(f"No example fits a length of {max_length} tokens in {report}")
@@ -143,7 +179,9 @@ def _is_untagged(example: Example, levels: list[int], tagger: Tagger) -> bool:
 def _as_prompted(examples: Iterable[Example], prompt_format: str | None, report: Report) -> Iterator[Example]:
     """A step prover meets a benchmark's statement as its first goal."""
     for example in examples:
-        if example.first_goal and prompt_format not in ("deepseek-prover", "chat"):
+        if example.first_goal and prompt_format not in (DEEPSEEK, DEEPSEEK_BARE, "chat"):
             report.note("each statement is inspected as its first goal")
-            example = Example("step", example.first_goal, None, example.theorem)
+            header = before_last_theorem(example.text)
+            context = ProofContext(example.theorem, header, example.text.removeprefix(header).strip(), ())
+            example = Example("step", example.first_goal, None, example.theorem, context=context)
         yield example

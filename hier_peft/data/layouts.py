@@ -6,8 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hier_peft.data.examples import BadRow, Example
-from hier_peft.data.statements import is_statement, join_at_proof, open_statement, split_declaration
+from hier_peft.data.examples import BadRow, Example, ProofContext
+from hier_peft.data.statements import (
+    as_header,
+    context_from_text,
+    is_statement,
+    join_at_proof,
+    open_statement,
+    split_declaration,
+)
 from hier_peft.errors import HierPeftError
 
 # For each role, the columns that play it, the likeliest first.
@@ -20,6 +27,8 @@ COLUMNS_BY_ROLE = {
     "proof": ("formal_proof", "proof"),
     "full_proof": ("full_proof",),
     "header": ("header",),
+    "declaration": ("declaration",),
+    "proof_so_far": ("proof_so_far", "proof_before"),
     "informal_prefix": ("informal_prefix",),
     "prompt": ("prompt", "input"),
     "completion": ("completion", "output", "response"),
@@ -107,7 +116,18 @@ def _as_text(value: Any, what: str) -> str:
 def _step(fields: Fields) -> Iterator[Example]:
     goals = fields.value("state")  # REPLs give a state as a list of goals
     state = "\n\n".join(_as_text(goal, "a goal") for goal in goals) if isinstance(goals, list) else fields.text("state")
-    yield Example("step", state.strip(), fields.target("tactic").strip(), fields.theorem)
+    yield Example("step", state.strip(), fields.target("tactic").strip(), fields.theorem, context=_own_context(fields))
+
+
+def _own_context(fields: Fields) -> ProofContext | None:
+    """What a step's own columns say. They are optional, so a value of another kind only counts as missing."""
+    header, declaration, statement, so_far = (
+        fields.text(role) if isinstance(fields.value(role), str) else None
+        for role in ("header", "declaration", "statement", "proof_so_far")
+    )
+    if not (declaration or statement) and so_far is None:
+        return None
+    return context_from_text(fields.theorem or None, header or "", declaration or statement, so_far)
 
 
 def _traced_steps(fields: Fields) -> Iterator[Example | BadRow]:
@@ -133,15 +153,14 @@ def _theorem(fields: Fields) -> Iterator[Example]:
     statement, proof = fields.target("statement"), fields.optional_text("proof")
     if is_statement(proof) and (declaration := split_declaration(proof)):
         proof = ":=" + declaration[1]  # the column repeats the statement
-    header = fields.optional_text("header")
-    header += "\n\n" if header and not header.endswith("\n") else ""
+    header = as_header(fields.optional_text("header"))
     opening = header + fields.optional_text("informal_prefix")
     opening += "\n" if opening and not opening.endswith("\n") else ""
     if not is_statement(statement):  # another prover's, or commented out: Lean's `:= by` has no place in it
         yield Example("proof", opening + statement.strip(), proof.strip() or None, fields.theorem)
     elif proof.strip():
         statement, proof = join_at_proof(statement, proof)
-        yield Example("proof", opening + statement, proof, fields.theorem)
+        yield Example("proof", opening + statement, proof, fields.theorem, context=ProofContext(header=header))
     else:
         goal = fields.value("state")
         first_goal = fields.text("state").strip() if isinstance(goal, str) else ""

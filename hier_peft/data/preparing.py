@@ -21,14 +21,18 @@ from hier_peft.data.examples import IGNORED_LABEL, Example
 from hier_peft.data.layouts import Columns, parse_columns
 from hier_peft.data.prompts import TEMPLATES, PromptFormat, get_prompt_format
 from hier_peft.data.reading import read_examples
-from hier_peft.data.report import TOO_LONG, Report
+from hier_peft.data.report import NESTED, NO_PROOF, TOO_LONG, Report
 from hier_peft.data.sources import open_source
 from hier_peft.data.tokenizer import check_tokenizer, tokenizer_fingerprint
 from hier_peft.errors import HierarchyWarning, HierPeftError
 
-CACHE_FORMAT_VERSION = 1
+CACHE_FORMAT_VERSION = 2
 """Raise it whenever the same input would be prepared differently."""
-_NO_PROOF = "statement with no proof"
+_FIXES = {
+    TOO_LONG: "Raise max_length.",
+    NO_PROOF: "Training needs proofs, not only statements.",
+    NESTED: "Choose a prompt format that does not show the proof so far.",
+}
 _SCHEMA = pyarrow.schema(
     {
         "input_ids": pyarrow.list_(pyarrow.int32()),
@@ -98,7 +102,7 @@ def _with_targets(examples: Iterable[Example], encoder: Encoder) -> Iterator[Exa
     for example in examples:
         if example.target is None:
             report.examples -= 1
-            report.leave_out(_NO_PROOF)
+            report.leave_out(NO_PROOF)
             continue
         if example.kind == "proof" and encoder.format.name in TEMPLATES:
             report.note(f"{encoder.format.name!r} is a format for steps; whole proofs suit 'deepseek-prover' or 'chat'")
@@ -124,7 +128,7 @@ def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) ->
                 writer.write_batch(pyarrow.record_batch(columns, schema=_SCHEMA))
                 progress.update(len(batch))
         if not report.examples:
-            fix = "Raise max_length." if TOO_LONG in report.left_out else "Training needs proofs, not only statements."
+            fix = next((fix for reason, fix in _FIXES.items() if reason in report.left_out), "")
             raise HierPeftError(f"There is nothing to train on in {report}\n{fix}")
         unfinished.replace(path)
     finally:

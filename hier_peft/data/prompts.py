@@ -1,9 +1,12 @@
 """Prompt formats: how a state or a statement is shown to a model, and how its answer is read back."""
 
+import copy
 import re
 import textwrap
 from typing import Any
 
+from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS
+from hier_peft.data.examples import ProofContext
 from hier_peft.data.statements import is_statement, open_statement, split_declaration
 from hier_peft.data.tokenizer import encode, start_ids, with_start
 from hier_peft.errors import HierPeftError
@@ -25,8 +28,14 @@ TEMPLATES = {
     "llmstep": "[GOAL]{state}[PROOFSTEP]{tactic}",
     "bfs-prover": "{state}:::{tactic}",
     "ntp": _NTP_INSTRUCTIONS + "[STATE]\n{state}\n[/STATE]\n[TAC]\n{tactic}\n[/TAC]",
+    "reprover": "[GOAL]\n{state}\n[PROOFSTEP]\n{tactic}",
+    "internlm-step-prover": (
+        "<|im_start|>user\n---\nNAME: {name}\n\n---\nPROOF_BEFORE: {proof_so_far}\n\n---\nSTATE_BEFORE: {state}\n\n"
+        "---\nTACTIC: <|im_end|>\n<|im_start|>assistant\n{tactic}<|im_end|>"
+    ),
 }
-PROMPT_FORMATS = (*TEMPLATES, "deepseek-prover", "chat")
+PROMPT_FORMATS = (*TEMPLATES, DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE, "chat")
+CONTEXT_FIELDS = ("name", "declaration", "proof_so_far")
 
 _PLACEHOLDER = re.compile(r"(?<!\{)\{([a-z_]{3,})\}(?!\})")
 _END_TOKEN = re.compile(r"<[|｜](?:end.?of.?(?:text|sentence)|im_end|eot_id|end)[|｜]>|</s>|<eos>|<end_of_turn>")
@@ -37,11 +46,23 @@ class PromptFormat:
 
     stop_strings: tuple[str, ...] = ()
     """Generation may stop at any of these, as it does at the end token."""
+    fields: tuple[str, ...] = ()
+    """What it shows of a state's `ProofContext`. `at` fills them in."""
+    needs_fields = True
+    """Whether a step that lacks one of them cannot be trained on."""
+    writes_rest_of_proof = False
+    """Whether the answer to a state is all the rest of the proof, and not one tactic."""
+    opens_proofs_with_state = False
+    """Whether a model that is to write a whole proof is shown the first state."""
 
     def __init__(self, name: str, tokenizer: Any = None) -> None:
         self.name = name
         """What `get_prompt_format` needs to give this format again."""
         self.tokenizer = tokenizer
+
+    def at(self, context: ProofContext | None) -> "PromptFormat":
+        """This format for a state that stands in `context`. Fields that are not known stay empty."""
+        return self
 
     def prompt(self, state_or_statement: str, tokenizer: Any = None) -> str:
         raise NotImplementedError
@@ -79,34 +100,89 @@ class _TemplateFormat(PromptFormat):
         super().__init__(name, tokenizer)
         parts = _PLACEHOLDER.split(template)
         fields = [{"statement": "state", "proof": "tactic"}.get(field, field) for field in parts[1::2]]
-        if fields not in (["state"], ["state", "tactic"]):
+        self._literals = [part.replace("{{", "{").replace("}}", "}") for part in parts[::2]]
+        self.after = self._literals.pop() if fields[-1:] == ["tactic"] and fields.pop() else ""
+        if [field for field in fields if field not in CONTEXT_FIELDS] != ["state"]:
             raise HierPeftError(
                 f"{name!r} is not a prompt format. Choose one of {', '.join(PROMPT_FORMATS)}, or give a template with "
-                "one {state} (or {statement}) and then at most one {tactic} (or {proof}); write other braces twice."
+                "one {state} (or {statement}), any of {name}, {declaration} and {proof_so_far}, and last at most one "
+                "{tactic} (or {proof}); write other braces twice."
             )
-        literals = [part.replace("{{", "{").replace("}}", "}") for part in parts[::2]]
-        self.before, self.between, self.after = [*literals, ""][:3]
+        self._slots = fields
+        self._values: dict[str, str] = {}
+        self.fields = tuple(field for field in CONTEXT_FIELDS if field in fields)
         self.stop_strings = (self.after.strip(),) if self.after.strip() else ()
 
+    def at(self, context: ProofContext | None) -> PromptFormat:
+        if context is None or not self.fields:
+            return self
+        filled = copy.copy(self)
+        filled._values = {
+            "name": context.name or "",
+            "declaration": context.declaration or "",
+            "proof_so_far": "\n".join(context.proof_so_far or ()),
+        }
+        return filled
+
     def prompt(self, state_or_statement: str, tokenizer: Any = None) -> str:
-        return self.before + _normal_form(state_or_statement)[0] + self.between
+        values = {**self._values, "state": _normal_form(state_or_statement)[0]}
+        pairs = zip(self._slots, self._literals[1:], strict=True)
+        return self._literals[0] + "".join(values.get(slot, "") + literal for slot, literal in pairs)
 
     def completion(self, state_or_statement: str, target: str, tokenizer: Any = None) -> str:
         return target + self.after
 
 
 class _DeepSeekFormat(PromptFormat):
-    """Code to complete. A state stands in the comment from which DeepSeek-Prover-V1.5 resumes a proof."""
+    """Code to complete. A state stands in the comment from which DeepSeek-Prover-V1.5 resumes a proof.
+
+    The comment follows the theorem and the proof so far. Where those are not known, and in the bare layout, it stands
+    alone, and the answer is one tactic.
+    """
 
     stop_strings = (_FENCE,)
 
+    def __init__(self, name: str, tokenizer: Any) -> None:
+        super().__init__(name, tokenizer)
+        self.fields = () if name == DEEPSEEK_BARE else ("declaration", "proof_so_far")
+        self.needs_fields = self.opens_proofs_with_state = name == DEEPSEEK_STEPS
+        self._context = ProofContext()
+
+    def at(self, context: ProofContext | None) -> PromptFormat:
+        if context is None or not self.fields or context.declaration is None or context.proof_so_far is None:
+            return self
+        filled = copy.copy(self)
+        filled._context, filled.writes_rest_of_proof = context, True
+        return filled
+
     def prompt(self, state_or_statement: str, tokenizer: Any = None) -> str:
         text, is_source = _normal_form(state_or_statement)
-        code = text if is_source else f"  {STATE_COMMENT}\n{textwrap.indent(text, '    ')}\n  -/\n"
-        return _COMPLETE_THE_CODE + code
+        if is_source:
+            return _COMPLETE_THE_CODE + text
+        context = self._context
+        lines = [context.declaration or "", *(_as_proof_line(tactic) for tactic in context.proof_so_far or ())]
+        code = context.header + "".join(f"{line}\n" for line in lines if line)
+        # DeepSeek-Prover indents even the empty line between two goals.
+        state = textwrap.indent(text, "    ", lambda line: self.writes_rest_of_proof or bool(line.strip()))
+        return f"{_COMPLETE_THE_CODE}{code}  {STATE_COMMENT}\n{state}\n  -/\n"
 
     def completion(self, state_or_statement: str, target: str, tokenizer: Any = None) -> str:
-        return f"{target if is_statement(state_or_statement) else textwrap.indent(target, '  ')}\n{_FENCE}"
+        if not is_statement(state_or_statement):
+            target = "\n".join(map(_as_proof_line, (target, *self._context.rest_of_proof[1:])))
+        return f"{target}\n{_FENCE}"
+
+
+def _as_proof_line(tactic: str) -> str:
+    return textwrap.indent(tactic, "  ")
+
+
+def deepseek_layout_of(example_text: str) -> str | None:
+    """The layout that a training example is in, or None if it has no state comment."""
+    if f":= by\n  {STATE_COMMENT}" in example_text:
+        return DEEPSEEK_STEPS
+    if f"{_COMPLETE_THE_CODE}  {STATE_COMMENT}" in example_text:
+        return DEEPSEEK_BARE
+    return DEEPSEEK if STATE_COMMENT in example_text else None
 
 
 class _ChatFormat(PromptFormat):
@@ -175,7 +251,7 @@ def get_prompt_format(name_or_template: str | PromptFormat = "llmstep", tokenize
     """A format by name, or from a template such as `"STATE:\\n{state}\\nTACTIC:\\n{tactic}"`."""
     if isinstance(name_or_template, PromptFormat):
         return name_or_template
-    if name_or_template == "deepseek-prover":
+    if name_or_template in (DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE):
         return _DeepSeekFormat(name_or_template, tokenizer)
     if name_or_template == "chat":
         chat = _ChatFormat(name_or_template, tokenizer)

@@ -8,6 +8,7 @@ from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow, Example
 from hier_peft.data.layouts import Columns, Fields, Layout, parse_columns, recognise
 from hier_peft.data.report import Report, printable
 from hier_peft.data.sources import Source, open_source, same_split
+from hier_peft.data.step_rows import Placed, StepLinker
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers.lean_syntax import COMMENT, mask
 
@@ -28,30 +29,49 @@ def read_examples(
     A bad row raises `HierPeftError` with its file and place, unless `skip_bad_rows` is set. Pass a `Report` to learn
     what was left out; it is complete once the iterator is exhausted.
     """
+    return (example for _, _, example in read_placed_examples(source, split, columns, skip_bad_rows, report))
+
+
+def read_placed_examples(
+    source: Any, split: str | None, columns: Columns, skip_bad_rows: bool, report: Report | None
+) -> Iterator[Placed]:
+    """`read_examples`, each with its file and its place there."""
     opened = source if isinstance(source, Source) else open_source(source, split)
     reader = _RowReader(parse_columns(columns), None if opened.has_splits else split, report or Report())
-    return _examples(opened, reader, skip_bad_rows)
+    return _usable(_examples(opened, reader, skip_bad_rows), reader)
 
 
-def _examples(source: Source, reader: "_RowReader", skip_bad_rows: bool) -> Iterator[Example]:
-    report = reader.report
+def _examples(source: Source, reader: "_RowReader", skip_bad_rows: bool) -> Iterator[Placed]:
+    report, linker = reader.report, StepLinker()
     report.source = source.name
-    found_any = False
     for name, rows in source.tables(report):
         for place, row in rows:
             report.rows += 1
             for item in reader.read(row):
-                if isinstance(item, BadRow):
-                    fault = printable(f"{name}, {place}: {item}")
+                try:
+                    if isinstance(item, BadRow):
+                        raise item
+                    yield from linker.link(row, (name, place, item))
+                except BadRow as fault:
+                    described = printable(f"{name}, {place}: {fault}")
                     if not skip_bad_rows:
-                        raise HierPeftError(f"{fault}. (The option to skip bad rows leaves such rows out.)")
-                    report.skip_bad_row(fault)
-                elif reason := _reason_to_leave_out(item):
-                    report.leave_out(reason)
-                else:
-                    report.examples += 1
-                    found_any = True
-                    yield item
+                        raise HierPeftError(
+                            f"{described}. (The option to skip bad rows leaves such rows out.)"
+                        ) from None
+                    report.skip_bad_row(described)
+    yield from linker.unlinked(report)
+
+
+def _usable(examples: Iterator[Placed], reader: "_RowReader") -> Iterator[Placed]:
+    report = reader.report
+    found_any = False
+    for placed in examples:
+        if reason := _reason_to_leave_out(placed[2]):
+            report.leave_out(reason)
+        else:
+            report.examples += 1
+            found_any = True
+            yield placed
     if len(reader.splits_seen) > 1 and (reader.split is None or not found_any):
         report.note(f"the rows belong to several splits: {', '.join(sorted(reader.splits_seen))}")
     if not found_any:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 BAD_ROW = "bad row"
 TOO_LONG = "too long"
+NO_PROOF = "statement with no proof"
+NESTED = "step of a nested `by`, which has no proof so far"
 _SHOWN_BAD_ROWS = 10
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -47,7 +49,7 @@ class Report:
         if self.left_out:
             lines.append("left out: " + ", ".join(f"{count:,} ({reason})" for reason, count in self.left_out.items()))
         if self.truncated:
-            lines.append(f"truncated: {self.truncated:,} (the state was shortened, the tactic is whole)")
+            lines.append(f"truncated: {self.truncated:,} (the prompt was shortened, the target is whole)")
         lines += [f"skipped: {description}" for description in self.bad_rows]
         lines += [f"note: {note}" for note in self.notes]
         return printable("\n  ".join(lines))

@@ -1,8 +1,12 @@
 """Where a Lean theorem's statement ends and its proof begins."""
 
+import functools
 import re
 import string
+import textwrap
+from collections.abc import Sequence
 
+from hier_peft.data.examples import ProofContext
 from hier_peft.levels import Level
 from hier_peft.taggers.brackets import BRACKETS, CLOSING, OPENING
 from hier_peft.taggers.lean_source import source_marks
@@ -41,6 +45,30 @@ def split_declaration(source: str) -> tuple[str, str] | None:
     return None
 
 
+def before_last_theorem(source: str) -> str:
+    starts = [offset for offset, level in source_marks(mask(source)) if level is Level.CONTEXT]
+    return source[: starts[-1]] if starts else source
+
+
+def as_header(text: str) -> str:
+    """The text as it stands before a statement."""
+    return text + "\n\n" if text and not text.endswith("\n") else text
+
+
+def context_from_text(
+    name: str | None, header: str, declaration: str | None, proof_so_far: str | Sequence[str] | None
+) -> ProofContext:
+    """A context from a user's own fields, in the form that extraction and search give it."""
+    tactics = [proof_so_far] if isinstance(proof_so_far, str) else proof_so_far
+    return ProofContext(
+        name,
+        as_header(header).lstrip(),
+        open_statement(declaration).strip() if declaration else None,
+        None if tactics is None else tuple(textwrap.dedent(tactic).strip() for tactic in tactics if tactic.strip()),
+    )
+
+
+@functools.lru_cache(maxsize=1)  # Each step of a theorem may repeat its statement.
 def open_statement(statement: str) -> str:
     """The statement as a prompt ends: in `:= by`, unless it has its own `:=`, with no `sorry`, and a line break."""
     statement = statement.rstrip()
@@ -56,6 +84,7 @@ def open_statement(statement: str) -> str:
 
 def join_at_proof(statement: str, proof: str) -> tuple[str, str]:
     """The opened statement and the indented proof, on whichever side the data puts `:=` and `by`."""
+    last_line = statement.rpartition("\n")[2] + proof.partition("\n")[0]
     statement = open_statement(statement)
     has_assignment = proof.lstrip().startswith(":=")
     proof = proof.lstrip().removeprefix(":=") if has_assignment else proof
@@ -68,4 +97,6 @@ def join_at_proof(statement: str, proof: str) -> tuple[str, str]:
         proof = rest
     elif not rest.strip():
         proof = "  " + first_line.strip()
+    elif rest.lstrip("\n").startswith(column := " " * (len(last_line) - len(first_line.lstrip()))):
+        proof = f"{column}{first_line.lstrip()}\n{rest}"  # the later tactics are aligned with the first
     return statement, proof.rstrip().lstrip("\n")

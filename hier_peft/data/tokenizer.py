@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
@@ -81,6 +82,12 @@ def encode_continuations(tokenizer: Any, texts: list[str]) -> list[list[int]]:
         ids[len(line_break) :] if ids[: len(line_break)] == line_break else encode(tokenizer, [text])[0]
         for text, ids in zip(texts, behind_break, strict=True)
     ]
+
+
+def decode_continuation(tokenizer: Any, ids: Sequence[int]) -> str:
+    """Decode ids that follow others. SentencePiece drops the space that opens a text, and so a first indentation."""
+    lead = tokenizer.encode("\n", add_special_tokens=False)
+    return _decode(tokenizer, [*lead, *ids]).removeprefix(_decode(tokenizer, lead))
 
 
 def tokenizer_fingerprint(tokenizer: Any) -> str:

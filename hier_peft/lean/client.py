@@ -84,20 +84,28 @@ class Lean:
         try:
             tactics = tuple(map(_tidy, [proof] if isinstance(proof, str) else proof))
             source, command = self._locate(theorem)
-            declaration = _with_proof(source, command, "\n".join(tactics))
+            declaration = source.with_proof(command, "\n".join(tactics))
             timeout = self.check_timeout if timeout is None else timeout
             source.worker.request("check", timeout, **_in_place_of(source, command, declaration))
         except RequestError as error:
             return error.as_failure()
         return Proved(tactics, declaration, source.text(0, command.start) + declaration + "\n")
 
-    def statement(self, theorem: Theorem) -> Statement:
-        """The theorem as a prompt would show it: all that precedes it, and its statement up to `:= by`."""
+    def statement(self, theorem: Theorem, short_header: bool = False) -> Statement:
+        """The theorem as a prompt would show it: all that precedes it, and its statement up to `:= by`.
+
+        With `short_header`, a theorem of a file has only the imports and `open`s before it, as in extracted steps.
+        """
         try:
             source, command = self._locate(theorem)
         except RequestError as error:
             raise TheoremError(f"{theorem.name}: {error}") from None
-        return Statement(theorem.name, _with_proof(source, command, "").rstrip(), source.text(0, command.start))
+        header = source.text(0, command.start)
+        if isinstance(theorem, Statement):
+            header = theorem.with_header_as_written(header)
+        elif short_header:
+            header = source.short_header(command)
+        return Statement(theorem.name, source.with_proof(command), header)
 
     def find_sorries(self, path: str | Path) -> list[FileTheorem]:
         """The declarations of a file that have a `sorry` in their proof. Each is posed from its statement."""
@@ -191,7 +199,7 @@ class Lean:
 
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
         source, command = self._locate(theorem)
-        text = source.text(command.start, command.stop) if block else _with_proof(source, command, "sorry")
+        text = source.text(command.start, command.stop) if block else source.with_proof(command, "sorry")
         fields = {**_in_place_of(source, command, text), "block": block}
         return self._new_state((theorem, block, ()), "pose", self.load_timeout, fields)
 
@@ -244,14 +252,6 @@ def _tidy(proof: str) -> str:
 def _in_place_of(source: Source, command: Command, text: str) -> dict[str, Any]:
     # Lean's syntax depends on columns, so the text starts in the one where the command did.
     return {"place": command.place, "text": " " * source.column(command.start) + text}
-
-
-def _with_proof(source: Source, command: Command, proof: str) -> str:
-    assert command.declaration is not None
-    line_break = "\n" + " " * (source.column(command.start) + 2)
-    return (
-        source.text(command.start, command.declaration.value_start) + ":= by" + f"\n{proof}".replace("\n", line_break)
-    )
 
 
 def _last_command(source: Source, theorem: Statement) -> Command:

@@ -1,4 +1,4 @@
-"""Many Lean files to one data set: finding them, extracting in parallel and resumably, and splitting by theorem."""
+"""Many Lean files and rows to one data set: extracted in parallel and resumably, and split by theorem."""
 
 import contextlib
 import hashlib
@@ -7,19 +7,22 @@ import json
 import os
 import shutil
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TextIO
 
 from filelock import FileLock, Timeout
 
+from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.build import program_path
-from hier_peft.lean.extraction import DEFAULT_TIMEOUT, STEPS_FORMAT_VERSION, FileSteps, extract_file
-from hier_peft.lean.theorems import FileTheorem, held_out_row, locate
+from hier_peft.lean.extraction import DEFAULT_TIMEOUT, FileSteps, extract_file
+from hier_peft.lean.rows import RowBatch, RowExtractor
+from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, held_out_row, locate
 from hier_peft.lean.toolchain import Toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
 
@@ -31,6 +34,10 @@ class LeanFile:
     path: Path
     label: str
     locator: str
+
+
+Part = LeanFile | RowBatch
+"""What is extracted, saved and resumed as one."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,9 @@ class Outputs:
     def held_out_theorems(self) -> Path:
         return self.steps.with_name(f"{self.steps.stem}.theorems.jsonl")
 
+    def would_replace(self, path: Path) -> bool:
+        return path.resolve() in (file.resolve() for file in (self.steps, self.held_out_steps, self.held_out_theorems))
+
     @property
     def parts(self) -> Path:
         return self.steps.with_name(f"{self.steps.name}.parts")
@@ -62,12 +72,17 @@ class Outputs:
 class Summary:
     files: int = 0
     resumed_files: int = 0
+    rows: int = 0
+    resumed_rows: int = 0
     theorems: int = 0
     steps: int = 0
     held_out_theorems: int = 0
     held_out_steps: int = 0
+    nested_steps: int = 0
+    """Those, held out or not, that have no proof so far."""
     skipped: Counter[str] = field(default_factory=Counter)
     errors: dict[str, list[str]] = field(default_factory=dict)
+    rejected: list[str] = field(default_factory=list)
 
 
 def find_files(paths: Sequence[str | Path], toolchain: Toolchain) -> list[LeanFile]:
@@ -83,6 +98,17 @@ def find_files(paths: Sequence[str | Path], toolchain: Toolchain) -> list[LeanFi
                 raise HierPeftError(f"{file}: not a .lean file.")
             found.setdefault(file.resolve(), _describe(file, toolchain))
     return list(found.values())
+
+
+def names_lean_files(path: str, toolchain: Toolchain) -> bool:
+    """Whether the path is one for `find_files`, and not a data set."""
+    if Path(path).suffix == ".lean":
+        return True
+    try:
+        root = locate(Path(path), [Path(), toolchain.project, toolchain.sources])
+    except HierPeftError:
+        return False
+    return root.is_dir() and any(_lean_files_below(root))
 
 
 def _lean_files_below(root: Path) -> Iterator[Path]:
@@ -103,22 +129,24 @@ def _describe(file: Path, toolchain: Toolchain) -> LeanFile:
 
 
 def extract_corpus(
-    files: Sequence[LeanFile],
+    files: Sequence[Part],
     toolchain: Toolchain,
     outputs: Outputs,
     workers: int = 1,
     timeout: float = DEFAULT_TIMEOUT,
     memory_limit_mb: int = DEFAULT_MEMORY_LIMIT_MB,
-    on_file: Callable[[LeanFile, FileSteps], None] = lambda file, result: None,
+    on_file: Callable[[Part, FileSteps], None] = lambda file, result: None,
 ) -> Summary:
     """Extract `files` and write them in their order. Finished files wait in `outputs.parts` until all are done."""
     with _exclusive(outputs):
         build = program_path(toolchain).name
         parts = {file: outputs.parts / f"{_fingerprint(file, build)}.json" for file in files}
-        pending, summary = [], Summary(files=len(files))
+        pending, summary = [], Summary(files=sum(isinstance(file, LeanFile) for file in files))
+        summary.rows = sum(map(_row_count, files))
         for file in files:
             if parts[file].exists() and not (earlier := _load(parts[file])).errors:
-                summary.resumed_files += 1
+                summary.resumed_files += isinstance(file, LeanFile)
+                summary.resumed_rows += _row_count(file)
                 on_file(file, earlier)
             else:
                 pending.append(file)
@@ -152,11 +180,18 @@ def _exclusive(outputs: Outputs) -> Iterator[None]:
         lock.release()
 
 
-def _fingerprint(file: LeanFile, build: str) -> str:
-    digest = hashlib.sha256(os.fsencode(f"{STEPS_FORMAT_VERSION}\n{build}\n{file.label}\n"))
-    # An unreadable file is reported when its turn comes.
-    with contextlib.suppress(OSError), file.path.open("rb") as content:
-        digest.update(hashlib.file_digest(content, "sha256").digest())
+def _row_count(part: Part) -> int:
+    return len(part.rows) if isinstance(part, RowBatch) else 0
+
+
+def _fingerprint(part: Part, build: str) -> str:
+    digest = hashlib.sha256(os.fsencode(f"{STEPS_FORMAT_VERSION}\n{build}\n{part.label}\n"))
+    if isinstance(part, RowBatch):
+        digest.update(ascii(part.rows).encode())
+    else:
+        # An unreadable file is reported when its turn comes.
+        with contextlib.suppress(OSError), part.path.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()[:32]
 
 
@@ -177,45 +212,62 @@ def _replacing(path: Path) -> Iterator[TextIO]:
 
 
 def _extract_all(
-    files: Sequence[LeanFile], toolchain: Toolchain, workers: int, timeout: float, memory_limit_mb: int
-) -> Generator[tuple[LeanFile, FileSteps], None, None]:
+    parts: Sequence[Part], toolchain: Toolchain, workers: int, timeout: float, memory_limit_mb: int
+) -> Generator[tuple[Part, FileSteps], None, None]:
     stop = threading.Event()
+    # A thread keeps its process from batch to batch, and with it the header that is loaded.
+    extractors: dict[int, RowExtractor] = defaultdict(lambda: RowExtractor(toolchain, timeout, memory_limit_mb, stop))
 
-    def extract(file: LeanFile) -> tuple[LeanFile, FileSteps]:
-        return file, extract_file(file.path, file.label, toolchain, timeout, memory_limit_mb, stop)
+    def extract(part: Part) -> tuple[Part, FileSteps]:
+        if isinstance(part, RowBatch):
+            return part, extractors[threading.get_ident()].extract(part)
+        return part, extract_file(part.path, part.label, toolchain, timeout, memory_limit_mb, stop)
 
     pool = ThreadPoolExecutor(workers)
     try:
         # Given no list to keep, `as_completed` lets go of each result once it is saved.
-        for future in as_completed(pool.submit(extract, file) for file in files):
+        for future in as_completed(pool.submit(extract, part) for part in parts):
             yield future.result()
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
+        for extractor in extractors.values():
+            extractor.close()
 
 
-def _write(results: Iterator[tuple[LeanFile, FileSteps]], outputs: Outputs, summary: Summary) -> None:
+def _write(results: Iterator[tuple[Part, FileSteps]], outputs: Outputs, summary: Summary) -> None:
+    held: set[Theorem] = set()
     with contextlib.ExitStack() as stack:
         kept = stack.enter_context(_replacing(outputs.steps))
         if outputs.held_out_share:
             held_steps = stack.enter_context(_replacing(outputs.held_out_steps))
             held_theorems = stack.enter_context(_replacing(outputs.held_out_theorems))
-        for file, result in results:
+        for part, result in results:
             summary.skipped.update(result.skipped)
+            summary.rejected += result.rejected
+            summary.nested_steps += sum(step["block"] > 0 for step in result.steps)
             if result.errors:
-                summary.errors[file.label] = result.errors
-            for (name, line), group in itertools.groupby(result.steps, lambda step: (step["theorem"], step["line"])):
+                summary.errors[part.label] = result.errors
+            for _, group in itertools.groupby(result.steps, itemgetter("theorem", "file", "line")):
                 steps = list(group)
-                if outputs.holds_out(name):
-                    proof = tuple(step["tactic"] for step in steps if step["block"] == 0)
-                    _write_rows(held_theorems, [held_out_row(FileTheorem(name, file.locator, line, proof))])
+                if outputs.holds_out(steps[0]["theorem"]):
+                    # A data set may have several proofs of one theorem, and a search should meet it once.
+                    if (theorem := _theorem_of(steps[0], part)) not in held:
+                        held.add(theorem)
+                        _write_rows(held_theorems, [held_out_row(theorem)])
                     _write_rows(held_steps, steps)
-                    summary.held_out_theorems += 1
                     summary.held_out_steps += len(steps)
                 else:
                     _write_rows(kept, steps)
                     summary.theorems += 1
                     summary.steps += len(steps)
+    summary.held_out_theorems = len(held)
+
+
+def _theorem_of(first_step: dict[str, Any], part: Part) -> Theorem:
+    if isinstance(part, RowBatch):
+        return Statement(first_step["theorem"], first_step["declaration"], first_step["header"])
+    return FileTheorem(first_step["theorem"], part.locator, first_step["line"], tuple(first_step["proof"]))
 
 
 def _write_rows(stream: TextIO, rows: list[dict[str, Any]]) -> None:

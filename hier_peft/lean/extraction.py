@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.results import join_goals
 from hier_peft.lean.source import THEOREM_KEYWORDS, Command, Source
 from hier_peft.lean.theorems import read_text
 from hier_peft.lean.toolchain import Options, Toolchain
-from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
+from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, Reply, RequestError, Worker
 
-STEPS_FORMAT_VERSION = 1
 DEFAULT_TIMEOUT = 300
 # Only the steps are wanted, so the kernel is spared; and printing goals spends heartbeats that the author did not.
 RECORDING_OPTIONS: Options = {"debug.skipKernelTC": True, "maxHeartbeats": 1_000_000}
@@ -23,16 +23,19 @@ SKIP_REASONS = {
     "failed": "tactic blocks that do not run step by step",
     "mutual": "mutual blocks",
     "error": "theorems with errors",
+    "term": "rows whose proof is a term with no `by` in it",
 }
 
 
 @dataclass
 class FileSteps:
-    """What one file gave. After an error, the theorems that Lean could still check have their steps."""
+    """What one file, or one batch of rows, gave. After an error, the theorems that Lean could check have steps."""
 
     steps: list[dict[str, Any]] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     errors: list[str] = field(default_factory=list)
+    rejected: list[str] = field(default_factory=list)
+    """The place and cause of each row that Lean does not accept. Unlike an error, that is not tried again."""
 
 
 def extract_file(
@@ -74,25 +77,36 @@ def _extract_command(source: Source, command: Command, label: str, result: FileS
         result.skipped["mutual"] += 1
     if is_theorem and reply["errors"]:
         result.skipped["error"] += 1
-        return
+    elif is_theorem:
+        origin = {"theorem": command.name_in(label), "file": label, "line": command.line}
+        add_steps(source, command, reply, origin, source.short_header(command), result)
+
+
+def add_steps(
+    source: Source, command: Command, reply: Reply, origin: dict[str, Any], header: str, result: FileSteps
+) -> None:
+    """Add a row for each step that Lean recorded for `command`. `origin` holds the keys that name the theorem."""
     steps = []
     for block in reply["blocks"]:
         if block["flaw"]:
             result.skipped[block["flaw"]] += 1
         else:
-            steps += [(block["number"], step) for step in block["steps"]]
-    for number, step in sorted(steps, key=lambda pair: pair[1]["range"][0]):
-        result.steps.append(
-            {
-                "format_version": STEPS_FORMAT_VERSION,
-                "theorem": command.name_in(label),
-                "file": label,
-                "line": command.line,
-                "block": number,
-                "state": join_goals(step["goals"]),
-                "tactic": _tactic_text(source, step),
-            }
-        )
+            steps += [(block["number"], position, step) for position, step in enumerate(block["steps"])]
+    rows = [
+        {
+            "format_version": STEPS_FORMAT_VERSION,
+            **origin,
+            "block": number,
+            "position": position,
+            "state": join_goals(step["goals"]),
+            "tactic": _tactic_text(source, step),
+        }
+        for number, position, step in sorted(steps, key=lambda entry: entry[2]["range"][0])
+    ]
+    if rows:
+        proof = [row["tactic"] for row in rows if row["block"] == 0]
+        rows[0] |= {"header": header, "declaration": source.with_proof(command), "proof": proof, "rows": len(rows)}
+    result.steps += rows
 
 
 def _located(label: str, errors: list[tuple[int, str]]) -> list[str]:

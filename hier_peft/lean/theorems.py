@@ -5,12 +5,15 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hier_peft.data.statements import as_header
 from hier_peft.errors import HierPeftError
 
-HELD_OUT_FORMAT_VERSION = 1
+HELD_OUT_FORMAT_VERSION = 2
+"""Of a statement's row. A row for a theorem of a file is as it was in version 1, and says so."""
 MAX_FILE_BYTES = 16 * 2**20
 
 _EMPTY_PROOF = re.compile(r":=\s*(by\s*)?(sorry\s*)?\Z")
+_IMPORT = re.compile(r"^(?:prelude|module|(?:public |meta )*import .*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,14 @@ class Statement:
         statement = _EMPTY_PROOF.sub("", clean_text(self.statement)).rstrip()
         ends_in_comment = "--" in statement.rpartition("\n")[2]
         gap = "\n  " if ends_in_comment else " "
-        return f"{clean_text(self.header).rstrip()}\n\n{statement}{gap}:= by sorry".lstrip()
+        return f"{self._opening()}{statement}{gap}:= by sorry".lstrip()
+
+    def with_header_as_written(self, start_of_source: str) -> str:
+        """The start of `source()` with the header's own line breaks, which is how training shows it."""
+        return (as_header(clean_text(self.header)) + start_of_source.removeprefix(self._opening())).lstrip()
+
+    def _opening(self) -> str:
+        return f"{clean_text(self.header).rstrip()}\n\n".lstrip()
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,11 @@ def clean_text(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
+def imports_of(source: str) -> str:
+    """A quick guess, to bring together texts that one Lean process can load without starting again."""
+    return "\n".join(_IMPORT.findall(source))
+
+
 def read_text(path: Path, max_bytes: int | None = MAX_FILE_BYTES) -> str:
     try:
         if max_bytes is not None and path.stat().st_size > max_bytes:
@@ -65,13 +80,13 @@ def read_text(path: Path, max_bytes: int | None = MAX_FILE_BYTES) -> str:
     return text
 
 
-def held_out_row(theorem: FileTheorem) -> dict[str, object]:
-    return {"format_version": HELD_OUT_FORMAT_VERSION, **vars(theorem)}
+def held_out_row(theorem: Theorem) -> dict[str, object]:
+    return {"format_version": HELD_OUT_FORMAT_VERSION if isinstance(theorem, Statement) else 1, **vars(theorem)}
 
 
-def read_held_out(path: str | Path) -> list[FileTheorem]:
+def read_held_out(path: str | Path) -> list[Theorem]:
     """The theorems in a file written by `hier-peft extract --held-out`."""
-    theorems = []
+    theorems: list[Theorem] = []
     for number, line in enumerate(read_text(Path(path), max_bytes=None).split("\n"), 1):
         if not line.strip():
             continue
@@ -80,7 +95,7 @@ def read_held_out(path: str | Path) -> list[FileTheorem]:
         except json.JSONDecodeError as error:
             raise HierPeftError(f"{path}, line {number}: not JSON ({error.msg}).") from error
         match row:
-            case {"format_version": int(version)} if version != HELD_OUT_FORMAT_VERSION:
+            case {"format_version": int(version)} if not 1 <= version <= HELD_OUT_FORMAT_VERSION:
                 raise HierPeftError(
                     f"{path}, line {number}: format version {version!r}, but this hier_peft reads "
                     f"{HELD_OUT_FORMAT_VERSION}. Upgrade it, or run `hier-peft extract` again."
@@ -93,10 +108,13 @@ def read_held_out(path: str | Path) -> list[FileTheorem]:
                 "tactics": [*tactics],
             }:
                 theorems.append(FileTheorem(name, file, start, tuple(tactics)))
+            case {"format_version": int(), "name": str(name), "statement": str(statement), "header": str(header)}:
+                theorems.append(Statement(name, statement, header))
             case _:
                 raise HierPeftError(
                     f"{path}, line {number}: not a held-out theorem. "
-                    "Expected format_version, name, path, line and tactics, as `hier-peft extract` writes them."
+                    "Expected format_version and name, with path, line and tactics or with statement and header, as "
+                    "`hier-peft extract` writes them."
                 )
     return theorems
 

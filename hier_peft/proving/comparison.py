@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hier_peft.config import describe_settings
 from hier_peft.errors import HierPeftError
 from hier_peft.proving.metrics import paired_metrics
 from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Ending, Result, read_manifest, read_results
@@ -23,6 +24,24 @@ class _Run:
     @property
     def k(self) -> int | None:
         return self.manifest["search"]["attempts"] * self.manifest["search"]["samples"] if self.manifest else None
+
+    @property
+    def theorems_source(self) -> str | None:
+        return self.manifest["theorems"].get("location") if self.manifest else None
+
+    def prover(self) -> dict[str, Any]:
+        """Where the tactics came from, in words, and what the run recorded of a model's training."""
+        generator = self.manifest["generator"] if self.manifest else {}
+        training = generator.get("training") or {}
+        if generator.get("kind") == "tactics":
+            count = len(generator["tactics"])
+            words = f"a fixed list of {count} tactic{'s' * (count != 1)}"
+        elif generator.get("kind") == "server":
+            words = f"{generator['model']}, on a server"
+        else:
+            words = generator.get("location") or generator.get("kind") or "not recorded"
+            words += f" ({describe_settings(training['trained_with'])})" if training else ""
+        return {"prover": words, **{key: training.get(key) for key in ("trained_with", "lm_loss", "flow_loss")}}
 
     def holds(self, k: int) -> bool:
         """Attempts are seeded one by one, so the first n of them are the run that n attempts would have given."""
@@ -60,6 +79,8 @@ def compare_runs(
                 notes.append(
                     f"In {run.path}, {len(unposed)} of the statements did not elaborate and count as unproved."
                 )
+        sole_provers = (("won", second), ("lost", first))
+        budget["proofs"] = {name: run.results[name].proof for change, run in sole_provers for name in budget[change]}
         notes += _unequal_settings(first, second)
         budgets.append(budget)
     if len(budgets) > 1:
@@ -68,9 +89,10 @@ def compare_runs(
     labels = names if names[0] != names[1] else list(map(str, paths))
     return {
         "format_version": FORMAT_VERSION,
-        "baseline": {"label": labels[0], "path": str(paths[0])},
-        "ours": {"label": labels[1], "path": str(paths[1])},
+        "baseline": {"label": labels[0], "path": str(paths[0]), **baseline_runs[0].prover()},
+        "ours": {"label": labels[1], "path": str(paths[1]), **our_runs[0].prover()},
         "theorems": theorems,
+        "theorems_source": next(filter(None, (run.theorems_source for run in our_runs + baseline_runs)), None),
         "budgets": budgets,
         "notes": list(dict.fromkeys(notes)),
     }

@@ -23,9 +23,14 @@ class Hypothesis(NamedTuple):
         return Hypothesis((*self.tokens, token), self.log_probability + log_probability)
 
 
+Test = Callable[[Tokens], bool]
+
+
 class Decoder:
-    def __init__(self, request: Request, has_ended: Callable[[Tokens], bool]) -> None:
-        self.request, self.has_ended = request, has_ended
+    """`has_ended` tells whether the last token ends the answer, and `is_past_end` whether it is the first after it."""
+
+    def __init__(self, request: Request, has_ended: Test, is_past_end: Test | None = None) -> None:
+        self.request, self.has_ended, self.is_past_end = request, has_ended, is_past_end
         self.open = [Hypothesis((), 0.0)]
 
     def advance(self, log_probabilities: Tensor) -> list[int]:
@@ -35,13 +40,17 @@ class Decoder:
     def finished(self) -> list[Hypothesis]:
         raise NotImplementedError
 
-    def is_done(self, hypothesis: Hypothesis) -> bool:
-        return len(hypothesis.tokens) == self.request.settings.max_new_tokens or self.has_ended(hypothesis.tokens)
+    def answer(self, before: Hypothesis, longer: Hypothesis) -> Hypothesis | None:
+        """The finished answer, if the token that makes `before` into `longer` gives one."""
+        if self.is_past_end and before.tokens and self.is_past_end(longer.tokens):
+            return before
+        is_done = len(longer.tokens) == self.request.settings.max_new_tokens or self.has_ended(longer.tokens)
+        return longer if is_done else None
 
 
 class BeamSearch(Decoder):
-    def __init__(self, request: Request, has_ended: Callable[[Tokens], bool]) -> None:
-        super().__init__(request, has_ended)
+    def __init__(self, request: Request, has_ended: Test, is_past_end: Test | None = None) -> None:
+        super().__init__(request, has_ended, is_past_end)
         self.best: list[Hypothesis] = []
 
     def advance(self, log_probabilities: Tensor) -> list[int]:
@@ -50,14 +59,20 @@ class BeamSearch(Decoder):
         values, tokens = log_probabilities.topk(min(2 * count, log_probabilities.shape[1]))
         values, tokens = values.cpu().double(), tokens.cpu()
         totals = values + torch.tensor([one.log_probability for one in self.open], dtype=torch.float64)[:, None]
-        growing = []
-        for rank, index in enumerate(totals.flatten().topk(min(2 * count, totals.numel())).indices.tolist()):
+        growing, rank = [], 0
+        # Many tokens can follow one finished answer. It takes one place, so the ranking has to reach further.
+        reach = totals.numel() if self.is_past_end else min(2 * count, totals.numel())
+        for index in totals.flatten().topk(reach).indices.tolist():
             row, column = divmod(index, values.shape[1])
             hypothesis = self.open[row].then(int(tokens[row, column]), float(values[row, column]))
-            if not self.is_done(hypothesis):
+            if (answer := self.answer(self.open[row], hypothesis)) is None:
                 growing.append((row, hypothesis))
+            elif answer is not hypothesis and answer in self.best:
+                continue
             elif rank < count:
-                self.best.append(hypothesis)
+                self.best.append(answer)
+            if (rank := rank + 1) == 2 * count:
+                break
         self.best = sorted(self.best, key=lambda one: -one.log_probability)[:count]
         # A log-probability only falls, so a beam below all of a full list can never enter it.
         floor = self.best[-1].log_probability if len(self.best) == count else -float("inf")
@@ -72,8 +87,8 @@ class BeamSearch(Decoder):
 class Sampling(Decoder):
     """Independent samples. Those that agree so far share a row."""
 
-    def __init__(self, request: Request, has_ended: Callable[[Tokens], bool]) -> None:
-        super().__init__(request, has_ended)
+    def __init__(self, request: Request, has_ended: Test, is_past_end: Test | None = None) -> None:
+        super().__init__(request, has_ended, is_past_end)
         self.random = torch.Generator().manual_seed(request.seed)
         self.row_of = dict.fromkeys(range(request.count), 0)
         self.ended: dict[int, Hypothesis] = {}
@@ -92,8 +107,8 @@ class Sampling(Decoder):
         for sample, row, token, log_probability in chosen:
             hypothesis = earlier[row].then(token, log_probability)
             if (row, token) not in new_rows:
-                if self.is_done(hypothesis):
-                    self.ended[sample] = hypothesis
+                if answer := self.answer(earlier[row], hypothesis):
+                    self.ended[sample] = answer
                     continue
                 new_rows[row, token] = len(self.open)
                 self.open.append(hypothesis)

@@ -15,6 +15,8 @@ from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Result, read_
 
 PROOFS_NAME = "proofs"
 _LOCKS_NAME = ".locks"
+# They say what a run was for its reader, and decide no result.
+_DESCRIPTIONS = ("location", "training")
 
 
 class RunFolder:
@@ -41,7 +43,9 @@ class RunFolder:
             f"{section}.{key} was {saved[section].get(key)!r:.80} and is now {value!r:.80}"
             for section in ("theorems", "generator", "search", "versions")
             for key, value in manifest.get(section, {}).items()
-            if value != saved[section].get(key) and key != "location" and (section != "versions" or key == "lean")
+            if value != saved[section].get(key)
+            and key not in _DESCRIPTIONS
+            and (section != "versions" or key == "lean")
         ]
         if changes:
             raise HierPeftError(

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
 
+from hier_peft.data.examples import ProofContext
+from hier_peft.data.prompts import PromptFormat
+from hier_peft.data.questions import Question
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.theorems import read_text
 from hier_peft.proving.settings import BEAM, MAX_SAMPLES, SearchSettings
@@ -21,6 +24,15 @@ class Request:
     count: int
     seed: int
     settings: SearchSettings
+    context: ProofContext | None = None
+    """The theorem and the proof so far, for prompts that show them."""
+    first_state: str = ""
+    """With a statement, the state in which its proof starts."""
+
+    def question(self, prompt_format: PromptFormat) -> Question:
+        shows_state = self.first_state and prompt_format.opens_proofs_with_state
+        text = self.first_state if shows_state else self.text
+        return Question(prompt_format.at(self.context), text, wants_whole_proof=bool(self.first_state))
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,7 @@ class Generator(Protocol):
         """Up to `count` candidates; samples come in the order drawn, repeats included. Called from many threads."""
 
     def describe(self) -> dict[str, Any]:
-        """For the manifest. A run resumes only if all of it but `location` is the same."""
+        """For the manifest. A run resumes only if all but `location` and `training` is the same."""
 
 
 def digest(*parts: object) -> str:

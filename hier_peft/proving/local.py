@@ -6,20 +6,23 @@ import warnings
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import torch
 
-from hier_peft.data.encoding import Encoder
-from hier_peft.data.examples import Example
+from hier_peft.data.encoding import shortened_prompt
 from hier_peft.data.prompts import PROMPT_FORMATS, PromptFormat, get_prompt_format
-from hier_peft.data.report import Report
+from hier_peft.data.questions import Question
 from hier_peft.data.statements import is_statement
+from hier_peft.data.tokenizer import decode_continuation
 from hier_peft.errors import HierarchyWarning, HierPeftError
 from hier_peft.proving.continuations import Rows, Tree, fits_tree
 from hier_peft.proving.decoding import BeamSearch, Hypothesis, Sampling, Tokens, decode
 from hier_peft.proving.generator import Candidate, PromptTooLongError, Request, digest
 from hier_peft.proving.settings import BEAM, DEFAULT_BATCH_SIZE
+from hier_peft.training.history import last_evaluation
 from hier_peft.training.loading import load_prover
 
 _FINGERPRINT_VALUES = 64
@@ -45,6 +48,8 @@ class LocalGenerator:
             raise HierPeftError("Prompt and prefix tuning are not supported in a search. LoRA and its kin are.")
         self.model, self.tokenizer, self.format = model.eval(), tokenizer, get_prompt_format(prompt_format, tokenizer)
         self.batch_size, self.location = batch_size, location
+        self.training: dict[str, Any] | None = None
+        """What the model's folder says of its training, for reports."""
         self._fits_tree = fits_tree(model)
         self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         more_ends = getattr(model.generation_config, "eos_token_id", None)
@@ -70,7 +75,9 @@ class LocalGenerator:
                 f"{name_or_path} was saved without its prompt format. Name the one that it was trained on with "
                 f"--prompt-format (prompt_format= in Python): {', '.join(PROMPT_FORMATS)}, or a template."
             )
-        return cls(prover.model, prover.tokenizer, prover.prompt_format, batch_size, str(name_or_path))
+        generator = cls(prover.model, prover.tokenizer, prover.prompt_format, batch_size, str(name_or_path))
+        generator.training = {"trained_with": prover.trained_with, **last_evaluation(Path(name_or_path))}
+        return generator
 
     def describe(self) -> dict[str, Any]:
         # Values from every tensor tell apart models that were saved under one name, at no cost for a large one.
@@ -85,6 +92,7 @@ class LocalGenerator:
             "weights": digest(samples),
             "dtype": str(self.model.dtype).removeprefix("torch."),
             "prompt_format": self.format.name,
+            "training": self.training,
         }
 
     def generate(self, request: Request) -> list[Candidate]:
@@ -126,18 +134,16 @@ class LocalGenerator:
     def generate_batch(self, requests: Sequence[Request]) -> list[list[Candidate] | None]:
         """From one thread at a time. None stands for a prompt that is too long."""
         answers = []
-        for hypotheses in self.decode(requests):
-            candidates = [Candidate(self._parse(tokens), total, len(tokens)) for tokens, total in hypotheses]
+        for request, hypotheses in zip(requests, self.decode(requests), strict=True):
+            parse = request.question(self.format).parse
+            candidates = [Candidate(parse(self._answer(tokens)), total, len(tokens)) for tokens, total in hypotheses]
             answers.append(candidates or None)
         return answers
 
     def decode(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:
         """Each request's candidates as token ids."""
         prompts = {index: ids for index, request in enumerate(requests) if (ids := self._prompt_ids(request))}
-        decoders = [
-            (BeamSearch if request.settings.decoding == BEAM else Sampling)(request, self._has_ended)
-            for request in requests
-        ]
+        decoders = list(map(self._decoder, requests))
         layout = Tree if all(self.layout(request) is Tree for request in requests) else Rows
         for group in [list(prompts)] if prompts and layout is Tree else [[index] for index in prompts]:
             try:
@@ -151,8 +157,14 @@ class LocalGenerator:
     def layout(self, request: Request) -> type[Tree | Rows]:
         return Tree if self._fits_tree and request.settings.max_new_tokens <= MAX_TREE_DEPTH else Rows
 
+    def _decoder(self, request: Request) -> BeamSearch | Sampling:
+        kind = BeamSearch if request.settings.decoding == BEAM else Sampling
+        question = request.question(self.format)
+        return kind(request, self._has_ended, partial(self._is_past_end, question) if question.ends_early else None)
+
     def _prompt_ids(self, request: Request) -> list[int]:
-        ids = self.format.prompt_ids(request.text, self.tokenizer)
+        question = request.question(self.format)
+        ids = question.format.prompt_ids(question.text, self.tokenizer)
         if self.context is None or len(ids) <= (room := self.context - request.settings.max_new_tokens):
             return ids
         if room < 2:
@@ -160,11 +172,10 @@ class LocalGenerator:
                 f"max_new_tokens is {request.settings.max_new_tokens}, which leaves a prompt no room in the model's "
                 f"{self.context} tokens. Lower it."
             )
-        if is_statement(request.text):
+        if is_statement(question.text):
             return []
         warnings.warn("States too long for the model are shortened, as in training.", HierarchyWarning, stacklevel=1)
-        batches = Encoder(self.tokenizer, self.format, room, Report()).batches([Example("step", request.text, None)])
-        return next((encoded.prompt_ids for batch in batches for encoded in batch), [])
+        return shortened_prompt(self.format, self.tokenizer, question.text, request.context, room)
 
     def _has_ended(self, tokens: Tokens) -> bool:
         if tokens[-1] in self.end_ids:
@@ -172,11 +183,11 @@ class LocalGenerator:
         # No token is shorter than a byte.
         return any(stop in self._text(tokens[-len(stop.encode()) - 1 :]) for stop in self.format.stop_strings)
 
-    def _parse(self, tokens: Tokens) -> str:
-        tokens = tokens[:-1] if tokens[-1] in self.end_ids else tokens
-        # SentencePiece drops the space that opens a text, and with it a proof's first indentation.
-        lead = self.tokenizer.encode("\n", add_special_tokens=False)
-        return self.format.parse(self._text((*lead, *tokens)).removeprefix(self._text(tuple(lead))))
+    def _is_past_end(self, question: Question, tokens: Tokens) -> bool:
+        return question.is_answered(self._answer(tokens))
+
+    def _answer(self, tokens: Tokens) -> str:
+        return decode_continuation(self.tokenizer, tokens[:-1] if tokens[-1] in self.end_ids else tokens)
 
     def _text(self, tokens: Tokens) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)

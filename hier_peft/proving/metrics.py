@@ -43,7 +43,7 @@ def paired_metrics(baseline: Lengths, ours: Lengths, theorems: int) -> dict[str,
         "ratio_of_means": sides["ours"]["mean_length"] / sides["baseline"]["mean_length"] if differing else None,
         "mean_of_ratios": fmean(ours[name] / baseline[name] for name in differing) if differing else None,
         "diff": len(differing) / len(both) if both else None,
-        "verdict": _verdict(len(won), len(lost), p_value),
+        "verdict": _verdict(len(won), len(lost), len(both), p_value),
     }
 
 
@@ -57,9 +57,9 @@ def _side(lengths: Lengths, differing: list[str], theorems: int) -> dict[str, An
     }
 
 
-def _verdict(won: int, lost: int, p_value: float) -> str:
+def _verdict(won: int, lost: int, both: int, p_value: float) -> str:
     if not won + lost:
-        return "Both prove the same theorems."
+        return "Both prove the same theorems." if both else "Neither proves any theorem."
     if won == lost:
         return f"Both prove as many theorems ({won} won, {lost} lost). Which ones could well be chance."
     gap = abs(won - lost)

@@ -15,7 +15,7 @@ from hier_peft.data.sources import open_source, same_split
 from hier_peft.data.statements import split_declaration
 from hier_peft.errors import HierPeftError
 from hier_peft.lean import FileTheorem, Lean, Statement, Theorem, Toolchain, read_held_out
-from hier_peft.lean.theorems import clean_text, locate, read_text
+from hier_peft.lean.theorems import clean_text, imports_of, locate, read_text
 from hier_peft.proving.generator import digest
 
 MINIF2F_HEADER = "import Mathlib\n\nopen BigOperators Real Nat Topology\n"
@@ -30,12 +30,11 @@ _STATEMENT_KEYS = ("formal_statement", "statement")
 # LLMSTEP's and DeepSeek-Prover's files have these keys, and some of them leave their Mathlib header out.
 _MATHLIB_KEYS = ("file_path", "informal_prefix")
 _DECLARED_NAME = re.compile(r"^(?:theorem|lemma)\s+([^\s(\[{⦃:]+)", re.MULTILINE)
-_IMPORT = re.compile(r"^(?:prelude|module|(?:public |meta )*import .*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A theorem under a name that no other in its run has. `informal` is a comment for whole-proof prompts."""
+    """A theorem under a name that no other in its run has. `informal` is a comment that prompts show above it."""
 
     name: str
     theorem: Theorem
@@ -46,7 +45,7 @@ class Problem:
         """A Lean process goes on to a theorem with the same value without loading anything again."""
         if isinstance(self.theorem, FileTheorem):
             return self.theorem.path
-        return "\n".join(_IMPORT.findall(self.theorem.source()))
+        return imports_of(self.theorem.source())
 
 
 def read_problems(
@@ -88,12 +87,15 @@ def is_held_out_file(source: str) -> bool:
 
 
 def _is_held_out(row: Any) -> bool:
-    return isinstance(row, Mapping) and {"path", "line", "tactics"} <= row.keys()
+    kinds = ({"path", "line", "tactics"}, {"format_version", "name", "statement", "header"})
+    return isinstance(row, Mapping) and any(keys <= row.keys() for keys in kinds)
 
 
 def _refuse_row_options(source: str, split: str | None, header: str | None) -> None:
     if split is not None or header is not None:
-        raise HierPeftError(f"The theorems of {source} are posed in their own files, so they take no split or header.")
+        raise HierPeftError(
+            f"The theorems of {source} are posed where they were found, so they take no split or header."
+        )
 
 
 def _in_split(
@@ -129,13 +131,17 @@ def _problem(
         statement = declaration[0]  # a `sorry`, or a proof that the search must not be given
     if header is None:
         header = _text(where, row, "header")
-    if not header and not _IMPORT.search(statement):
+    if not header and not imports_of(statement):
         is_headerless = "header" not in row and any(key in row for key in _MATHLIB_KEYS)
         if header := usual_header or (MINIF2F_HEADER if is_headerless else ""):
             report.note(f"rows with no header got {header!r}; --header sets another")
-    name = _text(where, row, *_NAME_KEYS).strip() or next(reversed(_DECLARED_NAME.findall(statement)), "example")
+    name = _text(where, row, *_NAME_KEYS).strip() or declared_name(statement) or "example"
     informal = _text(where, row, "informal_prefix").strip()
     return Problem(name, Statement(name, statement, header), informal and informal + "\n")
+
+
+def declared_name(statement: str) -> str | None:
+    return next(reversed(_DECLARED_NAME.findall(statement)), None)
 
 
 def _text(where: str, row: Mapping[str, Any], *keys: str) -> str:

@@ -6,10 +6,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from hier_peft.config import migrate_prompt_format
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.theorems import read_text
 
 FORMAT_VERSION = 1
+MANIFEST_VERSION = 2
+"""It differs from version 1 as that of `hierarchy_config.json` does, in one prompt format's name."""
 RESULTS_NAME = "results.jsonl"
 MANIFEST_NAME = "manifest.json"
 
@@ -89,7 +92,7 @@ def _result(row: dict[str, Any], where: str) -> Result:
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
-    manifest = _parse(read_text(path), str(path))
+    manifest = _parse(read_text(path), str(path), MANIFEST_VERSION)
     match manifest:
         case {
             "format_version": int(),
@@ -98,19 +101,20 @@ def read_manifest(path: Path) -> dict[str, Any]:
             "generator": dict(),
             "versions": dict(),
         } if attempts > 0 and samples > 0:
+            migrate_prompt_format(manifest["generator"], manifest["format_version"])
             return manifest
     raise HierPeftError(f"{path}: not a manifest that `hier-peft prove` wrote.")
 
 
-def _parse(text: str, where: str) -> dict[str, Any]:
+def _parse(text: str, where: str, newest: int = FORMAT_VERSION) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise HierPeftError(f"{where}: not valid JSON ({error}).") from error
     if not isinstance(value, dict):
         raise HierPeftError(f"{where}: expected a JSON object, not {value!r:.60}.")
-    if (version := value.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if (version := value.get("format_version", newest)) not in range(1, newest + 1):
         raise HierPeftError(
-            f"{where}: format_version is {version!r:.20}, and this release reads {FORMAT_VERSION}. Upgrade hier_peft."
+            f"{where}: format_version is {version!r:.20}, and this release reads {newest}. Upgrade hier_peft."
         )
     return value

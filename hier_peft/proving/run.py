@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from hier_peft import __version__
+from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, version_for
 from hier_peft.errors import HierPeftError
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.proving.folder import RunFolder
 from hier_peft.proving.generator import Generator
 from hier_peft.proving.problems import Problem, digest_of
 from hier_peft.proving.results import FORMAT_VERSION, Ending, Result
-from hier_peft.proving.settings import SearchSettings
+from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
 from hier_peft.proving.workers import search_all
 
 # Neighbours tend to share a file, which every rank that gets one of them has to elaborate.
@@ -68,7 +69,6 @@ class Run:
         self.folder, self.problems, self.settings, self.leans = RunFolder(output), problems, settings, leans
         toolchain = leans[0].toolchain
         self.manifest: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
             "k": settings.k,
             "search": asdict(settings),
             "theorems": {"location": source, "count": len(problems), "digest": digest_of(problems, toolchain)},
@@ -84,7 +84,11 @@ class Run:
         `on_result` gets each result of this rank, those from before a resume too.
         """
         numbers = {problem.name: number for number, problem in enumerate(self.problems, 1)}
-        manifest = {**self.manifest, "generator": generator.describe()}
+        described = generator.describe()
+        if self.settings.strategy == WHOLE_PROOF and described.get("prompt_format") == DEEPSEEK:
+            described = {**described, "prompt_format": DEEPSEEK_BARE}  # they ask for a whole proof in the same words
+        version = version_for(described.get("prompt_format"))
+        manifest = {"format_version": version, **self.manifest, "generator": described}
 
         def record(result: Result) -> None:
             self.folder.add(result, numbers[result.name], manifest)

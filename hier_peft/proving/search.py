@@ -2,16 +2,17 @@
 
 import heapq
 import itertools
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
+from hier_peft.data.examples import ProofContext
+from hier_peft.data.tactics import split_tactics
 from hier_peft.lean import Failure, Lean, ProofState, Proved, Theorem, TheoremError
 from hier_peft.proving.generator import Candidate, Generator, PromptTooLongError, Request, digest
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.settings import BEST_FIRST, SAMPLING, WHOLE_PROOF, SearchSettings
-from hier_peft.taggers.lean_syntax import COMMENT, mask
 
 # Tries at one state are independent, so drawing several at once changes only how often the prompt is read.
 DRAWS_AT_ONCE = 8
@@ -21,7 +22,6 @@ _MESSAGES = {
     Ending.BUDGET: "the budget was used up",
     Ending.TIME: "the time limit was reached",
 }
-_NEW_TACTIC = re.compile(r"(?!<;>)[^\s|)\]}⟩]")
 
 
 class _OutOfTime(Exception):
@@ -38,7 +38,7 @@ def search(
     informal: str = "",
     clock: Callable[[], float] = time.monotonic,
 ) -> Result:
-    """`name` is the theorem's name in the run, and seeds it. `informal` is a comment for whole-proof prompts."""
+    """`name` is the theorem's name in the run, and seeds it. `informal` is a comment above the statement in prompts."""
     return _Search(theorem, lean, generator, settings, Result(name or theorem.name), informal, clock).run()
 
 
@@ -57,6 +57,7 @@ class _Search:
         self.result, self.informal, self.clock = result, informal, clock
         self.attempt = 0
         self.deadline = 0.0
+        self.context = ProofContext()
         # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
         self.outcomes: dict[tuple[tuple[str, ...], str], ProofState | Proved | Failure] = {}
 
@@ -64,6 +65,7 @@ class _Search:
         try:
             with self.timed("load_seconds"):
                 root = self.lean.pose(self.theorem)
+                self.context = self.first_context()
             # The limit starts here, or a theorem would pay for being the first to need its imports.
             self.deadline = self.clock() + self.settings.time_limit
             outcome = self.attempts(root)
@@ -81,6 +83,12 @@ class _Search:
         else:
             self.result.failure, self.result.message = outcome, _MESSAGES[outcome]
         return self.result
+
+    def first_context(self) -> ProofContext:
+        posed = self.lean.statement(self.theorem, short_header=True)
+        # Lean takes a doc comment as a part of the declaration, so extracted steps have it there.
+        doc, comment = (self.informal, "") if self.informal.startswith("/--") else ("", self.informal)
+        return ProofContext(self.theorem.name, posed.header + comment, doc + posed.statement, ())
 
     def attempts(self, root: ProofState) -> Proved | Ending:
         strategies = {BEST_FIRST: self.best_first, SAMPLING: self.single_pass, WHOLE_PROOF: self.whole_proof}
@@ -106,7 +114,7 @@ class _Search:
                 return Ending.BUDGET
             expanded.add(state.goals)
             self.result.expansions += 1
-            for tactic, tactic_cost in self.ranked(self.ask(state.text, self.settings.samples, len(expanded))):
+            for tactic, tactic_cost in self.ranked(self.ask(state, self.settings.samples, len(expanded))):
                 outcome = self.apply(state, tactic)
                 if isinstance(outcome, Proved):
                     return outcome
@@ -125,7 +133,7 @@ class _Search:
         drawn: list[Candidate] = []
         for tries in range(self.settings.expansions):
             if not drawn:
-                drawn = list(self.ask(state.text, min(DRAWS_AT_ONCE, self.settings.expansions - tries), tries))
+                drawn = list(self.ask(state, min(DRAWS_AT_ONCE, self.settings.expansions - tries), tries))
                 if not drawn:
                     return Ending.EXHAUSTED
             self.result.expansions += 1
@@ -146,20 +154,23 @@ class _Search:
             posed = self.lean.statement(self.theorem)
         statement = self.informal + posed.statement
         self.result.expansions += 1
-        candidates = self.ask(posed.header + statement, self.settings.samples, 0)
+        candidates = self.ask(root, self.settings.samples, 0, posed.header + statement)
         if not candidates and posed.header:  # in a long file, all that precedes the theorem does not fit
-            candidates = self.ask(statement, self.settings.samples, 0)
+            candidates = self.ask(root, self.settings.samples, 0, statement)
         for proof, _ in self.ranked(candidates):
             if isinstance(outcome := self.apply(root, proof), Proved):
                 return outcome
         return Ending.BUDGET
 
-    def ask(self, text: str, count: int, position: int) -> Sequence[Candidate]:
+    def ask(self, state: ProofState, count: int, position: int, statement: str = "") -> Sequence[Candidate]:
+        """Tactics for the state; or, with a `statement`, whole proofs of that."""
         self.time_left()
         seed = int(digest(self.settings.seed, self.result.name, self.attempt, position), 16) % 2**31
+        context = replace(self.context, proof_so_far=state.tactics)
+        request = Request(statement or state.text, count, seed, self.settings, context, statement and state.text)
         try:
             with self.timed("model_seconds"):
-                return self.generator.generate(Request(text, count, seed, self.settings))
+                return self.generator.generate(request)
         except PromptTooLongError:
             self.reject("prompt_too_long")
             return []
@@ -205,24 +216,3 @@ class _Search:
             yield
         finally:
             setattr(self.result, field, getattr(self.result, field) + self.clock() - start)
-
-
-def split_tactics(proof: str) -> list[str]:
-    """A whole proof's outermost tactics, each with its indented lines and the comments above it."""
-    steps: list[list[str]] = [[]]
-    comments: list[str] = []
-    for line, code in zip(proof.split("\n"), _without_comments(proof).split("\n"), strict=True):
-        if not code.strip():
-            comments.append(line)
-            continue
-        if _NEW_TACTIC.match(code) and steps[-1]:
-            steps.append([])
-        steps[-1] += [*comments, line]
-        comments = []
-    steps[-1] += comments
-    return ["\n".join(step) for step in steps]
-
-
-def _without_comments(proof: str) -> str:
-    masked = mask(proof).replace(COMMENT, " ")
-    return "".join("\n" if original == "\n" else shown for original, shown in zip(proof, masked, strict=True))

@@ -1,6 +1,7 @@
 """Tactics from a server with OpenAI's completions API, such as vLLM or llama.cpp."""
 
 import http.client
+import itertools
 import json
 import math
 import re
@@ -12,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hier_peft.data.prompts import PromptFormat
+from hier_peft.data.questions import Question
 from hier_peft.data.report import printable
 from hier_peft.errors import HierarchyWarning, HierPeftError
 from hier_peft.proving.generator import Candidate, PromptTooLongError, Request
@@ -71,9 +73,10 @@ class ServerGenerator:
         settings = request.settings
         if settings.decoding == BEAM:
             raise HierPeftError("The completions API has no beam search. Use decoding 'sample' with a server.")
+        question = request.question(self.format)
         body = {
             "model": self.model,
-            "prompt": self.format.prompt(request.text),
+            "prompt": question.format.prompt(question.text),
             "max_tokens": settings.max_new_tokens,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
@@ -85,18 +88,19 @@ class ServerGenerator:
         while missing := request.count - len(candidates):
             count = min(missing, self._most_at_once or missing)
             try:
-                candidates += self._complete({**body, "n": count, "seed": request.seed + len(candidates)})[:missing]
+                seed = request.seed + len(candidates)
+                candidates += self._complete({**body, "n": count, "seed": seed}, question)[:missing]
             except _BadRequest:
                 if count == 1:
                     raise
                 self._most_at_once = count // 2
         return candidates
 
-    def _complete(self, body: dict[str, Any]) -> list[Candidate]:
+    def _complete(self, body: dict[str, Any], question: Question) -> list[Candidate]:
         retry = 0
         while True:
             try:
-                return self._candidates(self._post(body))
+                return self._candidates(self._post(body), question)
             except _TryAgain as error:
                 if retry == self.retries:
                     raise HierPeftError(f"{self.url} gave no answer in {retry + 1} tries: {error}.") from None
@@ -131,19 +135,24 @@ class ServerGenerator:
         hint = f" Put the API key in {API_KEY_VARIABLE}." if error.code in (401, 403) else ""
         return (_BadRequest if error.code in (400, 422) else HierPeftError)(f"{self.url} answered {cause}.{hint}")
 
-    def _candidates(self, reply: bytes) -> list[Candidate]:
+    def _candidates(self, reply: bytes, question: Question) -> list[Candidate]:
         try:
-            candidates = [self._candidate(choice) for choice in json.loads(reply)["choices"]]
+            candidates = [self._candidate(choice, question) for choice in json.loads(reply)["choices"]]
         except (ValueError, LookupError, TypeError, AttributeError):
             candidates = []
         if not candidates:
             raise _TryAgain(f"the reply holds no completion: {self._quote(reply.decode(errors='replace')) or 'empty'}")
         return candidates
 
-    def _candidate(self, choice: dict[str, Any]) -> Candidate:
-        text = self.format.parse(choice["text"] or "")
+    def _candidate(self, choice: dict[str, Any], question: Question) -> Candidate:
+        text = question.parse(choice["text"] or "")
         reported = choice.get("logprobs") or {}
         values = reported.get("token_logprobs") or [token["logprob"] for token in reported.get("content") or []]
+        if question.ends_early:
+            # What the model wrote after the first tactic must not count against it.
+            tokens = reported.get("tokens") or [token.get("token", "") for token in reported.get("content") or []]
+            texts = enumerate(itertools.accumulate(tokens))
+            values = values[: next((count for count, so_far in texts if question.is_answered(so_far)), None)]
         values = [float(value) for value in values if value is not None]
         if values and math.isfinite(sum(values)):
             return Candidate(text, sum(values), len(values))

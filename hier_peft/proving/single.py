@@ -9,6 +9,7 @@ from hier_peft.data.prompts import get_prompt_format
 from hier_peft.errors import HierPeftError
 from hier_peft.lean import Lean, Statement, TheoremError, find_toolchain
 from hier_peft.proving.generator import FixedTactics, Generator
+from hier_peft.proving.problems import declared_name
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.search import search
 from hier_peft.proving.settings import DEFAULT_K, SearchSettings
@@ -47,10 +48,11 @@ def prove(
         raise HierPeftError("Give either a model or a list of tactics.")
     has_beam = getattr(model, "has_beam", True)
     chosen = SearchSettings.create(k, default_k=len(tactics) if tactics else DEFAULT_K, beam=has_beam, **settings)
-    theorem = Statement("statement", statement, header)
+    theorem = Statement(declared_name(statement) or "statement", statement, header)
     with Lean(find_toolchain(None if project is None else os.fspath(project))) as lean:
         lean.pose(theorem)  # a mistake in the statement is raised before the model is loaded
-        result = search(theorem, lean, FixedTactics(tactics) if tactics else _generator(model, prompt_format), chosen)
+        generator = FixedTactics(tactics) if tactics else _generator(model, prompt_format)
+        result = search(theorem, lean, generator, chosen, name="statement")
     if result.failure == Ending.STATEMENT:
         raise TheoremError(str(result.message))
     return result

@@ -1,6 +1,7 @@
 """A comparison as the paper's two tables, for a terminal or as Markdown."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,7 +23,8 @@ class _Table(NamedTuple):
 
 def print_comparison(comparison: dict[str, Any]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(printable(_heading(comparison)), soft_wrap=True)
+    for sentence in _opening(comparison):
+        console.print(printable(sentence), soft_wrap=True)
     for title, columns, rows in _tables(comparison):
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for column in columns:
@@ -30,15 +32,17 @@ def print_comparison(comparison: dict[str, Any]) -> None:
         for row in rows:
             table.add_row(*row)
         console.print(f"\n{title}", table)
-    for sentence in _sentences(comparison):
-        console.print(printable(sentence), soft_wrap=True)
+    for title, proofs in _changes(comparison):
+        console.print(printable(f"{title}\n{textwrap.indent(proofs, '  ')}\n"), soft_wrap=True)
 
 
 def as_markdown(comparison: dict[str, Any]) -> str:
-    blocks = [_escaped(_heading(comparison))]
+    blocks = ["\n".join(f"- {_escaped(sentence)}" for sentence in _opening(comparison))]
     for title, columns, rows in _tables(comparison):
         blocks += [f"**{title}**", markdown_table(columns, rows)]
-    return "\n\n".join([*blocks, "\n".join(f"- {_escaped(sentence)}" for sentence in _sentences(comparison))])
+    for title, proofs in _changes(comparison):
+        blocks += [f"**{title}**", textwrap.indent(printable(proofs), "    ")]  # Nothing can break out of such a block.
+    return "\n\n".join(blocks)
 
 
 def markdown_table(columns: list[str], rows: list[list[str]]) -> str:
@@ -49,9 +53,19 @@ def _escaped(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(" ".join(text.split())))
 
 
-def _heading(comparison: dict[str, Any]) -> str:
-    baseline, ours = (comparison[side]["label"] for side in ("baseline", "ours"))
-    return f"Baseline: {baseline}. Ours: {ours}. Theorems: {comparison['theorems']}."
+def _opening(comparison: dict[str, Any]) -> Iterator[str]:
+    for title, side in (("Baseline", comparison["baseline"]), ("Ours", comparison["ours"])):
+        losses = [
+            (name, side[key]) for name, key in (("LM", "lm_loss"), ("flow", "flow_loss")) if side[key] is not None
+        ]
+        held_out = ", ".join(f"{name} loss {loss:.4g}" for name, loss in losses)
+        yield f"{title}: {side['label']}. Tactics: {side['prover']}." + (
+            held_out and f" Held out in training: {held_out}."
+        )
+    source = comparison["theorems_source"]
+    yield f"Theorems: {comparison['theorems']}{f' of {source}' if source else ''}."
+    yield from (f"Verdict{_at(budget)}: {budget['verdict']}" for budget in comparison["budgets"])
+    yield from (f"Note: {note}" for note in comparison["notes"])
 
 
 def _tables(comparison: dict[str, Any]) -> list[_Table]:
@@ -65,7 +79,7 @@ def _tables(comparison: dict[str, Any]) -> list[_Table]:
         diff = _number(budget["diff"] and 100 * budget["diff"])
         counts = str(budget["both_proved"]), f"{budget['shorter']}/{budget['longer']}"
         lengths.append([k, *means, diff, *counts, f"{budget['length_p_value']:.2g}"])
-    return [
+    tables = [
         _Table("pass@K in %, with a 95% interval", ["K", "Baseline", "Ours", "Won", "Lost", "p"], rates),
         _Table(
             "Steps in the proofs that both find and that differ in length",
@@ -73,6 +87,7 @@ def _tables(comparison: dict[str, Any]) -> list[_Table]:
             lengths,
         ),
     ]
+    return tables if any(budget["diff"] for budget in comparison["budgets"]) else tables[:1]
 
 
 def _rate(side: dict[str, Any]) -> str:
@@ -84,12 +99,18 @@ def _number(value: float | None) -> str:
     return "–" if value is None else f"{value:.2f}"
 
 
-def _sentences(comparison: dict[str, Any]) -> Iterator[str]:
+def _at(budget: dict[str, Any]) -> str:
+    return f" at K = {budget['k']}" if budget["k"] else ""
+
+
+def _changes(comparison: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A title, and the theorems that only one side proves, each above its proof."""
     for budget in comparison["budgets"]:
-        at = f" at K = {budget['k']}" if budget["k"] else ""
-        yield f"Verdict{at}: {budget['verdict']}"
         for word in ("won", "lost"):
             if names := budget[word]:
-                more = f" and {len(names) - _NAMES_SHOWN} more (see --json)" if names[_NAMES_SHOWN:] else ""
-                yield f"{word.capitalize()}{at}: {', '.join(names[:_NAMES_SHOWN])}{more}"
-    yield from (f"Note: {note}" for note in comparison["notes"])
+                lines = []
+                for name in names[:_NAMES_SHOWN]:
+                    lines += [name, textwrap.indent("\n".join(budget["proofs"][name]), "  ")]
+                if more := len(names[_NAMES_SHOWN:]):
+                    lines.append(f"and {more} more, which --json and --report list")
+                yield f"{word.capitalize()}{_at(budget)}:", "\n".join(lines)

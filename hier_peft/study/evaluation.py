@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
+from hier_peft.analysis.predictions import measure_predictions
 from hier_peft.analysis.statistics import measure_attention
-from hier_peft.attention.layers import input_device
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset
-from hier_peft.data.examples import IGNORED_LABEL
 from hier_peft.errors import HierPeftError, set_up_terminal
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
 from hier_peft.training.loading import Prover, load_prover
@@ -24,7 +22,6 @@ FORMAT_VERSION = 1
 
 def evaluate(prover: Prover, steps: Any, config: HierarchyConfig) -> dict[str, Any]:
     """`config` says what the levels are and which layers are constrained, whatever the model was trained with."""
-    losses, hits = zip(*(_predict(prover.model, step) for step in steps), strict=True)
     tag = TokenTagger(prover.tokenizer, get_tagger(config.tagger, config.merge_levels))
     tagged = [(token_ids, tag(token_ids)) for token_ids in steps["input_ids"]]
     limited = [example for example in tagged if has_limited_pair(example[1])]
@@ -36,25 +33,12 @@ def evaluate(prover: Prover, steps: Any, config: HierarchyConfig) -> dict[str, A
         "format_version": FORMAT_VERSION,
         "steps": len(steps),
         "limited_steps": len(limited),
-        "lm_loss": float(np.concatenate(losses).mean()),
-        "accuracy": float(np.mean([tactic.all() for tactic in hits])),
-        "token_accuracy": float(np.concatenate(hits).mean()),
+        **measure_predictions(prover.model, steps),
         "flow_loss": attention["flow_loss"] * len(limited) / len(steps),
         "limited_constrained": float(constrained.mean()),
         "limited_free": float(free.mean()) if len(free) else None,
         "limited_by_layer": by_layer.tolist(),
     }
-
-
-@torch.no_grad()
-def _predict(model: Any, step: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """For each token of the tactic, its loss and whether it is the likeliest. If all are, greedy decoding gives it."""
-    token_ids = torch.tensor([step["input_ids"]], device=input_device(model))
-    count = sum(label != IGNORED_LABEL for label in step["labels"])
-    logits = model(input_ids=token_ids, use_cache=False, logits_to_keep=count + 1).logits[0, -count - 1 : -1].float()
-    targets = token_ids[0, -count:].to(logits.device)
-    losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
-    return losses.double().cpu().numpy(), (logits.argmax(-1) == targets).cpu().numpy()
 
 
 def main(model: str, steps_file: str, output: str, settings_json: str) -> None:

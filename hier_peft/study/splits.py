@@ -11,7 +11,7 @@ from typing import Any
 
 from hier_peft.data import Report, read_examples
 from hier_peft.errors import HierPeftError
-from hier_peft.lean import FileTheorem, read_held_out
+from hier_peft.lean import FileTheorem, Theorem, read_held_out
 from hier_peft.lean.theorems import held_out_row
 from hier_peft.proving.problems import is_held_out_file
 from hier_peft.study.settings import TEST, VALIDATION, Search, Study
@@ -31,7 +31,7 @@ def split_of_searched(theorem: str) -> str:
     return VALIDATION if _draw("split", theorem) < _VALIDATION_THEOREMS else TEST
 
 
-def searched_theorems(search: Search | None) -> list[FileTheorem]:
+def searched_theorems(search: Search | None) -> list[Theorem]:
     """Those of `extract --held-out`, which the study splits. A benchmark has splits of its own, and gives none."""
     return read_held_out(search.theorems) if search and is_held_out_file(search.theorems) else []
 
@@ -68,16 +68,20 @@ def write_theorems(search: Search, split: str, path: Path) -> None:
     """The held-out theorems of one split: all, or a random `limit` of them, in the order of their files."""
     theorems = [theorem for theorem in searched_theorems(search) if split_of_searched(theorem.name) == split]
     if patterns := search.files:
-        theorems = [theorem for theorem in theorems if any(fnmatch(theorem.path, str(glob)) for glob in patterns)]
+        theorems = [theorem for theorem in theorems if any(fnmatch(_place(theorem)[0], str(glob)) for glob in patterns)]
     if not theorems:
         raise HierPeftError(f"{search.theorems} has no {split} theorem" + (f" in {patterns}." if patterns else "."))
     chosen = sorted(theorems, key=lambda theorem: _draw("sample", theorem.name))[: search.limit]
-    chosen.sort(key=lambda theorem: (theorem.path, theorem.line))
+    chosen.sort(key=_place)
     path.write_text("".join(_line(held_out_row(theorem)) for theorem in chosen), encoding="utf-8")
 
 
 def steps_file(folder: Path, split: str) -> Path:
     return folder / f"{split}.jsonl"
+
+
+def _place(theorem: Theorem) -> tuple[str, int]:
+    return (theorem.path, theorem.line) if isinstance(theorem, FileTheorem) else ("", 0)
 
 
 def _draw(purpose: str, theorem: str) -> float:

@@ -26,10 +26,10 @@ _CLOSER = re.compile(
 )
 # These close a state and never an answer, so what stands before a second one is a second state.
 _REPEATABLE_CLOSERS = ("[PROOFSTEP]", "[/STATE]", ":::")
-_OPENER = re.compile(r"\[(?:GOAL|STATE)\]|/- tactic state:|G(?<![^\n]G)OAL ")
+_OPENER = re.compile(r"\[(?:GOAL|STATE)\]|/- tactic state:|S(?<![^\n]S)TATE_BEFORE: |G(?<![^\n]G)OAL ")
 # Instructions name the tags that they explain: "inside [STATE]...[/STATE]".
 _MENTION = re.compile(r"\[[A-Z]{1,12}\] ?(?:\.\.\.|…) ?\[/[A-Z]{1,12}\]")
-_STATE_COMMENT_END = re.compile(r"\n[ \t]*+(-/)")
+STATE_COMMENT_END = re.compile(r"\n[ \t]*+(-/)")
 _LEAD = re.compile(r"[ \t]*+(?:(?:\[[A-Za-z_/]++\]|<[^<>\s]++>|[^:\n]*+(?<=\S):(?= ))[ \t]*+){1,4}")
 
 FindState = Callable[[str], list[Mark]]
@@ -96,7 +96,7 @@ def _closer_offset(text: str, start: int, end: int) -> int:
     closer = _CLOSER.search(text, start, end)
     if closer is None:
         comment = text.rfind(STATE_COMMENT, start, end)
-        comment_end = _STATE_COMMENT_END.search(text, comment, end) if comment >= 0 else None
+        comment_end = STATE_COMMENT_END.search(text, comment, end) if comment >= 0 else None
         return comment_end.start(1) if comment_end else end
     offset = closer.start()
     if closer[0] in _REPEATABLE_CLOSERS and text.find(closer[0], closer.end(), end) >= 0:

@@ -1,11 +1,11 @@
 """The Lean taggers."""
 
 from hier_peft.levels import Level, Span
-from hier_peft.taggers.framing import STATE_COMMENT, after_opener, tag_examples
+from hier_peft.taggers.framing import STATE_COMMENT, STATE_COMMENT_END, after_opener, tag_examples
 from hier_peft.taggers.lean_line import one_line_marks
 from hier_peft.taggers.lean_source import source_marks
 from hier_peft.taggers.lean_state import printed_state_marks, state_marks
-from hier_peft.taggers.lean_syntax import mask
+from hier_peft.taggers.lean_syntax import COMMENT, mask
 from hier_peft.taggers.spans import Mark
 
 
@@ -21,15 +21,29 @@ def _prompt_marks(prompt: str) -> list[Mark]:
     if printed := printed_state_marks(prompt, start):
         return printed
     if prompt.endswith(STATE_COMMENT, 0, start):
-        # Inside a proof, a state comment is part of that proof.
         if source_marks(prompt[:start]):
-            return source_marks(prompt)
+            return _proof_marks(prompt)
     elif "\n⊢" not in prompt and (theorems := source_marks(prompt[start:])):
         return [(start + offset, level) for offset, level in theorems]
     marks = state_marks(prompt, start)
     if "⊢" in prompt and "\n⊢" not in prompt and all(level is not Level.GOAL for _, level in marks):
         return _with_goals_on_local_lines(prompt, start, marks)
     return marks
+
+
+def _proof_marks(prompt: str) -> list[Mark]:
+    """Lean source, in which each state comment is tagged as any state. What follows a state is goal level."""
+    code, *commented = prompt.split(STATE_COMMENT)
+    pieces, offset = [code], len(code)
+    states: list[Mark] = []
+    for piece in commented:
+        offset += len(STATE_COMMENT)
+        end = found.start(1) if (found := STATE_COMMENT_END.search(piece)) else len(piece)
+        marks = [*_prompt_marks(piece[:end]), (end, Level.GOAL)]
+        states += [(offset + start, level) for start, level in marks if offset + start < len(prompt)]
+        pieces += [COMMENT * (len(STATE_COMMENT) + end), piece[end:]]
+        offset += len(piece)
+    return sorted(source_marks("".join(pieces)) + states)
 
 
 def _with_goals_on_local_lines(prompt: str, start: int, locals_found: list[Mark]) -> list[Mark]:

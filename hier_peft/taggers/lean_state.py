@@ -48,7 +48,7 @@ def state_marks(text: str, start: int) -> list[Mark]:
     marks: list[Mark] = []
     pending: list[Mark] = []  # entries that count once their `⊢` arrives
     first_pending = ""
-    after_blank = False
+    after_blank = after_goal = is_later_goal = False
     allows_tight: bool | None = None
     for offset, entry in _entries(text, start):
         head = _ENTRY.match(entry)
@@ -68,20 +68,28 @@ def state_marks(text: str, start: int) -> list[Mark]:
         kind = head.lastgroup or "local" if head else None
         if head is None or (kind == "conv" and not pending and offset > start):
             if after_blank or entry.startswith((COMMENT, "```", "#")) or entry.rstrip().endswith(":"):
+                marks += pending if is_later_goal else []
                 pending = []
         elif kind == "local":
             if not pending:
-                first_pending = head[0]
+                first_pending, is_later_goal = (
+                    head[0],
+                    after_goal and after_blank and head.re is _ENTRY and not head.pos,
+                )
             pending.append((offset + head.start(), local_level(entry[head.end() :])))
         elif kind == "case":
             pending = [(offset + head.start(), Level.CASE)]
+            is_later_goal = after_goal and after_blank
         else:
             marks += pending
             marks.append((offset + head.start(), Level.GOAL))
             pending = []
-        after_blank = False
-    # Entries with no `⊢` are a truncated goal, or else a tactic. A later goal repeats the first one's locals.
-    if pending and (not marks or pending[0][1] is Level.CASE or first_pending in text[start : pending[0][0]]):
+        after_blank, after_goal = False, kind == "goal"
+    # Entries with no `⊢` are a truncated goal, or else a tactic. A later goal follows an empty line, as Lean prints
+    # it, or has a name, or repeats the first one's locals.
+    if pending and (
+        not marks or is_later_goal or pending[0][1] is Level.CASE or first_pending in text[start : pending[0][0]]
+    ):
         marks += pending
     return marks
 

@@ -58,6 +58,10 @@ class TokenTagger:
             level = int(next_level)
         return levels + [level] * (len(pieces) - len(levels))
 
+    def text(self, input_ids: Sequence[int]) -> str:
+        """The text of these ids, less those that the tokenizer does not know."""
+        return b"".join(self._pieces(input_ids)).decode(errors="replace")
+
     def _pieces(self, ids: Sequence[int]) -> list[bytes]:
         try:
             return list(map(self._known.__getitem__, ids))

@@ -1,7 +1,9 @@
 """Load what was saved, with its base, tokenizer and prompt, to use it, train it further or merge it."""
 
 import os
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,10 @@ from transformers.utils import cached_file
 
 from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.data.prompts import PromptFormat, get_prompt_format
-from hier_peft.data.tokenizer import load_tokenizer
-from hier_peft.errors import HierPeftError
+from hier_peft.data.questions import Question
+from hier_peft.data.statements import context_from_text, is_statement
+from hier_peft.data.tokenizer import decode_continuation, load_tokenizer
+from hier_peft.errors import HierarchyWarning, HierPeftError
 from hier_peft.training.card import copy_card_for_merged_model
 from hier_peft.training.quantization import QUANTIZATION_NAME, load_quantization
 
@@ -25,15 +29,55 @@ class Prover:
     config: HierarchyConfig
     prompt_format: PromptFormat | None
     """None if the model was saved without one."""
+    trained_with: dict[str, Any] | None = None
+    """The saved `weight`, `num_layers` and `schedule`. None if the model was saved without the regularizer."""
+    _has_warned: bool = field(default=False, init=False, repr=False, compare=False)
 
-    def suggest(self, state: str, count: int = 4, max_new_tokens: int = 64) -> list[str]:
-        """Up to `count` different tactics for a proof state, likeliest first, by beam search."""
+    def suggest(
+        self,
+        state: str,
+        count: int = 4,
+        max_new_tokens: int = 64,
+        *,
+        name: str | None = None,
+        declaration: str | None = None,
+        proof_so_far: str | Sequence[str] | None = None,
+        header: str = "",
+    ) -> list[str]:
+        """Up to `count` different tactics for a proof state, likeliest first, by beam search.
+
+        The other arguments are for prompts that show them. One that is missing stays empty, with a warning.
+
+        Args:
+            name: The theorem's name.
+            declaration: The theorem up to its `:= by`.
+            proof_so_far: The tactics that lead to the state; `[]` at the start of a proof.
+            header: The imports and `open`s above the theorem.
+        """
         if self.prompt_format is None:
             raise HierPeftError(
                 "This model was saved without its prompt format. Pass the one that it was trained on, as in "
                 'load_prover(…, prompt_format="llmstep").'
             )
-        prompt = torch.tensor([self.prompt_format.prompt_ids(state, self.tokenizer)], device=self.model.device)
+        given = context_from_text(name, header, declaration, proof_so_far)
+        is_source = is_statement(state)
+        missing = [field for field in self.prompt_format.fields if getattr(given, field) is None]
+        if missing and not is_source and not self._has_warned:
+            self._has_warned = True
+            message = (
+                f"This model's prompt also shows {' and '.join(missing)}. Pass that to suggest(), or it stays empty."
+            )
+            warnings.warn(message, HierarchyWarning, stacklevel=2)
+        context = replace(given, declaration=given.declaration or "", proof_so_far=given.proof_so_far or ())
+        question = Question(self.prompt_format.at(context), state, wants_whole_proof=is_source)
+        prompt = torch.tensor([question.format.prompt_ids(state, self.tokenizer)], device=self.model.device)
+
+        def answers(sequences: torch.Tensor) -> list[str]:
+            return [decode_continuation(self.tokenizer, ids) for ids in sequences[:, prompt.shape[1] :].tolist()]
+
+        def are_answered(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor(list(map(question.is_answered, answers(sequences))), device=sequences.device)
+
         sequences = self.model.generate(
             input_ids=prompt,
             attention_mask=torch.ones_like(prompt),
@@ -44,9 +88,9 @@ class Prover:
             use_cache=True,
             eos_token_id=self.tokenizer.eos_token_id,
             pad_token_id=self.tokenizer.pad_token_id,
+            stopping_criteria=[are_answered] if question.ends_early else None,
         )
-        texts = self.tokenizer.batch_decode(sequences[:, prompt.shape[1] :], clean_up_tokenization_spaces=False)
-        return list(dict.fromkeys(filter(None, map(self.prompt_format.parse, texts))))
+        return list(dict.fromkeys(filter(None, map(question.parse, answers(sequences)))))
 
 
 def load_prover(
@@ -69,7 +113,8 @@ def load_prover(
         model_options: For `from_pretrained`. The defaults are a GPU if there is one, and float32 on a CPU.
     """
     name = str(name_or_path)
-    config = HierarchyConfig.from_pretrained(name) if _find(name, CONFIG_NAME) else HierarchyConfig()
+    saved = HierarchyConfig.from_pretrained(name) if _find(name, CONFIG_NAME) else None
+    config = saved or HierarchyConfig()
     is_adapter = _find(name, "adapter_config.json") is not None
     has_gpu = torch.cuda.is_available()
     options: dict[str, Any] = {
@@ -95,7 +140,8 @@ def load_prover(
     tokenizer = load_tokenizer(name if _find(name, "tokenizer_config.json") else str(source), trust_remote_code)
     config = config.updated(prompt_format=prompt_format or config.prompt_format)
     prompt = get_prompt_format(config.prompt_format, tokenizer) if config.prompt_format else None
-    return Prover(model.train(trainable), tokenizer, config, prompt)
+    trained_with = {key: getattr(saved, key) for key in ("weight", "num_layers", "schedule")} if saved else None
+    return Prover(model.train(trainable), tokenizer, config, prompt, trained_with)
 
 
 def merge_adapter(adapter: str | os.PathLike[str], output_dir: str | os.PathLike[str], **options: Any) -> Path:

@@ -6,7 +6,7 @@ for subclasses too, even those whose `compute_loss` never calls its parent's.
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,11 @@ from transformers.trainer_utils import get_last_checkpoint
 from hier_peft.attention import FlowLoss
 from hier_peft.attention.batch import LEVELS_KEY, find_examples
 from hier_peft.attention.patching import MethodPatch
-from hier_peft.config import CONFIG_NAME, HierarchyConfig
+from hier_peft.config import CONFIG_NAME, DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, HierarchyConfig
+from hier_peft.data.prompts import deepseek_layout_of
 from hier_peft.errors import HierarchyWarning, HierPeftError
-from hier_peft.taggers import get_tagger, tagger_name
+from hier_peft.taggers import TokenTagger, get_tagger, tagger_name
+from hier_peft.training.account import Account, opening_line, say
 from hier_peft.training.card import write_card
 from hier_peft.training.levels_column import LevelsCollator
 from hier_peft.training.meters import EvaluationMeter, Totals, sum_over_ranks
@@ -72,7 +74,9 @@ class HierarchyRegularizer(TrainerCallback):
         self._flow_loss: FlowLoss | None = None
         self._evaluation: EvaluationMeter | None = None
         self._steering = Steering()
-        self._step = self._since_log = self._whole_run = Totals()
+        self._step = self._since_log = Totals()
+        self._account = Account(self._named_config())
+        self._layouts_seen: set[str | None] = set()
         self._step_examples: float | None = None
         self._may_be_idle = False
 
@@ -95,6 +99,9 @@ class HierarchyRegularizer(TrainerCallback):
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the settings, the state and the model card. Every save of the trainer or its model does this."""
         config = self._named_config()
+        # Of data in several layouts, the one that shows the model most is saved.
+        if seen := [name for name in (DEEPSEEK_STEPS, DEEPSEEK, DEEPSEEK_BARE) if name in self._layouts_seen]:
+            config = config.updated(prompt_format=seen[0])
         config.save_pretrained(folder)
         if self.trainer is not None:
             self._steering.save(Path(folder))
@@ -107,11 +114,13 @@ class HierarchyRegularizer(TrainerCallback):
                 "A HierarchyRegularizer in callbacks=[…] cannot reach the loss by itself. "
                 "Call add_hierarchy_loss(trainer) before trainer.train(); it adopts this one."
             )
-        self._step = self._since_log = self._whole_run = Totals()
+        self._step = self._since_log = Totals()
+        self._account = Account(self._named_config())
         self._may_be_idle = self.weight > 0 and not self._steering.limited_examples
         # By now the model may have been rebuilt, sharded, patched or frozen.
         self._release_model()
-        self._prepare_model(for_training=True)
+        flow_loss = self._prepare_model(for_training=True)
+        self._say(opening_line(self._named_config(), len(flow_loss.layers)))
 
     def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         if not isinstance(self._step.lm_loss, torch.Tensor):
@@ -125,14 +134,17 @@ class HierarchyRegularizer(TrainerCallback):
         step = self._step.over_ranks(self.trainer.accelerator) + Totals(steps=1)
         self._step, self._step_examples = Totals(), None
         self._since_log += step
-        self._whole_run += step
+        self._account.add(step)
         self._steering.update(step, state.global_step, state.max_steps)
         self._warn_if_idle(EXAMPLES_BEFORE_WARNING if 2 * state.global_step < state.max_steps else 32)
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         self._step_examples = None
+        if not self._account.totals.steps:
+            return
+        self._say(self._account.closing_line(self._steering))
         self._warn_if_idle(1)
-        if self.weight and (shortfall := self._steering.shortfall(self.config.weight)):
+        if self.weight and self._steering.limited_examples and (shortfall := self._account.shortfall(self._steering)):
             self._warn(shortfall)
 
     def on_push_begin(self, args: Any, *others: Any, **kwargs: Any) -> None:
@@ -188,15 +200,14 @@ class HierarchyRegularizer(TrainerCallback):
         return self.config.updated(tagger=tagger_name(self.config.tagger))
 
     def _warn_if_idle(self, after_examples: int) -> None:
-        examples = self._whole_run.examples
-        if self._may_be_idle and not self._whole_run.limited_examples and examples >= after_examples:
+        totals = self._account.totals
+        if self._may_be_idle and not totals.limited_examples and totals.examples >= after_examples:
             self._may_be_idle = False
-            self._warn(
-                f"The hierarchy loss has had nothing to act on: none of the first {examples:.0f} examples has a "
-                "limited pair, a token that comes after one of a higher level. In Lean only a second goal, or a type "
-                f"declared after another local, makes one. Check that tagger={self._named_config().tagger!r} fits "
-                "your prompts: `hier-peft inspect DATA` shows what it finds."
-            )
+            self._warn(self._account.nothing_to_act_on())
+
+    def _say(self, line: str) -> None:
+        if self.trainer.is_world_process_zero():
+            say(line)
 
     def _warn(self, message: str) -> None:
         if self.trainer.is_world_process_zero():
@@ -208,7 +219,10 @@ class HierarchyRegularizer(TrainerCallback):
             checkpoint = get_last_checkpoint(self.trainer.args.output_dir)
         self._steering = Steering()
         if isinstance(checkpoint, str | os.PathLike) and Path(checkpoint, CONFIG_NAME).is_file():
-            if changes := self._named_config().differences(HierarchyConfig.from_pretrained(checkpoint)):
+            saved = HierarchyConfig.from_pretrained(checkpoint)
+            if self.config.prompt_format == DEEPSEEK and saved.prompt_format in (DEEPSEEK_STEPS, DEEPSEEK_BARE):
+                self._layouts_seen.add(saved.prompt_format)
+            if changes := self._named_config().differences(saved):
                 self._warn(f"Resuming {checkpoint} with other hierarchy settings: {'; '.join(changes)}.")
             else:
                 self._steering = Steering.load(Path(checkpoint))
@@ -217,9 +231,23 @@ class HierarchyRegularizer(TrainerCallback):
     def _get_batch_samples(self, get_batch_samples: Method, *args: Any, **kwargs: Any) -> Any:
         batches, num_items_in_batch = get_batch_samples(*args, **kwargs)
         tokenizer = find_tokenizer(self.trainer)
-        examples = sum(len(find_examples(batch, tokenizer)) for batch in batches)
-        (self._step_examples,) = sum_over_ranks(self.trainer.accelerator, examples)
+        examples = [(batch, example) for batch in batches for example in find_examples(batch, tokenizer)]
+        (self._step_examples,) = sum_over_ranks(self.trainer.accelerator, len(examples))
+        if tokenizer is not None:
+            self._look_at(
+                TokenTagger(tokenizer).text(batch["input_ids"][row, positions].tolist())
+                for batch, (row, positions) in examples
+                if batch.get("input_ids") is not None
+            )
         return batches, num_items_in_batch
+
+    def _look_at(self, texts: Iterator[str]) -> None:
+        """Learn what kind of data this is. The texts are decoded on demand, so one that is not needed costs nothing."""
+        if self.config.prompt_format == DEEPSEEK and DEEPSEEK_STEPS not in self._layouts_seen:
+            decoded = list(texts)
+            self._layouts_seen.update(map(deepseek_layout_of, decoded))
+            texts = iter(decoded)
+        self._account.example_text = self._account.example_text or next(texts, "")
 
     def _compute_loss(
         self, compute_loss: Method, model: Any, inputs: Mapping[str, Any], *args: Any, **kwargs: Any
@@ -268,8 +296,8 @@ class HierarchyRegularizer(TrainerCallback):
             if self.config.weight == "auto":
                 logs["hierarchy_weight"] = self.weight
             self._since_log = Totals()
-        elif "train_loss" in logs and self._whole_run.steps:
-            logs.update(self._whole_run.report("train_"))
+        elif "train_loss" in logs and self._account.totals.steps:
+            logs.update(self._account.totals.report("train_"))
         return log(logs, *args, **kwargs)
 
     def _keep_levels_column(self, set_signature_columns: Method) -> None:

@@ -30,6 +30,8 @@ FIRST, LOWEST, HIGHEST = 0.2, 0.001, 1.0
 
 A higher bound costs LM loss and buys little: under Adam, the learning rate then sets how fast the flow falls."""
 CEILING = 1e5
+NEGLIGIBLE = 0.01
+"""A flow term below this share of the LM loss does not change a run."""
 
 
 @dataclass
@@ -49,9 +51,23 @@ class Steering:
         return self.limited_examples >= START_EXAMPLES and self.start_flow > 0
 
     @property
+    def has_trend(self) -> bool:
+        """Whether enough examples have come after the start to tell the present from it."""
+        return self.has_start and self.limited_examples >= START_EXAMPLES + MEMORY
+
+    @property
+    def rates(self) -> tuple[float, float]:
+        """Flow over exposure, at the start and now."""
+        return self.start_flow / self.start_exposure, self.recent_flow / self.recent_exposure
+
+    @property
     def remaining(self) -> float:
         """The flow now, as a share of the flow at the start."""
-        return (self.recent_flow / self.recent_exposure) / (self.start_flow / self.start_exposure)
+        start, now = self.rates
+        return now / start
+
+    def is_negligible(self, weight: float | str) -> bool:
+        return not isinstance(weight, str) and weight * self.start_flow < NEGLIGIBLE * self.start_lm_loss
 
     @property
     def has_hardly_moved(self) -> bool:
@@ -60,9 +76,17 @@ class Steering:
     def shortfall(self, weight: float | str) -> str | None:
         """What to tell the user of a run with this weight that ends now, if it did much less than they may think."""
         is_auto = isinstance(weight, str)
-        if not self.has_hardly_moved and not (is_auto and self._has_more_left_than(3 * TARGET)):
+        if self.has_hardly_moved:
+            outcome = "has hardly moved"
+        elif not self._has_more_left_than(3 * TARGET):
             return None
-        outcome = "has hardly moved" if self.has_hardly_moved else f"has missed its aim of {TARGET:.0%}"
+        elif is_auto:
+            outcome = f"has missed its aim of {TARGET:.0%}"
+        elif self.is_negligible(weight):
+            # Training on the LM loss alone moves the flow by this much, up or down.
+            outcome = f"was under {NEGLIGIBLE:.0%} of the whole loss, too little to have acted"
+        else:
+            return None
         advice = "Train for longer, or raise the learning rate" if is_auto else 'Raise the weight, or use weight="auto"'
         return (
             f"The flow loss {outcome}: it is at about {self.remaining:.0%} of where it began, with λ = "
@@ -70,7 +94,7 @@ class Steering:
         )
 
     def _has_more_left_than(self, share: float) -> bool:
-        return self.has_start and self.limited_examples >= START_EXAMPLES + MEMORY and self.remaining > share
+        return self.has_trend and self.remaining > share
 
     def update(self, step: Totals, steps_done: int, max_steps: int) -> None:
         if not math.isfinite(step.lm_loss + step.flow_loss):

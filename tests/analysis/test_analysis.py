@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from hier_peft import HierarchyConfig, token_levels
+from hier_peft import HierarchyConfig, load_prover, token_levels
+from hier_peft.analysis.analyzing import analyze
+from hier_peft.analysis.findings import verdict
 from hier_peft.analysis.report import write_comparison
 from hier_peft.analysis.statistics import flow_shares, measure_attention
 from hier_peft.cli import main
-from hier_peft.proving.metrics import paired_metrics
+from hier_peft.data import prepare_dataset
+from hier_peft.proving import compare_runs
 from tests.attention.test_exactness import LargestTensor
 from tests.tiny import make_model, make_steps
 from tests.training.setups import ROWS, TOKENIZER, dense_losses
@@ -49,6 +52,9 @@ def test_it_matches_eager_attention_maps(model_type, attention):
     expected /= sum(len(levels) for _, levels in examples)
     np.testing.assert_allclose(measured["mass"], expected.mean(1), atol=1e-6)
     np.testing.assert_allclose(measured["limited_by_head"], np.triu(expected, 1).sum((2, 3)), atol=1e-6)
+    constrained = expected[:3].mean((0, 1))
+    destinations = [*np.tril(constrained).sum(0), np.triu(constrained, 1).sum()]
+    assert list(measured["destinations"].values()) == pytest.approx(destinations, abs=1e-6)
     assert measured["flow_loss"] == pytest.approx(dense_losses(eager, ROWS[:4])[1].item(), rel=1e-5)
     assert measured["shares"]["free"]["type"] == pytest.approx(flow_shares(expected[3].mean(0))["type"], abs=1e-6)
 
@@ -83,22 +89,55 @@ def test_the_command_and_its_report(tmp_path, run_recipe, tiny_base, capsys):
     analysis = json.loads(analyze("--json", "--plots", tmp_path / "svg", "--plot-format", "svg"))
     assert np.sum(analysis["mass"], axis=(1, 2)) == pytest.approx([1] * 4)
     assert analysis["flow_loss"] < analysis["baseline"]["flow_loss"]
-    assert [ElementTree.parse(path).getroot().tag[-3:] for path in (tmp_path / "svg").iterdir()] == ["svg"] * 4
+    assert [ElementTree.parse(path).getroot().tag[-3:] for path in (tmp_path / "svg").iterdir()] == ["svg"] * 5
 
     table = analyze("--report", tmp_path / "report.html", "--plots", tmp_path / "png")
     assert f"{analysis['baseline']['flow_loss']:.5f} → {analysis['flow_loss']:.5f}" in " ".join(table.split())
-    assert [path.read_bytes()[1:4] for path in (tmp_path / "png").iterdir()] == [b"PNG"] * 4
+    assert [path.read_bytes()[1:4] for path in (tmp_path / "png").iterdir()] == [b"PNG"] * 5
     page = Page(tmp_path / "report.html")
-    page.assert_self_contained(images=3)
+    page.assert_self_contained(images=4)
     assert page.text.count(SCRIPT) == 2
+    opening = " ".join(page.text.partition("Levels run")[0].split())
+    for words in ("steps.jsonl", "λ = auto, L = 4, linear α", "saved without the regularizer", analysis["verdict"]):
+        assert words in opening
+    assert f"{analysis['lm_loss']:.3f}{analysis['flow_loss']:.5f}" in opening
+    assert analysis["attention_went"] in page.text
 
 
-@pytest.mark.parametrize("ours", [{}, {"a": 1, SCRIPT: 2}])
-def test_the_comparison_report(tmp_path, ours):
-    sides = {"baseline": {"label": SCRIPT}, "ours": {"label": "ours"}}
-    budgets = [{"k": k, **paired_metrics({"a": 3}, ours, 10)} for k in (1, 2)]
-    write_comparison({**sides, "theorems": 10, "budgets": budgets, "notes": []}, tmp_path / "report.html", tmp_path)
+def test_the_lm_loss_is_the_trainers(tmp_path, run_recipe, steps_file):
+    metrics = run_recipe(
+        "lora", tmp_path, "--max_steps", 1, "--eval_data", steps_file, "--per_device_eval_batch_size", 80
+    )
+    prover = load_prover(tmp_path)
+    analysis = analyze(str(tmp_path), prover, prepare_dataset(steps_file, prover.tokenizer).dataset, prover.config)
+    assert analysis["lm_loss"] == pytest.approx(metrics["eval_loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("lm_losses", "flow_loss", "words"),
+    [
+        ((2.0, 2.1), 0.1, "ours has 90% less of it than the baseline. The LM loss goes from 2.000 to 2.100 (+5.0%)."),
+        ((0.001, 0.003), 0.9, "little difference: the two models have about as much of it. The LM loss goes from "),
+        (
+            (0.001, 0.003),
+            2.0,
+            "no less flow loss than the baseline. The LM loss goes from 0.00100 to 0.00300 (+0.00200)",
+        ),
+    ],
+)
+def test_the_verdict(lm_losses, flow_loss, words):
+    ours = {"limited_examples": 1, "lm_loss": lm_losses[1], "flow_loss": flow_loss}
+    assert words in verdict(ours, {"lm_loss": lm_losses[0], "flow_loss": 1.0})
+    assert "cannot show" in verdict(ours | {"limited_examples": 0}, None)
+
+
+@pytest.mark.parametrize(("ours", "figures"), [({}, 1), ({"a": ["rfl"], SCRIPT: [SCRIPT, "omega"]}, 2)])
+def test_the_comparison_report(tmp_path, ours, figures):
+    for side, proofs in (("base", {"a": ["skip", "skip", "rfl"]}), ("ours", ours)):
+        rows = [{"name": name, "proved": name in proofs, "proof": proofs.get(name, [])} for name in ("a", SCRIPT)]
+        (tmp_path / side).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_comparison(compare_runs(tmp_path / "base", tmp_path / "ours"), tmp_path / "report.html", tmp_path)
     page = Page(tmp_path / "report.html")
-    page.assert_self_contained(images=2)
-    assert page.text.count(SCRIPT) == (3 if ours else 1)
-    assert len(list(tmp_path.glob("*.png"))) == 2
+    page.assert_self_contained(images=figures)
+    assert (f"{SCRIPT}{SCRIPT}\nomega" if ours else "askip\nskip\nrfl") in page.text
+    assert len(list(tmp_path.glob("*.png"))) == figures

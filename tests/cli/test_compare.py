@@ -9,7 +9,7 @@ from hier_peft.cli import main
 from tests.launching import run_python
 
 
-def write_run(folder, lengths, attempts=1, samples=4, found_in=None, digest="d", **search):
+def write_run(folder, lengths, attempts=1, samples=4, found_in=None, digest="d", generator=(), **search):
     """`lengths` has each theorem's steps, or 0 where it was not proved."""
     folder.mkdir(parents=True)
     lengths = lengths if isinstance(lengths, dict) else {f"t{index}": length for index, length in enumerate(lengths)}
@@ -22,7 +22,7 @@ def write_run(folder, lengths, attempts=1, samples=4, found_in=None, digest="d",
         "format_version": 1,
         "search": {"attempts": attempts, "samples": samples, **search},
         "theorems": {"count": len(rows), "digest": digest},
-        "generator": {},
+        "generator": dict(generator),
         "versions": {},
     }
     (folder / "manifest.json").write_text(json.dumps(manifest))
@@ -89,7 +89,7 @@ def test_several_k_from_folders_of_runs_and_from_the_attempts_of_one(tmp_path, c
     assert "Ours has no run at K = 16, so that K is left out." in comparison["notes"]
     assert [budget["k"] for budget in compare("--json", "--k", "2")["budgets"]] == [2]
     assert "The baseline has no run at K = 4" in compare("--k", "1,4", status=2)
-    assert "–" in compare()
+    assert "Verdict at K = 2" in compare()
 
 
 def test_unequal_settings_are_pointed_out(tmp_path, compare):
@@ -141,7 +141,30 @@ def test_names_stay_text(tmp_path, compare):
     write_run(tmp_path / "base", {name: 0})
     write_run(tmp_path / "ours", {name: 1})
     assert r"[bold]a|b\x1b[2J<script>:smile:" in compare()
-    assert r"\[bold\]a\|b\\x1b\[2J\<script\>\:smile:" in compare("--markdown")
+    assert "\n\n    " + r"[bold]a|b\x1b[2J<script>:smile:" in compare("--markdown")
+
+
+def test_it_opens_with_what_was_compared_and_lists_the_proofs_that_differ(tmp_path, compare):
+    training = {"trained_with": {"weight": "auto", "num_layers": 4, "schedule": "linear"}, "lm_loss": 1.25}
+    model = {"kind": "model", "location": "runs/a_b", "training": training | {"flow_loss": 0.002}}
+    write_run(tmp_path / "base", {"lost": 1, "won": 0}, generator={"kind": "tactics", "tactics": ["simp", "rfl"]})
+    write_run(tmp_path / "ours", {"lost": 0, "won": 2}, generator=model)
+    said = compare()
+    assert said.splitlines()[:4] == [
+        "Baseline: base. Tactics: a fixed list of 2 tactics.",
+        "Ours: ours. Tactics: runs/a_b (λ = auto, L = 4, linear α). "
+        "Held out in training: LM loss 1.25, flow loss 0.002.",
+        "Theorems: 2.",
+        "Verdict at K = 4: Both prove as many theorems (1 won, 1 lost). Which ones could well be chance.",
+    ]
+    assert "Won at K = 4:\n  won\n    simp\n    simp\n\nLost at K = 4:\n  lost\n    simp\n" in said
+    assert r"runs/a\_b" in compare("--markdown")
+
+
+def test_two_runs_that_prove_nothing(tmp_path, compare):
+    write_run(tmp_path / "base", [0, 0])
+    write_run(tmp_path / "ours", [0, 0])
+    assert ("Neither proves any theorem." in compare(), "Ratio" in compare()) == (True, False)
 
 
 def test_the_report_gets_what_json_prints(tmp_path, compare, monkeypatch):

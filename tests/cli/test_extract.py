@@ -45,11 +45,12 @@ def test_files_come_out_in_order_however_they_were_saved_or_scheduled(extract):
     assert (status, output) == (0, "6 steps of 3 theorems are in steps.jsonl\n")
     assert [row["theorem"] for row in rows("steps.jsonl")] == ["a2", "a2", "a1", "a1", "b", "b"]
     assert rows("steps.jsonl")[-1] == {
-        "format_version": 1,
+        "format_version": 2,
         "theorem": "b",
         "file": "src/B.lean",
         "line": 3,
         "block": 0,
+        "position": 1,
         "state": "p : Prop\nh : p\n⊢ p",
         "tactic": "exact h",
     }

@@ -67,3 +67,18 @@ def test_benchmarks(run, shared_data, tmp_path, name, examples, limited):
     facts = run(shared_data / f"benchmarks/{name}.jsonl", *options)
     assert (facts["examples"], facts["limited_examples"], facts["untagged_examples"]) == (examples, limited, 0)
     assert ("will do nothing" in facts["verdict"]) == (limited == 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+def test_what_shortening_cost(run):
+    keeps = {"state": "⊢ p\n\ncase b\nh : " + "x" * 40 + "\n⊢ q", "tactic": "simp"}
+    loses = {"state": "n : " + "N" * 40 + "\nα : Type\n⊢ p", "tactic": "simp"}
+    data = [RISING, keeps, loses, FALLING | {"tactic": "x" * 60}]
+    facts, uncut = run(data, "--max-length", "45", "--json"), run(data, "--json")
+    assert (facts["limited_examples"], facts["limited_examples_uncut"], facts["limited_examples_lost"]) == (1, 3, 2)
+    assert facts["tokens_lost"] == uncut["tokens"] - facts["tokens"]
+    assert "Of the 3 examples that have a limited pair uncut, 1 (33.3%) keep one." in run(data, "--max-length", "45")
+
+
+def test_whole_proofs_are_told_to_extract(run):
+    assert "`hier-peft extract DATA" in run([{"full_proof": "theorem t (n : Nat) : n = n := by\n  rfl"}])

@@ -137,7 +137,7 @@ def test_whole_proofs_from_a_server(prove, monkeypatch):
     assert rows() == []
     with serving(lambda _: completions(*proofs)) as (url, requests):
         prove("--server", url, "--limit", "1", *options)
-    assert requests[0]["prompt"].endswith(f"```lean4\n{HEADER}\n{STATEMENTS['swap']}\n")
+    assert requests[0]["prompt"].endswith(f"```lean4\n{HEADER}{STATEMENTS['swap']}\n")
     assert requests[0]["key"] == "Bearer a-secret"
     assert rows()[0]["proof"] == ["-- both\nconstructor", "exact b", "exact a"]
     assert "a-secret" not in Path("run/manifest.json").read_text()

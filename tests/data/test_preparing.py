@@ -94,12 +94,31 @@ def test_a_failed_build_leaves_no_rows_behind(tmp_path, cache_folder):
         (28, "⊢ fi"),
     ],
 )
-def test_a_long_state_loses_later_goals_then_early_locals_and_never_its_tactic(max_length, kept):
+def test_a_long_state_loses_later_conclusions_then_early_locals_and_never_its_tactic(max_length, kept):
     row = {"state": "a : A\nb :\n  B\n⊢ first\n\n⊢ second\n\n⊢ third", "tactic": "simp"}
     dataset, report = prepare_dataset([row], BYTES, max_length=max_length)
     assert BYTES.decode(dataset[0]["input_ids"]) == f"[GOAL]{kept}[PROOFSTEP]simp</s>"
     assert dataset[0]["length"] <= max_length
     assert report.truncated == 1
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        "a : A\nb : B\n⊢ first\n\ncase two\nc : C\n⊢ second",
+        "a : A\nb : B\n⊢ first\n\ncase two\nc : C",
+        "a : A\nb : B\n⊢ first\n\ncase two",
+        "b : B\n⊢ first\n\ncase two",
+        "⊢ first\n\ncase two",
+        "b : B\n⊢ first",
+        "⊢ fir",
+    ],
+)
+def test_the_start_of_a_later_goal_outlasts_early_locals_but_not_the_first_conclusion(kept):
+    row = {"state": "a : A\nb : B\n⊢ first\n\ncase two\nc : C\n⊢ second\n\ncase three\n⊢ third", "tactic": "simp"}
+    text = f"[GOAL]{kept}[PROOFSTEP]simp"
+    dataset, _ = prepare_dataset([row], BYTES, max_length=len(text.encode()) + 1)
+    assert BYTES.decode(dataset[0]["input_ids"]) == f"{text}</s>"
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_held_out_theorems_as_windows_saves_them(tmp_path):
     ("line", "cause"),
     [
         ('{"name": ', "not JSON"),
-        (json.dumps(ROW | {"format_version": 2}), "format version 2"),
+        (json.dumps(ROW | {"format_version": 3}), "format version 3"),
         (json.dumps(ROW | {"line": "3"}), "not a held-out theorem"),
         ("[]", "not a held-out theorem"),
     ],

@@ -38,7 +38,7 @@ class World:
     def check(self, theorem, proof, timeout):
         return self.run(ProofState(theorem, (), ()), proof, timeout)
 
-    def statement(self, theorem):
+    def statement(self, theorem, short_header=False):
         return theorem
 
     def release(self, theorem):

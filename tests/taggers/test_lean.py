@@ -164,7 +164,7 @@ def test_states_on_one_line(labelled):
         "theorem t §i(n : ℕ) §t{α : Type*} §i[Group α]\n  (h : ∀ (β : Type), f (n : ℤ) = 0) §g:\n  n = n := by\n"
         "  -- α : Type\n  have h : p := by simp at h ⊢\n```",
         '§x@[simp] private theorem Nat.t.{u} §i(s : String := ")") /- ( -/ §t⦃F : ℕ → Sort u⦄ §g: p := rfl',
-        "§xexample §g: 1 = 1 := by\n  /- tactic state:\n    n : ℕ\n    ⊢ 1 = 1\n  -/\n  rfl",
+        "§xexample §g: 1 = 1 := by\n  /- tactic state:\n    §in : ℕ\n    §g⊢ 1 = 1\n  -/\n  rfl",
         "§xdef f (n : ℕ) : ℕ := n\n\nlemma l §in §g: f n = n := rfl",
         "§xdef f §t(α : Type) §g: Group α :=",
         "§xlemma a §g: p := x\n\n§x/-- Next. -/\ntheorem b §i(h : p) §g: q := y",
@@ -247,3 +247,22 @@ def test_a_benchmarks_statement_is_limited_exactly_when_its_first_goal_is(shared
         assert is_limited == has_limited_pair(span.level for span in goal_spans), source
         count += is_limited
     assert count == limited
+
+
+@pytest.mark.parametrize(
+    "labelled",
+    [
+        "§xtheorem t §i(n : Nat) §g: 0 < n → n ≠ 0 := by\n  intro h\n  /- tactic state:\n"
+        "    §in : Nat\n    h : 0 < n\n    §g⊢ n ≠ 0\n  -/\n  -- h : 0 < n\n  omega",
+        "§x```lean4\nimport A\n\nexample §g: p := by\n  · split\n    /- tactic state:\n      §ccase a\n      "
+        "§tα : Type\n      §ih :\n        a = b\n      §g⊢ p\n      \n      §ccase b\n      §g⊢ p\n"
+        "    -/\n    have x : p := y\n```",
+        "§xtheorem t §g: p := by\n  /- tactic state:\n    §ia : A\n    §g⊢ p\n  -/\n  simp\n"
+        "  /- tactic state:\n    §ib : B\n    §g⊢ q\n  -/\n  rfl\n  /- tactic state:\n    no goals\n  -/\n",
+        "§xtheorem t §g: p := by\n  /- other:\n    a : A\n    ⊢ p\n  -/\n  rfl",
+        "§x<|im_start|>user\n---\nNAME: t\n\n---\nPROOF_BEFORE: skip\nfoo : bar\n\n---\nSTATE_BEFORE: §tα : Type\n"
+        "§g⊢ p\n\n§in : ℕ\n§g⊢ q\n\n---\nTACTIC: <|im_end|>\n<|im_start|>assistant\nrfl",
+    ],
+)
+def test_a_state_below_its_theorem_or_its_proof_so_far(labelled):
+    assert_tagged(labelled)

@@ -34,8 +34,9 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   match ← field request String "op" with
   | "open" =>
     let module := (← field request String "module").toName
-    let first ← openSource (← text) (← field request String "file") module (← optionsOf request)
-    return json% { next: $(← keepPlace first) }
+    let (first, imports) ← openSource (← text) (← field request String "file") module (← optionsOf request)
+    return json% { next: $(← keepPlace first), imports: $imports }
+  | "reread" => return json% { next: $(← keepPlace ((← place).inText (← text))) }
   | "elaborate" =>
     let place ← place
     let (after, blocks) ←

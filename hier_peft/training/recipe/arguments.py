@@ -15,6 +15,7 @@ from transformers import HfArgumentParser, TrainingArguments
 from transformers.hf_argparser import string_to_bool
 
 from hier_peft.config import HierarchyConfig
+from hier_peft.data.prompts import PROMPT_FORMATS
 from hier_peft.errors import HierPeftError
 
 SETTINGS = Path(__file__).parent / "settings"
@@ -46,7 +47,7 @@ class RecipeArguments:
     eval_fraction: float = _option(0.1, "The share of examples to hold out, by theorem. 0 turns evaluation off.")
     columns: list[str] | None = _option(None, "Columns that are not recognised, as in: state=goal tactic=next.")
     skip_bad_rows: bool = _option(False, "Report bad rows and go on.")
-    prompt_format: str = _option("llmstep", "llmstep, bfs-prover, ntp, deepseek-prover, chat, or a template.")
+    prompt_format: str = _option("llmstep", f"{', '.join(PROMPT_FORMATS)}, or a template.")
     max_length: int = _option(1024, "Tokens an example.")
     max_train_samples: int | None = _option(None, "Train on a random sample of this size.")
     max_eval_samples: int | None = _option(None, "Evaluate on a random sample of this size.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset, split_by_theorem
+from hier_peft.data.advice import WEAK_SHARE, advice_for
 from hier_peft.data.archives import is_archive
 from hier_peft.errors import HierarchyWarning, HierPeftError
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair, likelier_tagger
@@ -65,16 +66,14 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
 
     tag = TokenTagger(tokenizer, get_tagger(hierarchy.tagger, hierarchy.merge_levels))
     sample = sample_rows(train, SAMPLE_SIZE, seed)
-    if likelier := likelier_tagger(tokenizer.decode(sample[0]["input_ids"]), hierarchy.tagger):
+    first_text = tag.text(sample[0]["input_ids"])
+    if likelier := likelier_tagger(first_text, hierarchy.tagger):
         message = f"This data looks like {likelier}'s, but the tagger is {hierarchy.tagger}."
         warnings.warn(f"{message} Pass --hierarchy_tagger {likelier}.", HierarchyWarning, stacklevel=2)
     limited = sum(has_limited_pair(tag(row["input_ids"])) for row in sample)
     notes.append(f"The flow loss can act on {limited:,} of {len(sample):,} sampled training examples.")
-    if limited < 0.02 * len(sample):
-        notes.append(
-            "That is next to nothing. Only a second goal, or a type declared after another local, makes a limited "
-            "pair, and whole proofs and first goals seldom have one. Proof steps that show all open goals do."
-        )
+    if limited < WEAK_SHARE * len(sample):
+        notes.append(f"That is next to nothing. {advice_for(first_text, hierarchy.tagger)}")
     name = source if is_hub_name(source) else Path(source.partition("?")[0]).name
     lengths = train.select_columns("length").with_format("numpy")[:]["length"]
     return Corpus(

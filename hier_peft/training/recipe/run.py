@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, TrainingArguments, se
 
 from hier_peft.data import load_tokenizer
 from hier_peft.errors import HierPeftError, import_extra, set_up_terminal
+from hier_peft.training.account import opening_line
 from hier_peft.training.recipe.arguments import CHECKPOINTING, RecipeArguments, parse_settings
 from hier_peft.training.recipe.corpus import fit_splits, load_corpus
 from hier_peft.training.recipe.estimate import estimate_memory, long_batch_tokens
@@ -103,8 +104,8 @@ class Run:
             f"({self._identity['training tokens']:,} tokens).",
             f"Batch: {self._batch_size} examples = {args.per_device_train_batch_size} a device × "
             f"{args.gradient_accumulation_steps} accumulated × {devices} {self.hardware.kind}.",
-            f"Flow loss: λ = {hierarchy.weight}, L = {hierarchy.num_layers}, {hierarchy.schedule} α, tagger "
-            f"{hierarchy.tagger}." + ("" if hierarchy.weight else " This is a baseline: the loss is only measured."),
+            # In a real run, the regularizer says this itself.
+            *([f"With the {opening_line(hierarchy, self._depth)}"] if self.options.dry_run else []),
             *([f"Resuming from {self.checkpoint}."] if self.checkpoint else []),
         ]
 
@@ -176,13 +177,16 @@ class Run:
             raise SystemExit(128 + guard.signal_number)
 
         if self.corpus.eval is not None:
-            metrics |= trainer.evaluate()
+            metrics |= _final_evaluation(trainer)
         trainer.save_metrics("all", metrics, combined=False)
         trainer.save_state()
         trainer.save_model()
         if self.args.should_save:
             self._folder.record(self._identity, finished=True)
         self.say(f"Saved to {self._folder.path}.")
+        if self.corpus.eval is not None:
+            flow = f", flow loss {metrics['eval_flow_loss']:.3g}" if "eval_flow_loss" in metrics else ""
+            self.say(f"On {len(self.corpus.eval):,} held-out examples: LM loss {metrics['eval_loss']:.4g}{flow}.")
         return metrics
 
     def _training_arguments(self) -> TrainingArguments:
@@ -204,7 +208,7 @@ class Run:
             config = AutoConfig.from_pretrained(name, trust_remote_code=self.options.trust_remote_code)
         except (OSError, ValueError) as error:
             raise HierPeftError(f"The configuration of {name} cannot be loaded: {error}") from error
-        depth = getattr(config.get_text_config(), "num_hidden_layers", math.inf)
+        depth = self._depth = getattr(config.get_text_config(), "num_hidden_layers", math.inf)
         if self.hierarchy.num_layers > depth:
             raise HierPeftError(f"{name} has {depth} layers. Use --hierarchy_num_layers {depth} or fewer.")
         positions = getattr(config.get_text_config(), "max_position_embeddings", None) or math.inf
@@ -226,3 +230,16 @@ class Run:
         if checkpoint and not self.options.allow_changed_settings:
             self._folder.refuse_changes(checkpoint, self._identity)
         return checkpoint
+
+
+def _final_evaluation(trainer: StepTrainer) -> dict[str, float]:
+    """Of the weights that will be saved. If training has evaluated those already, it is not done again."""
+    state = trainer.state
+    has_best = trainer.args.load_best_model_at_end and state.best_model_checkpoint
+    step = int(str(state.best_model_checkpoint).rpartition("-")[2]) if has_best else state.global_step
+    for entry in reversed(state.log_history):
+        if entry["step"] == step and "eval_loss" in entry:
+            metrics = {key: value for key, value in entry.items() if key.startswith("eval_")}
+            trainer.log(dict(metrics))  # The card and the reports take the last evaluation for the result.
+            return metrics
+    return trainer.evaluate()

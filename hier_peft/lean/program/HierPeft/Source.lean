@@ -10,6 +10,7 @@ structure Place where
   state : Command.State
   command : Syntax
   parseErrors : MessageLog
+  parser : Parser.ModuleParserState
   parserAfter : Parser.ModuleParserState
 
 def Place.parse (input : Parser.InputContext) (parser : Parser.ModuleParserState) (state : Command.State) : Place :=
@@ -17,7 +18,11 @@ def Place.parse (input : Parser.InputContext) (parser : Parser.ModuleParserState
   let context : Parser.ParserModuleContext :=
     { env := state.env, options := scope.opts, currNamespace := scope.currNamespace, openDecls := scope.openDecls }
   let (command, parserAfter, parseErrors) := Parser.parseCommand input context parser {}
-  { input, state, command, parseErrors, parserAfter }
+  { input, state, command, parseErrors, parser, parserAfter }
+
+/-- The same point in another text, which must not differ before it. -/
+def Place.inText (place : Place) (text : String) : Place :=
+  Place.parse (Parser.mkInputContext text place.input.fileName) place.parser place.state
 
 /-- The same point, followed by `text` instead, which must be exactly one command. -/
 def Place.withText (place : Place) (text : String) : RequestM Place := do
@@ -58,11 +63,13 @@ def importOnce (header : TSyntax ``Parser.Module.header) (input : Parser.InputCo
   imported.set (some (tokens, env))
   return env.setMainModule module
 
-def openSource (text fileName : String) (module : Name) (options : Options) : RequestM Place := do
+/-- The first place of a text, and the range of its imports. -/
+def openSource (text fileName : String) (module : Name) (options : Options) : RequestM (Place × Nat × Nat) := do
   let input := Parser.mkInputContext text fileName
   let (header, parser, log) ← Parser.parseHeader input
   failOnErrors "syntax" log
-  return Place.parse input parser (Command.mkState (← importOnce header input options module) {} options)
+  let state := Command.mkState (← importOnce header input options module) {} options
+  return (Place.parse input parser state, byteRange header)
 
 /-- The parts of `theorem name : statement := value` and its like. -/
 structure Declaration where
@@ -113,6 +120,7 @@ def Place.describe (place : Place) : IO Json := do
             has_sorry: $((value.find? isSorry).isSome) }
   return json% {
     start: $start, stop: $stop, declaration: $declaration, parse_errors: $(← errorsOf place.parseErrors),
-    is_end: $(Parser.isTerminalCommand place.command), is_mutual: $(place.command.isOfKind ``Parser.Command.mutual) }
+    is_end: $(Parser.isTerminalCommand place.command), is_mutual: $(place.command.isOfKind ``Parser.Command.mutual),
+    is_open: $(place.command.isOfKind ``Parser.Command.open), depth: $(place.state.scopes.length) }
 
 end HierPeft

@@ -1,0 +1,33 @@
+"""Make a data set of whole proofs, in DeepSeek-Prover's layout, from steps extracted from Lean's own library.
+
+    python benchmarks/whole_proofs.py steps.jsonl > proofs.jsonl
+
+Each theorem gets a new name and stands alone, so Lean will reject those that need their file's variables.
+"""
+
+import json
+import re
+import sys
+import textwrap
+
+from hier_peft.data import read_examples
+
+NAMESPACES = ("Int", "List", "Nat", "Option")
+
+
+def main():
+    for number, step in enumerate(read_examples(sys.argv[1])):
+        namespace, context = step.theorem.partition(".")[0], step.context
+        if namespace in NAMESPACES and context.proof_so_far == ():
+            signature = re.search(r"theorem\s+\S+(.*)", context.declaration, re.DOTALL)[1]
+            row = {
+                "name": step.theorem,
+                "header": f"set_option autoImplicit true\nopen {namespace}\n\n",
+                "formal_statement": f"theorem thm_{number}{signature}\n",
+                "formal_proof": textwrap.indent("\n".join(context.rest_of_proof), "  "),
+            }
+            print(json.dumps(row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""What a model is asked at one point of a proof, and which part of its text is the answer."""
+
+from dataclasses import dataclass
+
+from hier_peft.data.prompts import PromptFormat
+from hier_peft.data.tactics import first_tactic
+
+
+@dataclass(frozen=True)
+class Question:
+    """`format` has its fields filled in. `text` is a state or a statement."""
+
+    format: PromptFormat
+    text: str
+    wants_whole_proof: bool = False
+
+    @property
+    def ends_early(self) -> bool:
+        """Whether the model would write the rest of the proof, where only its first tactic is wanted."""
+        return self.format.writes_rest_of_proof and not self.wants_whole_proof
+
+    def is_answered(self, generated_text: str) -> bool:
+        """For a question that ends early: whether the model has gone on past its first tactic."""
+        return "\n" in generated_text and first_tactic(generated_text)[1]
+
+    def parse(self, generated_text: str) -> str:
+        answer = self.format.parse(generated_text)
+        return first_tactic(answer)[0] if self.ends_early else answer

@@ -1,0 +1,45 @@
+"""Where one tactic of a proof ends and the next begins, as far as its layout tells without Lean."""
+
+import re
+import textwrap
+
+from hier_peft.taggers.brackets import BRACKETS, OPENING
+from hier_peft.taggers.framing import STATE_COMMENT
+from hier_peft.taggers.lean_syntax import COMMENT, mask
+
+_STARTS_TACTIC = re.compile(r"(?!(?:_|at|else|then|using|with)(?![\w']))[^\s<|)\]}⟩]")
+_GOES_ON = re.compile(r"(?:<;>|<\||:=|,|(?<![\w.'])(?:all_goals|calc|else|in|then|with))\Z")
+_BRACKET = re.compile(f"[{BRACKETS}]")
+
+
+def split_tactics(proof: str) -> list[str]:
+    """A whole proof's outermost tactics, each with its indented lines and the comments above it."""
+    steps: list[list[str]] = [[]]
+    comments: list[str] = []
+    depth, goes_on = 0, False
+    for line, code in zip(proof.split("\n"), _without_comments(proof).split("\n"), strict=True):
+        if not code.strip():
+            comments.append(line)
+            continue
+        if steps[-1] and depth <= 0 and not goes_on and _STARTS_TACTIC.match(code):
+            steps.append([])
+        steps[-1] += [*comments, line]
+        comments = []
+        depth += sum(1 if bracket in OPENING else -1 for bracket in _BRACKET.findall(code))
+        goes_on = bool(_GOES_ON.search(code.rstrip()[-12:]))
+    steps[-1] += comments
+    return ["\n".join(step) for step in steps]
+
+
+def first_tactic(proof: str) -> tuple[str, bool]:
+    """The first tactic of a proof that is still being written, and whether what follows shows it to be whole."""
+    # DeepSeek-Prover may go on to predict the next state.
+    code, state_comment, _ = proof.partition(STATE_COMMENT)
+    open_comment = mask(code).find("/-")
+    first, *later = split_tactics(textwrap.dedent(code if open_comment < 0 else code[:open_comment]).strip())
+    return first, bool(later or state_comment)
+
+
+def _without_comments(proof: str) -> str:
+    masked = mask(proof).replace(COMMENT, " ")
+    return "".join("\n" if original == "\n" else shown for original, shown in zip(proof, masked, strict=True))
