@@ -34,6 +34,8 @@ def test_the_demo_runs_from_the_wheel(installed, tmp_path, tiny_base):
     said = installed(tmp_path, "demo", "--model", tiny_base, "--steps", 20, "--weight", 300)
     plain, ours = map(float, re.search(r"flow loss\) +│ +([\d.]+) │ +([\d.]+)", said).groups())
     assert 0 < ours < plain
+    assert re.search(r"Proved in Lean, of \d\d +│ +0 │ +0", said)
+    assert "where the recorded proof has `" in said
     assert (tmp_path / "runs/demo-adapter/adapter_model.safetensors").is_file()
     assert (tmp_path / "runs/demo-report.html").is_file()
 

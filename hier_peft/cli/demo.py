@@ -1,112 +1,142 @@
 """`hier-peft demo`: the LoRA recipe twice, without and with the regularizer, and the two side by side."""
 
 import json
-import os
-import runpy
-import sys
-from contextlib import redirect_stdout
-from io import StringIO
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 
+from hier_peft.analysis.findings import beside, lm_loss_change, loss_text
+from hier_peft.cli.install_lean import build_with_notice
+from hier_peft.cli.lean_defaults import default_workers
 from hier_peft.cli.tag import JsonOption
 from hier_peft.cli.train import Recipe, script_of
+from hier_peft.data.report import printable
+from hier_peft.demo.settings import DRILL_FLAGS, DRILLS, MODEL, OWN_DATA_FLAGS, SHARED_FLAGS, Arm, ArmResult
+from hier_peft.demo.side_by_side import run_side_by_side
 from hier_peft.errors import HierPeftError
+from hier_peft.lean import LeanNotFoundError, find_toolchain
 
-DEMO_STEPS = Path(__file__).parent.parent / "demo_data" / "steps.jsonl"
-EXAMPLES_A_STEP = 4
+_STEPS_HELP = f"In each run. Default: {DRILL_FLAGS['max_steps']}, or {OWN_DATA_FLAGS['max_steps']} with --data."
 
 
 def command(
     data: Annotated[str | None, typer.Option(metavar="FILE", help="Your own proof steps, in place of ours.")] = None,
-    model: Annotated[str, typer.Option(help="A hub name or a folder.")] = "EleutherAI/pythia-70m",
-    steps: Annotated[int, typer.Option(min=1, help=f"Steps of {EXAMPLES_A_STEP} examples, in each run.")] = 150,
+    model: Annotated[str, typer.Option(help="A hub name or a folder.")] = MODEL,
+    steps: Annotated[int | None, typer.Option(min=1, help=_STEPS_HELP)] = None,
     weight: Annotated[str, typer.Option(help="λ, or auto. The paper's 0.1 barely acts in so short a run.")] = "auto",
     output: Annotated[Path, typer.Option(help="The demo-* entries of this folder are replaced.")] = Path("runs"),
     as_json: JsonOption = False,
+    seed: Annotated[int, typer.Option(help="Picks the unseen theorems, the first weights and the order.")] = 0,
 ) -> None:
     """Train LoRA with and without the hierarchy loss, and compare the two on unseen theorems."""
-    # One GPU is plenty, and on several the recipe would restart itself under torchrun.
-    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    print("Loading the libraries, the tokenizer and the data.", file=sys.stderr)
-    import transformers
-
-    from hier_peft.training.recipe.run import Run
-
-    transformers.logging.set_verbosity_error()
-    flags = {
-        "model_name_or_path": model,
-        "train_data": data or DEMO_STEPS,
-        "max_steps": steps,
-        "per_device_train_batch_size": EXAMPLES_A_STEP,
-        "eval_fraction": 0.15,
-        "max_eval_samples": 120,
-        "save_strategy": "no",
-        "disable_tqdm": False,
-        "overwrite_output_dir": True,
-    }
-    shared = [f"--{name}={value}" for name, value in flags.items()]
+    notes = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    flags: dict[str, Any] = {**SHARED_FLAGS, **(OWN_DATA_FLAGS if data else DRILL_FLAGS), "seed": seed}
+    flags |= {"model_name_or_path": model, "train_data": data or DRILLS, "max_steps": steps or flags["max_steps"]}
     adapter, report = output / "demo-adapter", output / "demo-report.html"
-    with redirect_stdout(sys.stderr):
-        plain = Run("lora", [*shared, "--hierarchy_weight=0", f"--output_dir={output / 'demo-baseline'}"])
-        ours = Run("lora", [*shared, f"--hierarchy_weight={weight}", f"--output_dir={adapter}"])
-        ours.say(*ours.corpus.notes)
-        results = {
-            "baseline": _train(plain, "Run 1 of 2: plain LoRA"),
-            "hierarchy": _train(ours, f"Run 2 of 2: with the hierarchy loss, λ = {weight}"),
-        }
-        has_report = _write_report(plain, ours, report)
+    proves = data is None and _has_lean(notes)
+    labels = ("plain LoRA", f"λ = {weight}")
+    arms = {
+        label: Arm(script_of(Recipe.lora), {**flags, "hierarchy_weight": own_weight, "output_dir": folder}, proves)
+        for label, own_weight, folder in zip(labels, (0, weight), (output / "demo-baseline", adapter), strict=True)
+    }
+    source = data or "the demo's drills"
+    notes.print(printable(f"Training {model} on {source}, without and with the flow loss. This takes a few minutes."))
+    results = _run_with_bars(arms, notes)
+    plain, ours = (results[label] for label in labels)
+    if data:
+        notes.print("\n".join(ours.notes))
+    analysis = beside(ours.analysis, plain.analysis, f"{source}, unseen theorems")
+    has_report = _write_report(analysis, report, notes)
     if as_json:
         places = {"adapter": str(adapter), "report": str(report) if has_report else None}
-        print(json.dumps({**results, "weight": ours.hierarchy.weight, **places}, indent=2))
+        sides = {"baseline": _facts(plain), "hierarchy": _facts(ours)}
+        print(json.dumps({**sides, "weight": ours.weight, "suggestion": ours.suggestion, **places}, indent=2))
         return
-    console = Console(markup=False, highlight=False)
-    console.print("", _side_by_side(results["baseline"], results["hierarchy"], weight))
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print("", _table(_facts(plain), _facts(ours), weight))
     console.print(
-        "Limited attention is what a token pays to a higher level than its own, as when a hypothesis reads an "
-        "earlier goal. One short run shows that the loss acts, not that the model proves more theorems.\n"
+        "Limited attention is what a token pays to a higher level than its own, as when a hypothesis reads an earlier "
+        f"goal. {'One short run shows' if data else 'Drills show'} the tool working, not a gain: docs/results.md has "
+        "what the loss does, and what it costs, on real data.\n"
     )
-    if has_report:
-        console.print(f"Pictures: {report}", soft_wrap=True)
-    console.print(f"Adapter:  {adapter}. To try it in Python:", soft_wrap=True)
-    console.print(f'  hier_peft.load_prover({str(adapter)!r}).suggest("p q : Prop\\n⊢ p ∧ q → q ∧ p")', soft_wrap=True)
+    console.print(printable(_samples(ours, adapter)), soft_wrap=True)
+    console.print(f"Adapter:  {adapter}" + (f"\nPictures: {report}" if has_report else ""), soft_wrap=True)
 
 
-def _train(run: Any, title: str) -> dict[str, float]:
-    run.say(title)
-    with redirect_stdout(StringIO()):  # The bars stay; the log lines would bury the result.
-        metrics = runpy.run_path(script_of(Recipe.lora))["train"](run)
-    losses = {"lm_loss": metrics["eval_loss"], "flow_loss": metrics["eval_flow_loss"]}
-    return {**losses, "unseen_steps": len(run.corpus.eval), "seconds": metrics["train_runtime"]}
+def _has_lean(notes: Console) -> bool:
+    try:
+        build_with_notice(find_toolchain())
+    except LeanNotFoundError:
+        notes.print("With Lean, the demo would also prove theorems: `hier-peft install-lean` installs it.")
+        return False
+    except HierPeftError as error:
+        notes.print(printable(f"The demo goes on without proving, since this Lean cannot be used: {error}"))
+        return False
+    return True
 
 
-def _write_report(plain: Any, ours: Any, path: Path) -> bool:
-    from hier_peft.analysis.analyzing import analyze
+def _run_with_bars(arms: dict[str, Arm], notes: Console) -> dict[str, ArmResult]:
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), "{task.fields[stage]}", TimeElapsedColumn())
+    with Progress(*columns, console=notes, transient=True) as progress:
+        tasks = {name: progress.add_task(name, total=None, stage="loading") for name in arms}
+
+        def show(name: str, stage: str, done: int, size: int) -> None:
+            progress.update(tasks[name], completed=done, total=size, stage=stage)
+
+        return run_side_by_side(arms, default_workers(), show)
+
+
+def _write_report(analysis: dict[str, Any], path: Path, notes: Console) -> bool:
     from hier_peft.analysis.report import load_figures, write_analysis
-    from hier_peft.training.loading import load_prover
 
     try:
         load_figures()
     except HierPeftError as missing:
-        print(f"No report this time. {missing}")
+        notes.print(f"No report this time. {missing}")
         return False
-    baseline, analysis = (
-        analyze(run.args.output_dir, load_prover(run.args.output_dir), run.corpus.eval, run.hierarchy)
-        for run in (plain, ours)
-    )
-    write_analysis({**analysis, "baseline": baseline}, path, None)
+    write_analysis(analysis, path, None)
     return True
 
 
-def _side_by_side(baseline: dict[str, float], ours: dict[str, float], weight: str) -> Table:
-    table = Table("", title=f"On {ours['unseen_steps']} steps of unseen theorems")
+def _facts(result: ArmResult) -> dict[str, Any]:
+    measures = {key: result.analysis[key] for key in ("lm_loss", "accuracy", "flow_loss")}
+    proofs = result.proofs
+    search = {} if proofs is None else {"theorems": len(proofs), "proved": sum(bool(one["source"]) for one in proofs)}
+    return {**measures, "unseen_steps": result.analysis["examples"], "seconds": result.seconds, **search}
+
+
+def _table(baseline: dict[str, Any], ours: dict[str, Any], weight: str) -> Table:
+    table = Table("", title=f"On {ours['unseen_steps']} steps of theorems that are not in the training data")
     for heading in ("plain LoRA", f"λ = {weight}", "change"):
         table.add_column(heading, justify="right")
-    for label, key, digits in (("LM loss", "lm_loss", 3), ("Limited attention (flow loss)", "flow_loss", 5)):
-        change = f"{ours[key] / baseline[key] - 1:+.1%}" if baseline[key] else "–"
-        table.add_row(label, f"{baseline[key]:.{digits}f}", f"{ours[key]:.{digits}f}", change)
+    accuracies, lm_losses, flows = ((baseline[key], ours[key]) for key in ("accuracy", "lm_loss", "flow_loss"))
+    points = f"{100 * (accuracies[1] - accuracies[0]):+.1f} points"
+    table.add_row("Next-tactic accuracy", *(f"{accuracy:.1%}" for accuracy in accuracies), points)
+    table.add_row("LM loss", *map(loss_text, lm_losses), lm_loss_change(*lm_losses))
+    change = f"{flows[1] / flows[0] - 1:+.0%}" if flows[0] else "–"
+    table.add_row("Limited attention (flow loss)", *(f"{flow:.5f}" for flow in flows), change)
+    if "proved" in ours:
+        proved = baseline["proved"], ours["proved"]
+        table.add_row(f"Proved in Lean, of {ours['theorems']}", *map(str, proved), f"{proved[1] - proved[0]:+}")
     return table
+
+
+def _samples(ours: ArmResult, adapter: Path) -> str:
+    blocks = []
+    if shown := ours.suggestion:
+        is_right = shown["tactic"] == shown["recorded_tactic"]
+        outcome = "which is right" if is_right else f"where the recorded proof has `{shown['recorded_tactic']}`"
+        blocks += [
+            f"For this unseen state, the regularized model suggests `{shown['tactic']}`, {outcome}:",
+            textwrap.indent(shown["state"], "    "),
+            "To ask it yourself, in Python:",
+            f"    import hier_peft\n    hier_peft.load_prover({str(adapter)!r}).suggest({shown['state']!r}, count=1)",
+        ]
+    if source := next((one["source"] for one in ours.proofs or () if one["source"]), None):
+        blocks += ["One of its proofs, which Lean accepted:", textwrap.indent(source.strip(), "    ")]
+    return "".join(f"{block}\n\n" for block in blocks).removesuffix("\n")
