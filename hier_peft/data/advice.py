@@ -1,7 +1,7 @@
 """What `inspect`, the recipes and the regularizer all say of data that gives the flow loss little to act on."""
 
-from hier_peft.taggers.lean_source import source_marks
-from hier_peft.taggers.lean_syntax import mask
+from hier_peft.data.statements import is_statement
+from hier_peft.taggers.framing import STATE_COMMENT
 
 WEAK_SHARE = 0.05
 """With a limited pair in fewer of the examples than this, expect next to no effect."""
@@ -15,7 +15,7 @@ WHOLE_PROOF_ADVICE = (
 
 def advice_for(example_text: str, tagger: str) -> str:
     """How to give the loss more to act on, in data of which this is one example."""
-    if "⊢" not in example_text and source_marks(mask(example_text)):
+    if is_statement(example_text) and STATE_COMMENT not in example_text:
         return WHOLE_PROOF_ADVICE
     return (
         "In Lean, a limited pair needs a second goal, a type declared after another local, or a state below its "

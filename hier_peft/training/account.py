@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 from hier_peft.config import HierarchyConfig
 from hier_peft.data.advice import WEAK_SHARE, advice_for
 from hier_peft.training.meters import Totals
+from hier_peft.training.seen_data import SeenData
 from hier_peft.training.steering import START_EXAMPLES, Steering
 
 
@@ -31,9 +32,8 @@ class Account:
     """Of the steps since training started or resumed. `config` names its tagger."""
 
     config: HierarchyConfig
+    seen: SeenData
     totals: Totals = field(default_factory=Totals)
-    example_text: str = ""
-    """One training example, from which to tell what kind of data this is."""
     first_limited: Totals | None = None
     last_limited: Totals | None = None
 
@@ -81,4 +81,4 @@ class Account:
         return f"{limited:,.0f} of {examples:,.0f} examples ({limited / max(examples, 1):.1%})"
 
     def _advice(self) -> str:
-        return advice_for(self.example_text, self.config.tagger)
+        return advice_for(self.seen.example_text, self.config.tagger)

@@ -6,7 +6,7 @@ for subclasses too, even those whose `compute_loss` never calls its parent's.
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from hier_peft.attention import FlowLoss
 from hier_peft.attention.batch import LEVELS_KEY, find_examples
 from hier_peft.attention.patching import MethodPatch
-from hier_peft.config import CONFIG_NAME, DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, HierarchyConfig
-from hier_peft.data.prompts import deepseek_layout_of
+from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.errors import HierarchyWarning, HierPeftError
 from hier_peft.taggers import TokenTagger, get_tagger, tagger_name
 from hier_peft.training.account import Account, opening_line, say
@@ -26,6 +25,7 @@ from hier_peft.training.card import write_card
 from hier_peft.training.levels_column import LevelsCollator
 from hier_peft.training.meters import EvaluationMeter, Totals, sum_over_ranks
 from hier_peft.training.quantization import save_quantization
+from hier_peft.training.seen_data import SeenData
 from hier_peft.training.steering import Steering
 from hier_peft.training.support import check_trainer, divides_by_accumulation, find_tokenizer, is_ready_to_run
 
@@ -75,8 +75,8 @@ class HierarchyRegularizer(TrainerCallback):
         self._evaluation: EvaluationMeter | None = None
         self._steering = Steering()
         self._step = self._since_log = Totals()
-        self._account = Account(self._named_config())
-        self._layouts_seen: set[str | None] = set()
+        self._seen = SeenData(self.config.prompt_format)
+        self._account = Account(self._named_config(), self._seen)
         self._step_examples: float | None = None
         self._may_be_idle = False
 
@@ -98,10 +98,7 @@ class HierarchyRegularizer(TrainerCallback):
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the settings, the state and the model card. Every save of the trainer or its model does this."""
-        config = self._named_config()
-        # Of data in several layouts, the one that shows the model most is saved.
-        if seen := [name for name in (DEEPSEEK_STEPS, DEEPSEEK, DEEPSEEK_BARE) if name in self._layouts_seen]:
-            config = config.updated(prompt_format=seen[0])
+        config = self._named_config().updated(prompt_format=self._seen.layout or self.config.prompt_format)
         config.save_pretrained(folder)
         if self.trainer is not None:
             self._steering.save(Path(folder))
@@ -115,7 +112,7 @@ class HierarchyRegularizer(TrainerCallback):
                 "Call add_hierarchy_loss(trainer) before trainer.train(); it adopts this one."
             )
         self._step = self._since_log = Totals()
-        self._account = Account(self._named_config())
+        self._account = Account(self._named_config(), self._seen)
         self._may_be_idle = self.weight > 0 and not self._steering.limited_examples
         # By now the model may have been rebuilt, sharded, patched or frozen.
         self._release_model()
@@ -220,8 +217,7 @@ class HierarchyRegularizer(TrainerCallback):
         self._steering = Steering()
         if isinstance(checkpoint, str | os.PathLike) and Path(checkpoint, CONFIG_NAME).is_file():
             saved = HierarchyConfig.from_pretrained(checkpoint)
-            if self.config.prompt_format == DEEPSEEK and saved.prompt_format in (DEEPSEEK_STEPS, DEEPSEEK_BARE):
-                self._layouts_seen.add(saved.prompt_format)
+            self._seen.resume(saved.prompt_format)
             if changes := self._named_config().differences(saved):
                 self._warn(f"Resuming {checkpoint} with other hierarchy settings: {'; '.join(changes)}.")
             else:
@@ -234,20 +230,12 @@ class HierarchyRegularizer(TrainerCallback):
         examples = [(batch, example) for batch in batches for example in find_examples(batch, tokenizer)]
         (self._step_examples,) = sum_over_ranks(self.trainer.accelerator, len(examples))
         if tokenizer is not None:
-            self._look_at(
+            self._seen.look_at(
                 TokenTagger(tokenizer).text(batch["input_ids"][row, positions].tolist())
                 for batch, (row, positions) in examples
                 if batch.get("input_ids") is not None
             )
         return batches, num_items_in_batch
-
-    def _look_at(self, texts: Iterator[str]) -> None:
-        """Learn what kind of data this is. The texts are decoded on demand, so one that is not needed costs nothing."""
-        if self.config.prompt_format == DEEPSEEK and DEEPSEEK_STEPS not in self._layouts_seen:
-            decoded = list(texts)
-            self._layouts_seen.update(map(deepseek_layout_of, decoded))
-            texts = iter(decoded)
-        self._account.example_text = self._account.example_text or next(texts, "")
 
     def _compute_loss(
         self, compute_loss: Method, model: Any, inputs: Mapping[str, Any], *args: Any, **kwargs: Any

@@ -81,7 +81,7 @@ def test_a_flow_that_fell_without_the_loss_is_not_credited_to_it():
 
 
 def test_whole_proofs_are_told_to_extract(train):
-    token_ids = TOKENIZER("import Std\ntheorem t (n : Nat) : n = n := by\n  rfl")["input_ids"]
+    token_ids = TOKENIZER("import Std\ntheorem t (n : Nat) : n = n := by\n  simp at h ⊢")["input_ids"]
     lines, (warning,) = train([{"input_ids": token_ids, "labels": token_ids}] * 8)
     assert ("hier-peft extract DATA" in warning, "tagger" in warning) == (True, False)
     assert "was 0 before and after; it acted on 0 of 8 examples" in lines[1]

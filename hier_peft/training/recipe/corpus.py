@@ -30,6 +30,8 @@ class Corpus:
     notes: list[str]
     description: str
     """For the model card, so with no path in it."""
+    shortened: int = 0
+    """How many examples of the training source were shortened."""
 
 
 def fit_splits(settings: Settings) -> None:
@@ -43,13 +45,14 @@ def fit_splits(settings: Settings) -> None:
 
 
 def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyConfig, seed: int) -> Corpus:
-    notes = []
+    notes, reports = [], []
 
     def prepare(source: str, split: str | None) -> Any:
         local = download(source) if is_url(source) else source
         settings = (options.prompt_format, options.max_length, split, options.columns, options.skip_bad_rows)
         dataset, report = prepare_dataset(local, tokenizer, *settings)
         notes.append(str(report))
+        reports.append(report)
         return dataset
 
     source = str(options.train_data)
@@ -76,9 +79,8 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
         notes.append(f"That is next to nothing. {advice_for(first_text, hierarchy.tagger)}")
     name = source if is_hub_name(source) else Path(source.partition("?")[0]).name
     lengths = train.select_columns("length").with_format("numpy")[:]["length"]
-    return Corpus(
-        train, held_out if len(held_out) else None, lengths, notes, f"{as_code(name)}, {len(train):,} examples"
-    )
+    description = f"{as_code(name)}, {len(train):,} examples"
+    return Corpus(train, held_out if len(held_out) else None, lengths, notes, description, reports[0].truncated)
 
 
 def sample_rows(dataset: Any, size: int | None, seed: int) -> Any:

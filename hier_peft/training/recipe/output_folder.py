@@ -48,7 +48,10 @@ class OutputFolder:
             changes = self._hierarchy.differences(HierarchyConfig.from_pretrained(checkpoint))
         else:
             changes = ["it was trained without the regularizer"]
-        before = self._record.get("identity", identity)
+        recorded = self._record.get("identity", {})
+        before = identity | recorded  # What an earlier release did not record has not changed.
+        if identity["shortened examples"] and "shortened examples" not in recorded:
+            before["training tokens"] = identity["training tokens"]  # That release shortened in another way.
         changes += [f"{k} was {before.get(k)!r} and is now {v!r}" for k, v in identity.items() if before.get(k) != v]
         if changes:
             raise HierPeftError(

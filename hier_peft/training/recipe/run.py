@@ -76,6 +76,7 @@ class Run:
             "model": self.options.model_name_or_path,
             "training examples": len(self.corpus.train),
             "training tokens": int(self.corpus.lengths.sum()),
+            "shortened examples": self.corpus.shortened,
             "batch size": self._batch_size,
             "seed": self.args.seed,
         }

@@ -123,3 +123,18 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "run.yaml").write_text(text)
     with pytest.raises(HierPeftError, match=f"(?s)run.yaml.*{message}"):
         parse_settings("lora", [str(tmp_path / "run.yaml")])
+
+
+def test_a_released_run_resumes_although_its_examples_are_now_shortened_otherwise(tmp_path, run_recipe):
+    flags = ["--max_length", 50, "--save_steps", 1, "--max_steps"]
+    run_recipe("lora", tmp_path, *flags, 1)
+    record = json.loads((tmp_path / "_run.json").read_text())
+    record["finished"] = False
+    record["identity"]["training tokens"] += 1
+    (tmp_path / "_run.json").write_text(json.dumps(record))
+    with pytest.raises(HierPeftError, match="training tokens was"):
+        run_recipe("lora", tmp_path, *flags, 2)
+    assert record["identity"].pop("shortened examples") > 0
+    (tmp_path / "_run.json").write_text(json.dumps(record))
+    run_recipe("lora", tmp_path, *flags, 2)
+    assert (tmp_path / "checkpoint-2").is_dir()

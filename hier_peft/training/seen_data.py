@@ -1,0 +1,38 @@
+"""What the regularizer learns of the data from the batches that pass it."""
+
+from collections.abc import Iterable
+
+from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS
+from hier_peft.data.prompts import deepseek_layout_of
+
+
+class SeenData:
+    """`prompt_format` is the one that the user named."""
+
+    def __init__(self, prompt_format: str | None) -> None:
+        self.example_text = ""
+        """One training example, from which to tell what kind of data this is."""
+        self._named = prompt_format
+        self._layouts: set[str | None] = set()
+
+    @property
+    def layout(self) -> str | None:
+        """Under "deepseek-prover", the layout that the data is in; of several, the one that shows the model most."""
+        return next((name for name in (DEEPSEEK_STEPS, DEEPSEEK, DEEPSEEK_BARE) if name in self._layouts), None)
+
+    def look_at(self, texts: Iterable[str]) -> None:
+        """It takes no more of `texts` than it needs, so pass a generator that decodes them."""
+        if self.example_text and not self._may_see_more():
+            return
+        for text in texts:
+            self.example_text = self.example_text or text
+            if not self._may_see_more():
+                return
+            self._layouts.add(deepseek_layout_of(text))
+
+    def resume(self, saved_format: str | None) -> None:
+        if self._named == DEEPSEEK and saved_format in (DEEPSEEK_STEPS, DEEPSEEK_BARE):
+            self._layouts.add(saved_format)
+
+    def _may_see_more(self) -> bool:
+        return self._named == DEEPSEEK and DEEPSEEK_STEPS not in self._layouts
