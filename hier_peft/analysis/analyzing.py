@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from peft import PeftModel
 from tqdm.auto import tqdm
 
 from hier_peft.analysis.predictions import measure_predictions
@@ -38,6 +39,7 @@ def analyze(
     return {
         "format_version": FORMAT_VERSION,
         "model": name,
+        "base_model": prover.model.config.name_or_path if isinstance(prover.model, PeftModel) else None,
         "levels": LEVEL_NAMES,
         "limited_examples": len(limited),
         "trained_with": prover.trained_with,

@@ -30,7 +30,7 @@ def verdict(ours: dict[str, Any], baseline: dict[str, Any] | None) -> str:
         )
     before, after = baseline["flow_loss"], ours["flow_loss"]
     if after <= 0.7 * before and before:
-        effect = f"The flow loss acted: ours has {1 - after / before:.0%} less of it than the baseline."
+        effect = f"The flow loss acted: ours has {1 - after / before:.1%} less of it than the baseline."
     elif after < 1.3 * before:
         effect = "The flow loss made little difference: the two models have about as much of it."
     else:
@@ -48,7 +48,7 @@ def where_attention_went(ours: dict[str, Any], baseline: dict[str, Any] | None) 
         return None
     level = max(ours["levels"], key=lambda level: after[level] - before[level])
     sentence = (
-        f"In the constrained layers, limited attention falls from {before['limited']:.1%} to {after['limited']:.1%} of "
+        f"In the constrained layers, limited attention falls from {before['limited']:.2%} to {after['limited']:.2%} of "
         f"all attention. The {level} level gains most: its share goes from {before[level]:.1%} to {after[level]:.1%}."
     )
     if after[level] - before[level] > 1.5 * removed:

@@ -50,7 +50,7 @@ def command(
     plain, ours = (results[label] for label in labels)
     if data:
         notes.print("\n".join(ours.notes))
-    analysis = beside(ours.analysis, plain.analysis, f"{source}, unseen theorems")
+    analysis = beside(ours.analysis, plain.analysis, f"unseen theorems from {source}")
     has_report = _write_report(analysis, report, notes)
     if as_json:
         places = {"adapter": str(adapter), "report": str(report) if has_report else None}
@@ -118,7 +118,7 @@ def _table(baseline: dict[str, Any], ours: dict[str, Any], weight: str) -> Table
     points = f"{100 * (accuracies[1] - accuracies[0]):+.1f} points"
     table.add_row("Next-tactic accuracy", *(f"{accuracy:.1%}" for accuracy in accuracies), points)
     table.add_row("LM loss", *map(loss_text, lm_losses), lm_loss_change(*lm_losses))
-    change = f"{flows[1] / flows[0] - 1:+.0%}" if flows[0] else "–"
+    change = f"{flows[1] / flows[0] - 1:+.1%}" if flows[0] else "–"
     table.add_row("Limited attention (flow loss)", *(f"{flow:.5f}" for flow in flows), change)
     if "proved" in ours:
         proved = baseline["proved"], ours["proved"]

@@ -43,6 +43,8 @@ def run_side_by_side(
                 results[name] = message
             else:
                 on_progress(name, *message)
+        for process in processes.values():
+            process.join()
     finally:
         for process in filter(multiprocessing.process.BaseProcess.is_alive, processes.values()):
             process.kill()

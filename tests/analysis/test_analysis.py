@@ -98,7 +98,13 @@ def test_the_command_and_its_report(tmp_path, run_recipe, tiny_base, capsys):
     page.assert_self_contained(images=4)
     assert page.text.count(SCRIPT) == 2
     opening = " ".join(page.text.partition("Levels run")[0].split())
-    for words in ("steps.jsonl", "λ = auto, L = 4, linear α", "saved without the regularizer", analysis["verdict"]):
+    for words in (
+        "steps.jsonl",
+        "λ = auto, L = 4, linear α",
+        "saved without the regularizer",
+        f"on {tiny_base}",
+        analysis["verdict"],
+    ):
         assert words in opening
     assert f"{analysis['lm_loss']:.3f}{analysis['flow_loss']:.5f}" in opening
     assert analysis["attention_went"] in page.text
@@ -116,7 +122,7 @@ def test_the_lm_loss_is_the_trainers(tmp_path, run_recipe, steps_file):
 @pytest.mark.parametrize(
     ("lm_losses", "flow_loss", "words"),
     [
-        ((2.0, 2.1), 0.1, "ours has 90% less of it than the baseline. The LM loss goes from 2.000 to 2.100 (+5.0%)."),
+        ((2.0, 2.1), 0.1, "ours has 90.0% less of it than the baseline. The LM loss goes from 2.000 to 2.100 (+5.0%)."),
         ((0.001, 0.003), 0.9, "little difference: the two models have about as much of it. The LM loss goes from "),
         (
             (0.001, 0.003),
