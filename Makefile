@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
-CORE_TESTS := tests/attention tests/test_config.py $(addprefix tests/training/test_,same_update.py regularizer.py steering.py)
+CORE_TESTS := tests/attention tests/test_config.py $(addprefix tests/regularizer/test_,same_update.py regularizer.py steering.py)
 
 .PHONY: demo test lint test-lowest
 

@@ -13,8 +13,8 @@ from functools import partial
 import torch
 
 from hier_peft.data import read_examples
+from hier_peft.generation.decoding import Hypothesis
 from hier_peft.proving import LocalGenerator, Request, SearchSettings
-from hier_peft.proving.decoding import Hypothesis
 
 
 def stock(generator: LocalGenerator, request: Request) -> None:

@@ -140,8 +140,8 @@ def compare(title, model, batches, time_target):
 
 def project_full_fine_tune(shape, layers, steps, longest):
     """The step that recipes/pythia_full.py takes on one large GPU: fp32 weights, autocast, packed rows, two passes."""
-    from hier_peft.training.recipe.packing import PackingCollator
-    from hier_peft.training.recipe.trainer import labelled_logits_only
+    from hier_peft.training.packing import PackingCollator
+    from hier_peft.training.trainer import labelled_logits_only
 
     model, rng = build(GPTNeoXConfig, shape, layers, torch.float32, lora=False), np.random.default_rng(1)
     flow_loss, optimizer = FlowLoss(model), torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)

@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, DataCollatorForSeq2Seq, TrainingA
 from benchmarks.stepping import dense_loss, our_loss, plain_loss, random_batch, time_in_turn
 from hier_peft import FlowLoss, add_hierarchy_loss, token_levels
 from hier_peft.data import load_tokenizer, prepare_dataset
-from hier_peft.training.recipe.trainer import StepTrainer, labelled_logits_only
+from hier_peft.training.trainer import StepTrainer, labelled_logits_only
 
 
 def saved_bytes(compute_loss, model):

@@ -17,7 +17,7 @@ from peft import get_peft_model
 from transformers import DataCollatorForSeq2Seq, Trainer, TrainerCallback, TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
-from hier_peft.training.recipe.run import Run
+from hier_peft.training.run import Run
 
 # Its defaults of bf16 and checkpointing only slow a CPU down, so they are off in all of these.
 SFT_SETTINGS = {

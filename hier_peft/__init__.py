@@ -17,11 +17,11 @@ _EXPORTS = {
     "register_tagger": "taggers",
     "token_levels": "taggers",
     "FlowLoss": "attention",
-    "HierarchyRegularizer": "training.regularizer",
-    "add_hierarchy_loss": "training.regularizer",
-    "load_prover": "training.loading",
-    "merge_adapter": "training.loading",
-    "push_folder": "training.sharing",
+    "HierarchyRegularizer": "regularizer.callback",
+    "add_hierarchy_loss": "regularizer.callback",
+    "load_prover": "models.loading",
+    "merge_adapter": "models.loading",
+    "push_folder": "models.sharing",
     "prove": "proving",
 }
 __all__ = list(_EXPORTS)
@@ -33,15 +33,15 @@ if TYPE_CHECKING:
     from hier_peft.errors import HierPeftError as HierPeftError
     from hier_peft.levels import Level as Level
     from hier_peft.levels import Span as Span
+    from hier_peft.models.loading import load_prover as load_prover
+    from hier_peft.models.loading import merge_adapter as merge_adapter
+    from hier_peft.models.sharing import push_folder as push_folder
     from hier_peft.proving import prove as prove
+    from hier_peft.regularizer.callback import HierarchyRegularizer as HierarchyRegularizer
+    from hier_peft.regularizer.callback import add_hierarchy_loss as add_hierarchy_loss
     from hier_peft.taggers import get_tagger as get_tagger
     from hier_peft.taggers import register_tagger as register_tagger
     from hier_peft.taggers import token_levels as token_levels
-    from hier_peft.training.loading import load_prover as load_prover
-    from hier_peft.training.loading import merge_adapter as merge_adapter
-    from hier_peft.training.regularizer import HierarchyRegularizer as HierarchyRegularizer
-    from hier_peft.training.regularizer import add_hierarchy_loss as add_hierarchy_loss
-    from hier_peft.training.sharing import push_folder as push_folder
 
 
 __getattr__ = lazy_getattr(__name__, _EXPORTS)

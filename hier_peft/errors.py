@@ -1,11 +1,7 @@
 """What this package raises when the user, not the package, must change something."""
 
 import importlib
-import io
-import sys
-import warnings
 from types import ModuleType
-from typing import Any
 
 
 class HierPeftError(ValueError):
@@ -25,16 +21,3 @@ def import_extra(module: str, purpose: str, package: str | None = None) -> Modul
             raise
         package = package or error.name
         raise HierPeftError(f"{purpose} needs {package}. Install it with: pip install {package}") from error
-
-
-def set_up_terminal() -> None:
-    """For commands: print our warnings without a line of code, and escape symbols that the output cannot encode."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    usual = warnings.formatwarning
-
-    def plain(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> str:
-        is_ours = issubclass(category, HierarchyWarning)
-        return f"warning: {message}\n" if is_ours else usual(message, category, *args, **kwargs)
-
-    warnings.formatwarning = plain

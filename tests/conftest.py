@@ -46,7 +46,7 @@ def run_recipe(tiny_base, steps_file):
     """Runs a script's `train` in this process, on the tiny model and steps, and returns its metrics."""
 
     def run(recipe, output_dir, *flags):
-        from hier_peft.training.recipe.run import Run
+        from hier_peft.training.run import Run
 
         inputs = ["--model_name_or_path", tiny_base, "--train_data", steps_file, "--output_dir", output_dir]
         argv = [*map(str, inputs), "--use_cpu", "--disable_tqdm", *map(str, flags)]

@@ -16,7 +16,7 @@ def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     run_python("-m", "hatchling", "build", "--target", "wheel", "--directory", folder)
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        assert {"hier_peft/py.typed", "hier_peft/training/recipe/settings/zero3.json"} < set(wheel.namelist())
+        assert {"hier_peft/py.typed", "hier_peft/training/settings/zero3.json"} < set(wheel.namelist())
         assert any(name.startswith("hier_peft/lean/") and name.endswith(".lean") for name in wheel.namelist())
         wheel.extractall(folder / "site")
     entry = f"import hier_peft.cli as cli; assert cli.__file__.startswith({str(folder)!r}); cli.main()"

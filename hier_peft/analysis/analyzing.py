@@ -10,9 +10,9 @@ from tqdm.auto import tqdm
 from hier_peft.analysis.predictions import measure_predictions
 from hier_peft.analysis.statistics import LEVEL_NAMES, measure_attention
 from hier_peft.config import HierarchyConfig
+from hier_peft.models.history import training_curves
+from hier_peft.models.loading import Prover
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
-from hier_peft.training.history import training_curves
-from hier_peft.training.loading import Prover
 
 FORMAT_VERSION = 1
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hier_peft.attention.batch import Example
+from hier_peft.attention.batch import ExampleTokens
 from hier_peft.attention.checks import check_causal, check_depth
 from hier_peft.attention.layers import (
     AttentionLayer,
@@ -18,7 +18,7 @@ from hier_peft.attention.layers import (
     last_logits_option,
     measuring,
 )
-from hier_peft.attention.request import Request
+from hier_peft.attention.request import MassRequest
 from hier_peft.config import HierarchyConfig
 from hier_peft.levels import Level
 
@@ -82,8 +82,8 @@ def _mass_by_head(model: Any, layers: list[AttentionLayer], token_ids: Sequence[
     """For each layer, [H, query level, key level], summed over the example's tokens."""
     device, virtual_tokens = input_device(model), count_virtual_tokens(model)
     marks = levels[:, None] == np.arange(len(Level))
-    everything = [Example(0, np.arange(len(levels)))]
-    request = Request(marks[None], np.ones((1, len(levels)), dtype=bool), everything, device, virtual_tokens)
+    everything = [ExampleTokens(0, np.arange(len(levels)))]
+    request = MassRequest(marks[None], np.ones((1, len(levels)), dtype=bool), everything, device, virtual_tokens)
     inputs = torch.tensor([token_ids], device=device)
     with measuring(layers, request) as seen:
         model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False, **last_logits_option(model, 1))

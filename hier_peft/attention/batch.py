@@ -16,13 +16,13 @@ NO_TOKENIZER = (
 )
 
 
-class Example(NamedTuple):
+class ExampleTokens(NamedTuple):
     row: int
     positions: np.ndarray
     """Where the example's real tokens lie in the row."""
 
 
-def find_examples(batch: Mapping[str, Any], tokenizer: Any) -> list[Example]:
+def find_examples(batch: Mapping[str, Any], tokenizer: Any) -> list[ExampleTokens]:
     """Split a batch as the model does: by its padding mask if it has one, else where `position_ids` restart."""
     token_ids = _token_ids(batch)
     mask = batch.get("attention_mask")
@@ -31,19 +31,19 @@ def find_examples(batch: Mapping[str, Any], tokenizer: Any) -> list[Example]:
         is_real &= _given_levels(batch) != NO_LEVEL
     if isinstance(mask, torch.Tensor) and mask.ndim == 2:
         is_real &= mask.ne(0).cpu().numpy()
-        examples = [Example(row, np.flatnonzero(real)) for row, real in enumerate(is_real)]
+        examples = [ExampleTokens(row, np.flatnonzero(real)) for row, real in enumerate(is_real)]
     else:
         _refuse_lookahead(mask)
         examples = []
         for row, positions in _packed_pieces(batch.get("position_ids"), *token_ids.shape):
             if batch.get(LEVELS_KEY) is None:
                 positions = positions[_unpadded(token_ids[row, positions], tokenizer)]
-            examples.append(Example(row, positions[is_real[row, positions]]))
+            examples.append(ExampleTokens(row, positions[is_real[row, positions]]))
     return [example for example in examples if len(example.positions)]
 
 
 def find_levels(
-    batch: Mapping[str, Any], examples: list[Example], tag: Callable[[list[int]], list[int]] | None
+    batch: Mapping[str, Any], examples: list[ExampleTokens], tag: Callable[[list[int]], list[int]] | None
 ) -> np.ndarray:
     """[B, T] levels: the batch's own if it has them, else those that `tag` gives each example."""
     levels = np.full(_token_ids(batch).shape, NO_LEVEL, dtype=np.int64)
@@ -82,14 +82,14 @@ def _given_levels(batch: Mapping[str, Any]) -> np.ndarray:
     return levels
 
 
-def _packed_pieces(position_ids: torch.Tensor | None, rows: int, length: int) -> list[Example]:
+def _packed_pieces(position_ids: torch.Tensor | None, rows: int, length: int) -> list[ExampleTokens]:
     if position_ids is None:
-        return [Example(row, np.arange(length)) for row in range(rows)]
+        return [ExampleTokens(row, np.arange(length)) for row in range(rows)]
     # Multimodal rotary embeddings stack several kinds of position; the first is the text's.
     position_ids = position_ids[0] if position_ids.ndim == 3 else position_ids
     restarts = np.diff(position_ids.expand(rows, length).cpu().numpy()) != 1
     return [
-        Example(row, positions)
+        ExampleTokens(row, positions)
         for row in range(rows)
         for positions in np.split(np.arange(length), np.flatnonzero(restarts[row]) + 1)
     ]

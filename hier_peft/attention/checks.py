@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hier_peft.attention.batch import Example
+from hier_peft.attention.batch import ExampleTokens
 from hier_peft.attention.layers import (
     PROBE_SHAPE,
     AttentionLayer,
@@ -16,7 +16,7 @@ from hier_peft.attention.layers import (
     model_name,
     run_probe,
 )
-from hier_peft.attention.request import Request
+from hier_peft.attention.request import MassRequest
 from hier_peft.errors import HierPeftError
 
 
@@ -65,9 +65,11 @@ def _mass_on_later_tokens(model: nn.Module, layers: list[AttentionLayer]) -> lis
     """For each attention of these layers, the mass from the first half of the probe to the second."""
     rows, length = PROBE_SHAPE
     is_late = np.broadcast_to(np.arange(length) > length // 2, PROBE_SHAPE).copy()
-    examples = [Example(row, np.arange(length)) for row in range(rows)]
+    examples = [ExampleTokens(row, np.arange(length)) for row in range(rows)]
     device, virtual_tokens = input_device(model), count_virtual_tokens(model)
-    request = Request(is_late[..., None], ~is_late, examples, device, virtual_tokens, may_crop=False, may_widen=False)
+    request = MassRequest(
+        is_late[..., None], ~is_late, examples, device, virtual_tokens, may_crop=False, may_widen=False
+    )
     with measuring(layers, request) as seen:
         run_probe(model)
     return [mass for masses in seen.values() for mass in masses]

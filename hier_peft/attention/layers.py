@@ -14,7 +14,7 @@ from torch.distributed.fsdp import FSDPModule
 from hier_peft.attention.intercept import TorchCalls, interface_calls
 from hier_peft.attention.mass import AttentionCall, attend_and_measure, mass_from_probabilities
 from hier_peft.attention.patching import MethodPatch
-from hier_peft.attention.request import Request
+from hier_peft.attention.request import MassRequest
 from hier_peft.errors import HierPeftError
 
 # A prime length, so that no other softmax, such as a router's, has the shape of attention.
@@ -29,7 +29,7 @@ class AttentionLayer:
     uses_interface: bool
 
     def measuring(
-        self, request: Request, with_grad: bool, receive: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+        self, request: MassRequest, with_grad: bool, receive: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
     ) -> AbstractContextManager[Any]:
         """While the module runs in this block, `receive(mass, output)` sees each attention and returns its output."""
 
@@ -60,7 +60,7 @@ class AttentionLayer:
 
 
 @contextmanager
-def measuring(layers: list[AttentionLayer], request: Request) -> Iterator[dict[AttentionLayer, list[torch.Tensor]]]:
+def measuring(layers: list[AttentionLayer], request: MassRequest) -> Iterator[dict[AttentionLayer, list[torch.Tensor]]]:
     """Collects, for one forward pass in the block, the [N, H, C] mass of each attention in each of these layers."""
     seen: dict[AttentionLayer, list[torch.Tensor]] = {}
 

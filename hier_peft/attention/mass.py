@@ -22,7 +22,7 @@ from transformers.integrations.flash_attention import flash_attention_forward
 from transformers.integrations.flex_attention import flex_attention_forward
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from hier_peft.attention.request import Request
+from hier_peft.attention.request import MassRequest
 
 WIDENING = 8
 
@@ -44,7 +44,9 @@ class AttentionCall:
         return tuple(self.function(self.module, self.query, self.key, self.value, self.mask, **self.options))
 
 
-def attend_and_measure(call: AttentionCall, request: Request, with_grad: bool) -> tuple[tuple[Any, ...], torch.Tensor]:
+def attend_and_measure(
+    call: AttentionCall, request: MassRequest, with_grad: bool
+) -> tuple[tuple[Any, ...], torch.Tensor]:
     """What the call returns, and the [N, H, C] mass that the request asks for."""
     if _widening_is_cheaper(call, request):
         return _one_wider_call(call, request)
@@ -59,7 +61,7 @@ def attend_and_measure(call: AttentionCall, request: Request, with_grad: bool) -
         return result, _whole_call(call, request)
 
 
-def mass_from_probabilities(probabilities: torch.Tensor, request: Request) -> torch.Tensor:
+def mass_from_probabilities(probabilities: torch.Tensor, request: MassRequest) -> torch.Tensor:
     """The [N, H, C] mass, for a model that builds the [B, H, T, T] matrix anyway."""
     marks = _key_marks(request, probabilities.shape[-1], probabilities)
     with torch.autocast(probabilities.device.type, enabled=False):
@@ -71,11 +73,11 @@ def _is_plain_sdpa(call: AttentionCall) -> bool:
     return call.function is sdpa_attention_forward and call.options.get("position_bias") is None and has_plain_mask
 
 
-def _is_padded_flash(call: AttentionCall, request: Request) -> bool:
+def _is_padded_flash(call: AttentionCall, request: MassRequest) -> bool:
     return call.function is flash_attention_forward and call.mask is not None and call.key.shape[2] == request.length
 
 
-def _widening_is_cheaper(call: AttentionCall, request: Request) -> bool:
+def _widening_is_cheaper(call: AttentionCall, request: MassRequest) -> bool:
     head_size = call.query.shape[-1]
     second_call_cost = request.needed_row_count / request.rows * (request.end / request.length) ** 2
     return (
@@ -89,7 +91,7 @@ def _widening_is_cheaper(call: AttentionCall, request: Request) -> bool:
     )
 
 
-def _one_wider_call(call: AttentionCall, request: Request) -> tuple[tuple[Any, ...], torch.Tensor]:
+def _one_wider_call(call: AttentionCall, request: MassRequest) -> tuple[tuple[Any, ...], torch.Tensor]:
     head_size = call.query.shape[-1]
     marks = _as_values(_key_marks(request, call.key.shape[2], call.value), call.value.shape[1], WIDENING)
     scaling = call.options.get("scaling")
@@ -104,7 +106,7 @@ def _one_wider_call(call: AttentionCall, request: Request) -> tuple[tuple[Any, .
     return (output.contiguous(), *rest), _at_queries(mass, request)
 
 
-def _cropped_call(call: AttentionCall, request: Request) -> torch.Tensor:
+def _cropped_call(call: AttentionCall, request: MassRequest) -> torch.Tensor:
     indices = request.on(call.query.device)
     query_offset = call.query.shape[2] - request.length
     # Without a mask SDPA aligns queries and keys at the start, so the earlier queries must stay.
@@ -127,7 +129,7 @@ def _cropped_call(call: AttentionCall, request: Request) -> torch.Tensor:
     return mass[..., : request.channels].flatten(0, 1).index_select(0, places)
 
 
-def _unpadded_call(call: AttentionCall, request: Request) -> torch.Tensor:
+def _unpadded_call(call: AttentionCall, request: MassRequest) -> torch.Tensor:
     """Given a padding mask, the flash wrapper would wait for the device to find the lengths, which we know."""
     indices = request.on(call.query.device)
 
@@ -152,7 +154,7 @@ def _unpadded_call(call: AttentionCall, request: Request) -> torch.Tensor:
     return mass[0, :, :, : request.channels].index_select(0, indices.query_needed_tokens)
 
 
-def _whole_call(call: AttentionCall, request: Request) -> torch.Tensor:
+def _whole_call(call: AttentionCall, request: MassRequest) -> torch.Tensor:
     marks = _key_marks(request, call.key.shape[2], call.value)
     with _without_dropout(call):
         mass = replace(call, value=_as_values(marks, call.value.shape[1], call.value.shape[-1])).run()[0]
@@ -172,7 +174,7 @@ def _without_dropout(call: AttentionCall) -> Iterator[None]:
             module.training = True
 
 
-def _key_marks(request: Request, keys: int, like: torch.Tensor) -> torch.Tensor:
+def _key_marks(request: MassRequest, keys: int, like: torch.Tensor) -> torch.Tensor:
     """[B, 1, keys, C]. Virtual tokens come first and bear no mark."""
     marks = request.on(like.device).marks.to(like.dtype)
     return pad(marks, (0, 0, keys - request.length, 0))[:, None]
@@ -182,7 +184,7 @@ def _as_values(marks: torch.Tensor, heads: int, width: int) -> torch.Tensor:
     return pad(marks.expand(-1, heads, -1, -1), (0, max(0, width - marks.shape[-1]))).contiguous()
 
 
-def _at_queries(mass: torch.Tensor, request: Request) -> torch.Tensor:
+def _at_queries(mass: torch.Tensor, request: MassRequest) -> torch.Tensor:
     """[B, T, H, ≥C] → [N, H, C]"""
     indices = request.on(mass.device)
     places = indices.query_rows * request.length + indices.query_positions

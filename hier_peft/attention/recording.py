@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from hier_peft.attention.batch import Example
+from hier_peft.attention.batch import ExampleTokens
 from hier_peft.attention.layers import AttentionLayer
-from hier_peft.attention.request import Request
+from hier_peft.attention.request import MassRequest
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level
 
@@ -28,7 +28,7 @@ class Recording:
     def __init__(
         self,
         levels: np.ndarray,
-        examples: list[Example],
+        examples: list[ExampleTokens],
         alphas: dict[AttentionLayer, float],
         device: torch.device,
         virtual_tokens: int,
@@ -60,10 +60,10 @@ class Recording:
                 self.exposure += float((limited_keys / (np.flatnonzero(limited) + 1)).sum()) / len(positions)
         self.examples_in_row, self.limited_examples = examples_in_row, limited_examples
 
-        self.request: Request | None = None
+        self.request: MassRequest | None = None
         self.tests_packing = False
         if limited_examples:
-            self.request = Request(marks, is_limited, examples, device, virtual_tokens, may_widen=with_grad)
+            self.request = MassRequest(marks, is_limited, examples, device, virtual_tokens, may_widen=with_grad)
             is_later_example = ~marks[is_limited][:, FIRST_EXAMPLE]
             self.tests_packing = bool(is_later_example.any())
             self._is_later_example = torch.from_numpy(is_later_example).to(device)

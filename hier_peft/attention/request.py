@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from hier_peft.attention.batch import Example
+from hier_peft.attention.batch import ExampleTokens
 
 
 class Indices(NamedTuple):
@@ -21,7 +21,7 @@ class Indices(NamedTuple):
     boundaries: torch.Tensor  # Where each example starts in `needed_tokens`, and where the last one ends.
 
 
-class Request:
+class MassRequest:
     """Asks, for each selected query and each of C marks, how much attention goes to keys that bear the mark.
 
     Args:
@@ -38,7 +38,7 @@ class Request:
         self,
         marks: np.ndarray,
         selected: np.ndarray,
-        examples: list[Example],
+        examples: list[ExampleTokens],
         device: torch.device,
         virtual_tokens: int = 0,
         may_crop: bool = True,

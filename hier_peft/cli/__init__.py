@@ -5,7 +5,8 @@ import sys
 
 import typer
 
-from hier_peft.errors import HierPeftError, set_up_terminal
+from hier_peft.errors import HierPeftError
+from hier_peft.terminal import set_up_terminal
 
 COMMANDS = ("demo", "train", "tag", "inspect", "analyze", "install-lean", "extract", "prove", "compare", "study")
 

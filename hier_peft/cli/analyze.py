@@ -11,8 +11,8 @@ from rich.table import Table
 
 from hier_peft.cli.tag import JsonOption
 from hier_peft.config import describe_settings
-from hier_peft.data.report import printable
 from hier_peft.errors import HierPeftError
+from hier_peft.terminal import printable
 
 SAVED = " By default as the model was trained."
 
@@ -41,8 +41,8 @@ def command(
     from hier_peft.analysis.findings import beside
     from hier_peft.analysis.report import IMAGE_FORMATS, load_figures, write_analysis
     from hier_peft.data import prepare_dataset
-    from hier_peft.training.loading import load_prover
-    from hier_peft.training.recipe.corpus import sample_rows
+    from hier_peft.models.loading import load_prover
+    from hier_peft.training.corpus import sample_rows
 
     if plot_format not in IMAGE_FORMATS:
         raise HierPeftError(f"--plot-format is {' or '.join(IMAGE_FORMATS)}, not {plot_format!r}.")

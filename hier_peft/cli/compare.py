@@ -29,8 +29,8 @@ def command(
     plot_format: Annotated[PlotFormat, typer.Option(help="For --plots.")] = PlotFormat.PNG,
 ) -> None:
     """Compare two proof-search runs on the same theorems, and say whether the difference could be chance."""
-    from hier_peft.proving.comparison import compare_runs
-    from hier_peft.proving.tables import as_markdown, print_comparison
+    from hier_peft.analysis.comparison import compare_runs
+    from hier_peft.analysis.tables import as_markdown, print_comparison
 
     if as_json and markdown:
         raise HierPeftError("Choose one of --json and --markdown.")

@@ -15,11 +15,11 @@ from hier_peft.cli.install_lean import build_with_notice
 from hier_peft.cli.lean_defaults import default_workers
 from hier_peft.cli.tag import JsonOption
 from hier_peft.cli.train import Recipe, script_of
-from hier_peft.data.report import printable
 from hier_peft.demo.settings import DRILL_FLAGS, DRILLS, MODEL, OWN_DATA_FLAGS, SHARED_FLAGS, Arm, ArmResult
 from hier_peft.demo.side_by_side import run_side_by_side
 from hier_peft.errors import HierPeftError
 from hier_peft.lean import LeanNotFoundError, find_toolchain
+from hier_peft.terminal import printable
 
 _STEPS_HELP = f"In each run. Default: {DRILL_FLAGS['max_steps']}, or {OWN_DATA_FLAGS['max_steps']} with --data."
 

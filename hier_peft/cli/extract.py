@@ -10,15 +10,16 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from hier_peft.cli.install_lean import build_with_notice
 from hier_peft.cli.lean_defaults import default_workers, project_around
+from hier_peft.data.download import download, is_url
 from hier_peft.data.files import DATA_SUFFIXES
-from hier_peft.data.report import Report, printable
+from hier_peft.data.report import Report
 from hier_peft.errors import HierPeftError
-from hier_peft.lean.corpus import Outputs, Part, Summary, extract_corpus, find_files, names_lean_files
+from hier_peft.lean.corpus import Extraction, Job, Outputs, extract_corpus, find_files, names_lean_files
 from hier_peft.lean.extraction import DEFAULT_TIMEOUT, SKIP_REASONS, FileSteps
 from hier_peft.lean.rows import ProofRow, RowBatch, in_batches, read_proof_rows
 from hier_peft.lean.toolchain import find_toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
-from hier_peft.training.recipe.download import download, is_url
+from hier_peft.terminal import printable
 
 _SHOWN_REJECTIONS = 20
 _FOR_ROWS = "Rows of whole proofs"
@@ -86,7 +87,7 @@ def command(
         row_task = progress.add_task("Rows", total=len(rows), visible=bool(rows))
         said: set[str] = set()
 
-        def show(part: Part, result: FileSteps) -> None:
+        def show(part: Job, result: FileSteps) -> None:
             # Every batch of a data set would report the same missing import.
             if result.errors and result.errors[0] not in said:
                 said.add(result.errors[0])
@@ -94,7 +95,7 @@ def command(
                 console.print(printable(f"error: {result.errors[0]}{more}"))
             progress.advance(*((row_task, len(part.rows)) if isinstance(part, RowBatch) else (file_task, 1)))
 
-        parts: list[Part] = [*files, *in_batches(rows)]
+        parts: list[Job] = [*files, *in_batches(rows)]
         summary = extract_corpus(parts, toolchain, outputs, workers or default_workers(), timeout, memory_limit, show)
     facts = vars(summary) | {"data_sets": [vars(report) for report in reports]}
     print(json.dumps(facts) if as_json else printable(_describe(summary, outputs)))
@@ -110,7 +111,7 @@ def _why_not_lean(path: Path) -> str:
     return f"{path} is not a .lean file, so it was read as data. " if is_odd else ""
 
 
-def _describe(summary: Summary, outputs: Outputs) -> str:
+def _describe(summary: Extraction, outputs: Outputs) -> str:
     lines = [f"{summary.steps:,} steps of {summary.theorems:,} theorems are in {outputs.steps}"]
     if outputs.held_out_share:
         lines.append(f"{summary.held_out_steps:,} held-out steps are in {outputs.held_out_steps}")

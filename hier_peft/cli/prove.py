@@ -14,17 +14,19 @@ from hier_peft.cli.install_lean import build_with_notice
 from hier_peft.cli.lean_defaults import default_workers, project_around
 from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.data.prompts import get_prompt_format
-from hier_peft.data.report import Report, printable
+from hier_peft.data.report import Report
 from hier_peft.data.tokenizer import load_tokenizer
 from hier_peft.errors import HierPeftError
+from hier_peft.generation.generator import FixedTactics, Generator
+from hier_peft.generation.server import API_KEY_VARIABLE, ServerGenerator
+from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
 from hier_peft.lean import Lean, find_toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
-from hier_peft.proving.generator import FixedTactics, Generator
 from hier_peft.proving.problems import read_problems
 from hier_peft.proving.results import Ending, Result
-from hier_peft.proving.run import Rank, Run, require_imports
-from hier_peft.proving.server import API_KEY_VARIABLE, ServerGenerator
-from hier_peft.proving.settings import BEST_FIRST, DEFAULT_BATCH_SIZE, DEFAULT_K, SearchSettings, parse_ks
+from hier_peft.proving.run import Rank, SearchRun, require_imports
+from hier_peft.proving.settings import BEST_FIRST, DEFAULT_K, SearchSettings, parse_ks
+from hier_peft.terminal import printable
 
 _SHOWN_STATEMENTS = 20
 _FAILURES: dict[str, str] = {
@@ -127,11 +129,12 @@ def command(
             console.print(printable(f"note: {note}"))
         folders = [output / f"k{settings.k}" for settings in budgets] if len(budgets) > 1 else [output]
         runs = [
-            Run(folder, problems, settings, leans, theorems) for folder, settings in zip(folders, budgets, strict=True)
+            SearchRun(folder, problems, settings, leans, theorems)
+            for folder, settings in zip(folders, budgets, strict=True)
         ]
         require_imports(problems, leans[0])
         if generator is None:
-            from hier_peft.proving.local import LocalGenerator
+            from hier_peft.generation.local import LocalGenerator
 
             generator = LocalGenerator.load(
                 str(model), prompt_format, batch_size, trust_remote_code=trust_remote_code, **loading
@@ -153,7 +156,7 @@ def _server(
     return ServerGenerator(url, model, prompt, api_key=key, timeout=timeout, retries=retries)
 
 
-def _execute(run: Run, generator: Generator, rank: Rank, console: Console, as_json: bool) -> None:
+def _execute(run: SearchRun, generator: Generator, rank: Rank, console: Console, as_json: bool) -> None:
     title = f"K = {run.settings.k}" + (f", rank {rank.index} of {rank.count}" if rank.count > 1 else "")
     proved = 0
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as progress:

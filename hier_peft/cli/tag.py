@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from hier_peft.data.report import printable
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level, Span
 from hier_peft.taggers import get_tagger, has_limited_pair, likelier_tagger
+from hier_peft.terminal import printable
 
 MAX_CHARACTERS = 1_000_000
 LEVEL_COLOURS = {

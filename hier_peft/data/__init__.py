@@ -6,17 +6,17 @@ from hier_peft.lazy import lazy_getattr
 
 # Exports are lazy so that a prompt can be built without importing `datasets`.
 _EXPORTS = {
-    "Example": "examples",
-    "ProofContext": "examples",
-    "Report": "report",
-    "PromptFormat": "prompts",
-    "get_prompt_format": "prompts",
-    "load_tokenizer": "tokenizer",
-    "extract_archive": "archives",
-    "read_examples": "reading",
-    "Prepared": "preparing",
-    "prepare_dataset": "preparing",
-    "split_by_theorem": "splitting",
+    "Example": "data.examples",
+    "ProofContext": "data.examples",
+    "Report": "data.report",
+    "PromptFormat": "data.prompts",
+    "get_prompt_format": "data.prompts",
+    "load_tokenizer": "data.tokenizer",
+    "extract_archive": "data.archives",
+    "read_examples": "data.reading",
+    "Prepared": "data.preparing",
+    "prepare_dataset": "data.preparing",
+    "split_by_theorem": "data.splitting",
 }
 __all__ = list(_EXPORTS)
 

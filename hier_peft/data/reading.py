@@ -6,11 +6,12 @@ from typing import Any
 
 from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow, Example
 from hier_peft.data.layouts import Columns, Fields, Layout, parse_columns, recognise
-from hier_peft.data.report import Report, printable
-from hier_peft.data.sources import Source, open_source, same_split
+from hier_peft.data.report import Report
+from hier_peft.data.sources import DataSource, open_source, same_split
 from hier_peft.data.step_rows import Placed, StepLinker
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers.lean_syntax import COMMENT, mask
+from hier_peft.terminal import printable
 
 _SORRY = re.compile(r"(?<![\w.'])(?:sorry|sorryAx|admit|Admitted)(?![\w'])")
 _NO_GOAL = re.compile(r"|no goals|no more (?:sub)?goals\.?|goals accomplished.{0,3}", re.IGNORECASE)
@@ -36,12 +37,12 @@ def read_placed_examples(
     source: Any, split: str | None, columns: Columns, skip_bad_rows: bool, report: Report | None
 ) -> Iterator[Placed]:
     """`read_examples`, each with its file and its place there."""
-    opened = source if isinstance(source, Source) else open_source(source, split)
+    opened = source if isinstance(source, DataSource) else open_source(source, split)
     reader = _RowReader(parse_columns(columns), None if opened.has_splits else split, report or Report())
     return _usable(_examples(opened, reader, skip_bad_rows), reader)
 
 
-def _examples(source: Source, reader: "_RowReader", skip_bad_rows: bool) -> Iterator[Placed]:
+def _examples(source: DataSource, reader: "_RowReader", skip_bad_rows: bool) -> Iterator[Placed]:
     report, linker = reader.report, StepLinker()
     report.source = source.name
     for name, rows in source.tables(report):

@@ -1,19 +1,14 @@
 """The account of what became of every row."""
 
-import re
 from dataclasses import dataclass, field
+
+from hier_peft.terminal import printable
 
 BAD_ROW = "bad row"
 TOO_LONG = "too long"
 NO_PROOF = "statement with no proof"
 NESTED = "step of a nested `by`, which has no proof so far"
 _SHOWN_BAD_ROWS = 10
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """The text with whatever a terminal would obey, and not show, written as an escape."""
-    return _CONTROL_CHARACTER.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
 @dataclass

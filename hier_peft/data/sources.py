@@ -24,7 +24,7 @@ Table = tuple[str, Iterator[Row]]
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     name: str
     tables: Callable[[Report], Iterator[Table]]
     fingerprint: str | None
@@ -38,7 +38,7 @@ def same_split(first: str, second: str) -> bool:
     return _SPLIT_WORDS.get(first, first) == _SPLIT_WORDS.get(second, second)
 
 
-def open_source(source: Any, split: str | None) -> Source:
+def open_source(source: Any, split: str | None) -> DataSource:
     if not isinstance(source, str | PathLike):
         return _object_source(source, split, f"the {type(source).__name__}")
     if not str(source):
@@ -49,9 +49,11 @@ def open_source(source: Any, split: str | None) -> Source:
             return _folder_source(path, split)
         if path.is_file():
             if is_archive(path):
-                return Source(str(path), partial(_archive_tables, path, split), _fingerprint([path]), has_splits=True)
+                return DataSource(
+                    str(path), partial(_archive_tables, path, split), _fingerprint([path]), has_splits=True
+                )
             is_the_split = any(same_split(word, split) for word in _name_words(path.name)) if split else False
-            return Source(str(path), lambda _: _file_tables([path]), _fingerprint([path]), is_the_split)
+            return DataSource(str(path), lambda _: _file_tables([path]), _fingerprint([path]), is_the_split)
         if path.exists():
             raise HierPeftError(f"{path} is a pipe or a device. Save the data to a file first.")
     except OSError as error:
@@ -84,7 +86,7 @@ def _archive_tables(path: Path, split: str | None, report: Report) -> Iterator[T
                 yield f"{path}/{name}", file_rows(f"{path}/{name}", stream)
 
 
-def _folder_source(folder: Path, split: str | None) -> Source:
+def _folder_source(folder: Path, split: str | None) -> DataSource:
     if (folder / "dataset_dict.json").is_file() or any(folder.glob("data-*.arrow")):
         import datasets
 
@@ -94,7 +96,7 @@ def _folder_source(folder: Path, split: str | None) -> Source:
     def chosen(report: Report) -> list[Path]:
         return [folder / name for name in _choose_files(str(folder), names, split, report)]
 
-    return Source(str(folder), lambda report: _file_tables(chosen(report)), _fingerprint(chosen(Report())), True)
+    return DataSource(str(folder), lambda report: _file_tables(chosen(report)), _fingerprint(chosen(Report())), True)
 
 
 def _choose_files(where: str, names: Iterable[str], split: str | None, report: Report) -> list[str]:
@@ -148,7 +150,7 @@ def _load_from_hub(name: re.Match[str]) -> Any:
         raise HierPeftError(f"{name[0]} is not a file here, and cannot be loaded from the hub: {error}") from error
 
 
-def _object_source(rows: Any, split: str | None, name: str) -> Source:
+def _object_source(rows: Any, split: str | None, name: str) -> DataSource:
     has_splits = isinstance(rows, Mapping)
     if has_splits:
         chosen = [key for key in rows if same_split(str(key), split or "train") or (split is None and len(rows) == 1)]
@@ -164,4 +166,4 @@ def _object_source(rows: Any, split: str | None, name: str) -> Source:
     def tables(report: Report) -> Iterator[Table]:
         yield name, ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
-    return Source(name, tables, fingerprint, has_splits)
+    return DataSource(name, tables, fingerprint, has_splits)

@@ -12,12 +12,12 @@ from hier_peft.analysis.analyzing import analyze
 from hier_peft.data import Example, read_examples
 from hier_peft.demo.settings import Arm, ArmResult
 from hier_peft.lean import Lean, Statement
+from hier_peft.models.loading import Prover, load_prover
 from hier_peft.proving import LocalGenerator, SearchSettings
 from hier_peft.proving.problems import Problem
 from hier_peft.proving.results import Result
 from hier_peft.proving.workers import search_all
-from hier_peft.training.loading import Prover, load_prover
-from hier_peft.training.recipe.run import Run
+from hier_peft.training.run import Run
 
 # Only the model's first choice is tried, so a theorem is proved only if every step works.
 SEARCH = SearchSettings(samples=1, expansions=20, max_new_tokens=16)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hier_peft.demo.settings import Arm, ArmResult
-from hier_peft.errors import HierPeftError, set_up_terminal
+from hier_peft.errors import HierPeftError
+from hier_peft.terminal import set_up_terminal
 
 _MAX_THREADS = 4
 

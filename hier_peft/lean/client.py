@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from hier_peft.errors import HierPeftError
+from hier_peft.files import read_text
 from hier_peft.lean.results import Failure, FailureKind, MissingImportError, ProofState, Proved, TheoremError
 from hier_peft.lean.source import Command, Source
-from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate, read_text
+from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate
 from hier_peft.lean.toolchain import Options, Toolchain, find_toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
 

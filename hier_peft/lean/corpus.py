@@ -36,7 +36,7 @@ class LeanFile:
     locator: str
 
 
-Part = LeanFile | RowBatch
+Job = LeanFile | RowBatch
 """What is extracted, saved and resumed as one."""
 
 
@@ -69,7 +69,7 @@ class Outputs:
 
 
 @dataclass
-class Summary:
+class Extraction:
     files: int = 0
     resumed_files: int = 0
     rows: int = 0
@@ -129,19 +129,19 @@ def _describe(file: Path, toolchain: Toolchain) -> LeanFile:
 
 
 def extract_corpus(
-    files: Sequence[Part],
+    files: Sequence[Job],
     toolchain: Toolchain,
     outputs: Outputs,
     workers: int = 1,
     timeout: float = DEFAULT_TIMEOUT,
     memory_limit_mb: int = DEFAULT_MEMORY_LIMIT_MB,
-    on_file: Callable[[Part, FileSteps], None] = lambda file, result: None,
-) -> Summary:
+    on_file: Callable[[Job, FileSteps], None] = lambda file, result: None,
+) -> Extraction:
     """Extract `files` and write them in their order. Finished files wait in `outputs.parts` until all are done."""
     with _exclusive(outputs):
         build = program_path(toolchain).name
         parts = {file: outputs.parts / f"{_fingerprint(file, build)}.json" for file in files}
-        pending, summary = [], Summary(files=sum(isinstance(file, LeanFile) for file in files))
+        pending, summary = [], Extraction(files=sum(isinstance(file, LeanFile) for file in files))
         summary.rows = sum(map(_row_count, files))
         for file in files:
             if parts[file].exists() and not (earlier := _load(parts[file])).errors:
@@ -180,11 +180,11 @@ def _exclusive(outputs: Outputs) -> Iterator[None]:
         lock.release()
 
 
-def _row_count(part: Part) -> int:
+def _row_count(part: Job) -> int:
     return len(part.rows) if isinstance(part, RowBatch) else 0
 
 
-def _fingerprint(part: Part, build: str) -> str:
+def _fingerprint(part: Job, build: str) -> str:
     digest = hashlib.sha256(os.fsencode(f"{STEPS_FORMAT_VERSION}\n{build}\n{part.label}\n"))
     if isinstance(part, RowBatch):
         digest.update(ascii(part.rows).encode())
@@ -212,13 +212,13 @@ def _replacing(path: Path) -> Iterator[TextIO]:
 
 
 def _extract_all(
-    parts: Sequence[Part], toolchain: Toolchain, workers: int, timeout: float, memory_limit_mb: int
-) -> Generator[tuple[Part, FileSteps], None, None]:
+    parts: Sequence[Job], toolchain: Toolchain, workers: int, timeout: float, memory_limit_mb: int
+) -> Generator[tuple[Job, FileSteps], None, None]:
     stop = threading.Event()
     # A thread keeps its process from batch to batch, and with it the header that is loaded.
     extractors: dict[int, RowExtractor] = defaultdict(lambda: RowExtractor(toolchain, timeout, memory_limit_mb, stop))
 
-    def extract(part: Part) -> tuple[Part, FileSteps]:
+    def extract(part: Job) -> tuple[Job, FileSteps]:
         if isinstance(part, RowBatch):
             return part, extractors[threading.get_ident()].extract(part)
         return part, extract_file(part.path, part.label, toolchain, timeout, memory_limit_mb, stop)
@@ -235,7 +235,7 @@ def _extract_all(
             extractor.close()
 
 
-def _write(results: Iterator[tuple[Part, FileSteps]], outputs: Outputs, summary: Summary) -> None:
+def _write(results: Iterator[tuple[Job, FileSteps]], outputs: Outputs, summary: Extraction) -> None:
     held: set[Theorem] = set()
     with contextlib.ExitStack() as stack:
         kept = stack.enter_context(_replacing(outputs.steps))
@@ -264,7 +264,7 @@ def _write(results: Iterator[tuple[Part, FileSteps]], outputs: Outputs, summary:
     summary.held_out_theorems = len(held)
 
 
-def _theorem_of(first_step: dict[str, Any], part: Part) -> Theorem:
+def _theorem_of(first_step: dict[str, Any], part: Job) -> Theorem:
     if isinstance(part, RowBatch):
         return Statement(first_step["theorem"], first_step["declaration"], first_step["header"])
     return FileTheorem(first_step["theorem"], part.locator, first_step["line"], tuple(first_step["proof"]))

@@ -8,9 +8,9 @@ from typing import Any
 
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
 from hier_peft.errors import HierPeftError
+from hier_peft.files import read_text
 from hier_peft.lean.results import join_goals
 from hier_peft.lean.source import THEOREM_KEYWORDS, Command, Source
-from hier_peft.lean.theorems import read_text
 from hier_peft.lean.toolchain import Options, Toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, Reply, RequestError, Worker
 

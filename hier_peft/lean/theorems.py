@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hier_peft.data.statements import as_header
 from hier_peft.errors import HierPeftError
+from hier_peft.files import read_text
 
 HELD_OUT_FORMAT_VERSION = 2
 """Of a statement's row. A row for a theorem of a file is as it was in version 1, and says so."""
-MAX_FILE_BYTES = 16 * 2**20
 
 _EMPTY_PROOF = re.compile(r":=\s*(by\s*)?(sorry\s*)?\Z")
 _IMPORT = re.compile(r"^(?:prelude|module|(?:public |meta )*import .*)$", re.MULTILINE)
@@ -63,21 +63,6 @@ def clean_text(text: str) -> str:
 def imports_of(source: str) -> str:
     """A quick guess, to bring together texts that one Lean process can load without starting again."""
     return "\n".join(_IMPORT.findall(source))
-
-
-def read_text(path: Path, max_bytes: int | None = MAX_FILE_BYTES) -> str:
-    try:
-        if max_bytes is not None and path.stat().st_size > max_bytes:
-            raise HierPeftError(f"{path}: larger than {max_bytes // 2**20} MB. Split it into smaller files.")
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise HierPeftError(f"{path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise HierPeftError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
-    if "\0" in text:
-        raise HierPeftError(f"{path}: holds NUL bytes, as UTF-16 does. Save the file as UTF-8.")
-    return text
 
 
 def held_out_row(theorem: Theorem) -> dict[str, object]:

@@ -14,9 +14,9 @@ from hier_peft.data.report import Report
 from hier_peft.data.sources import open_source, same_split
 from hier_peft.data.statements import split_declaration
 from hier_peft.errors import HierPeftError
+from hier_peft.files import digest, read_text
 from hier_peft.lean import FileTheorem, Lean, Statement, Theorem, Toolchain, read_held_out
-from hier_peft.lean.theorems import clean_text, imports_of, locate, read_text
-from hier_peft.proving.generator import digest
+from hier_peft.lean.theorems import clean_text, imports_of, locate
 
 MINIF2F_HEADER = "import Mathlib\n\nopen BigOperators Real Nat Topology\n"
 PROOFNET_HEADER = "import Mathlib\n\nopen Complex Filter Function Metric Finset\nopen scoped BigOperators Topology\n"

@@ -8,7 +8,7 @@ from typing import Any
 
 from hier_peft.config import migrate_prompt_format
 from hier_peft.errors import HierPeftError
-from hier_peft.lean.theorems import read_text
+from hier_peft.files import read_text
 
 FORMAT_VERSION = 1
 MANIFEST_VERSION = 2

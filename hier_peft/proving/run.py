@@ -13,9 +13,9 @@ from typing import Any, Self
 from hier_peft import __version__
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, version_for
 from hier_peft.errors import HierPeftError
+from hier_peft.generation.generator import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.proving.folder import RunFolder
-from hier_peft.proving.generator import Generator
 from hier_peft.proving.problems import Problem, digest_of
 from hier_peft.proving.results import FORMAT_VERSION, Ending, Result
 from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
@@ -55,7 +55,7 @@ def require_imports(problems: Sequence[Problem], lean: Lean) -> None:
             lean.pose(problem.theorem)
 
 
-class Run:
+class SearchRun:
     """Refuses at once a folder whose run had other theorems or search settings."""
 
     def __init__(

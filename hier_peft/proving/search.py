@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from hier_peft.data.examples import ProofContext
 from hier_peft.data.tactics import split_tactics
+from hier_peft.files import digest
+from hier_peft.generation.generator import Candidate, Generator, PromptTooLongError, Request
 from hier_peft.lean import Failure, Lean, ProofState, Proved, Theorem, TheoremError
-from hier_peft.proving.generator import Candidate, Generator, PromptTooLongError, Request, digest
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.settings import BEST_FIRST, SAMPLING, WHOLE_PROOF, SearchSettings
 

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from hier_peft.errors import HierPeftError
+from hier_peft.generation.settings import BEAM, DECODINGS, MAX_SAMPLES, SAMPLE
 
 BEST_FIRST, SAMPLING, WHOLE_PROOF = STRATEGIES = ("best-first", "sampling", "whole-proof")
-BEAM, SAMPLE = DECODINGS = ("beam", "sample")
 DEFAULT_K = 8
-DEFAULT_BATCH_SIZE = 128
-MAX_SAMPLES = 1024
 TACTIC_TOKENS, PROOF_TOKENS = 128, 2048
 
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from hier_peft.data.prompts import get_prompt_format
 from hier_peft.errors import HierPeftError
+from hier_peft.generation.generator import FixedTactics, Generator
 from hier_peft.lean import Lean, Statement, TheoremError, find_toolchain
-from hier_peft.proving.generator import FixedTactics, Generator
 from hier_peft.proving.problems import declared_name
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.search import search
 from hier_peft.proving.settings import DEFAULT_K, SearchSettings
 
 if TYPE_CHECKING:
-    from hier_peft.training.loading import Prover
+    from hier_peft.models.loading import Prover
 
 
 def prove(
@@ -61,8 +61,8 @@ def prove(
 def _generator(model: Any, prompt_format: str | None) -> Generator:
     if hasattr(model, "generate") and hasattr(model, "describe"):
         return model
-    from hier_peft.proving.local import LocalGenerator
-    from hier_peft.training.loading import Prover
+    from hier_peft.generation.local import LocalGenerator
+    from hier_peft.models.loading import Prover
 
     if isinstance(model, str | os.PathLike):
         return LocalGenerator.load(model, prompt_format)

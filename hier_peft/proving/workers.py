@@ -6,8 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from hier_peft.generation.generator import Generator
 from hier_peft.lean import Lean
-from hier_peft.proving.generator import Generator
 from hier_peft.proving.problems import Problem
 from hier_peft.proving.results import Result
 from hier_peft.proving.search import search

@@ -11,10 +11,11 @@ from hier_peft.analysis.predictions import measure_predictions
 from hier_peft.analysis.statistics import measure_attention
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset
-from hier_peft.errors import HierPeftError, set_up_terminal
+from hier_peft.errors import HierPeftError
+from hier_peft.models.loading import Prover, load_prover
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
-from hier_peft.training.loading import Prover, load_prover
-from hier_peft.training.recipe.corpus import sample_rows
+from hier_peft.terminal import set_up_terminal
+from hier_peft.training.corpus import sample_rows
 
 METRICS_NAME = "metrics.json"
 FORMAT_VERSION = 1

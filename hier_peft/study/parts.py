@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hier_peft.data.report import printable
 from hier_peft.errors import HierPeftError
+from hier_peft.terminal import printable
 
 # Pushes leave out names that start with an underscore.
 RECORD_NAME, LOG_NAME, LOCK_NAME = "_part.json", "_log.txt", "_lock"

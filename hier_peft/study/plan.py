@@ -8,11 +8,11 @@ from typing import Any
 import yaml
 
 from hier_peft.errors import HierPeftError
-from hier_peft.proving.generator import digest
+from hier_peft.files import digest
 from hier_peft.study import splits
 from hier_peft.study.parts import Part
 from hier_peft.study.settings import FIXED_LIST, Study
-from hier_peft.training.recipe.output_folder import is_finished
+from hier_peft.training.output_folder import is_finished
 
 Arguments = list[str | Path]
 _MODEL_OPTIONS = ("dtype", "base_model", "prompt_format", "trust_remote_code")

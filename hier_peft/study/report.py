@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from hier_peft.analysis.tables import markdown_table
 from hier_peft.proving.metrics import SIGNIFICANCE
-from hier_peft.proving.tables import markdown_table
 
 # The heading of each measure, the factor at which it is shown, and its decimals.
 _COLUMNS = {

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers import get_tagger
-from hier_peft.training.recipe.arguments import DEFAULTS, RecipeArguments, read_yaml, settings_from
+from hier_peft.training.arguments import DEFAULTS, RecipeArguments, read_yaml, settings_from
 
 VALIDATION, TEST = "validation", "test"
 FIXED_LIST = "fixed-list"
@@ -23,7 +23,7 @@ Section = TypeVar("Section")
 
 
 @dataclass
-class Source:
+class DataEntry:
     source: str
     split: str | None = None
     columns: list | None = None
@@ -70,7 +70,8 @@ def read_study(path: Path) -> Study:
     try:
         study = _section(Study, mapping, "")
         study.data = [
-            _section(Source, {"source": entry} if isinstance(entry, str) else entry, "data: ") for entry in study.data
+            _section(DataEntry, {"source": entry} if isinstance(entry, str) else entry, "data: ")
+            for entry in study.data
         ]
         _check(study)
         if study.search is not None:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft.data import Report, read_examples
+from hier_peft.data.download import download, is_url
 from hier_peft.errors import HierPeftError
 from hier_peft.lean import FileTheorem, Theorem, read_held_out
 from hier_peft.lean.theorems import held_out_row
 from hier_peft.proving.problems import is_held_out_file
 from hier_peft.study.settings import TEST, VALIDATION, Search, Study
-from hier_peft.training.recipe.download import download, is_url
 
 TRAIN = "train"
 COUNTS_NAME = "counts.json"

@@ -7,8 +7,8 @@ from typing import Any
 
 from scipy.stats import t as student
 
+from hier_peft.analysis.comparison import compare_runs
 from hier_peft.errors import HierPeftError
-from hier_peft.proving.comparison import compare_runs
 from hier_peft.proving.metrics import CONFIDENCE, pass_interval, sign_test
 from hier_peft.proving.results import RESULTS_NAME, Ending, read_results
 from hier_peft.study import evaluation, splits

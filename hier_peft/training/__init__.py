@@ -1,1 +1,1 @@
-"""The Trainer callback, the code that the recipes share, and saving and sharing."""
+"""What the recipes share."""

@@ -15,8 +15,8 @@ from hier_peft.cli import main
 from hier_peft.data import prepare_dataset
 from hier_peft.proving import compare_runs
 from tests.attention.test_exactness import LargestTensor
+from tests.regularizer.setups import ROWS, TOKENIZER, dense_losses
 from tests.tiny import make_model, make_steps
-from tests.training.setups import ROWS, TOKENIZER, dense_losses
 
 SCRIPT = "<script>alert('$x$')</script>"
 

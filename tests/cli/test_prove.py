@@ -14,8 +14,8 @@ from filelock import FileLock
 import hier_peft
 from hier_peft.cli import main
 from hier_peft.lean import TheoremError, find_toolchain
+from tests.generation.serving import HANG, completions, serving
 from tests.launching import ENVIRONMENT, on_two_ranks, run_python
-from tests.proving.serving import HANG, completions, serving
 
 # Few imports keep Lean's start short.
 HEADER = "prelude\nimport Init.Core\n"

@@ -11,12 +11,13 @@ from hier_peft import HierarchyConfig, HierarchyWarning, load_prover
 from hier_peft.cli import main
 from hier_peft.data import ProofContext, get_prompt_format, prepare_dataset, read_examples
 from hier_peft.data.prompts import PROMPT_FORMATS
+from hier_peft.generation import local
 from hier_peft.lean import Lean, find_toolchain
-from hier_peft.proving import Candidate, LocalGenerator, Request, SearchSettings, ServerGenerator, local
+from hier_peft.proving import Candidate, LocalGenerator, Request, SearchSettings, ServerGenerator
 from hier_peft.proving.problems import read_problems
 from hier_peft.proving.search import search
 from tests.conftest import DEMO_STEPS
-from tests.proving.serving import completions, serving
+from tests.generation.serving import completions, serving
 from tests.taggers import toy_tokenizers
 from tests.tiny import make_model
 

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from hier_peft import HierPeftError
+from hier_peft.generation.generator import PromptTooLongError
 from hier_peft.lean import Failure, FailureKind, ProofState, Proved, Statement, TheoremError
 from hier_peft.proving import Candidate, SearchSettings
-from hier_peft.proving.generator import PromptTooLongError
 from hier_peft.proving.search import search, split_tactics
 
 THEOREM = Statement("t", "theorem t : True", "import Long\n")

@@ -1,1 +1,1 @@
-"""What the scripts in `recipes/` share. They start from `run.Run`."""
+"""A released import path."""

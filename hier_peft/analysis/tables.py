@@ -1,0 +1,116 @@
+"""A comparison as the paper's two tables, for a terminal or as Markdown."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from hier_peft.terminal import printable
+
+_NAMES_SHOWN = 10
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$#!@]|:(?=\S)|(?<=www)\.")
+
+
+class _Table(NamedTuple):
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+
+
+def print_comparison(comparison: dict[str, Any]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    for sentence in _opening(comparison):
+        console.print(printable(sentence), soft_wrap=True)
+    for title, columns, rows in _tables(comparison):
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for column in columns:
+            table.add_column(column, justify="right", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        console.print(f"\n{title}", table)
+    for title, proofs in _changes(comparison):
+        console.print(printable(f"{title}\n{textwrap.indent(proofs, '  ')}\n"), soft_wrap=True)
+
+
+def as_markdown(comparison: dict[str, Any]) -> str:
+    blocks = ["\n".join(f"- {_escaped(sentence)}" for sentence in _opening(comparison))]
+    for title, columns, rows in _tables(comparison):
+        blocks += [f"**{title}**", markdown_table(columns, rows)]
+    for title, proofs in _changes(comparison):
+        blocks += [f"**{title}**", textwrap.indent(printable(proofs), "    ")]  # Nothing can break out of such a block.
+    return "\n\n".join(blocks)
+
+
+def markdown_table(columns: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [columns, ["---:"] * len(columns), *rows])
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(" ".join(text.split())))
+
+
+def _opening(comparison: dict[str, Any]) -> Iterator[str]:
+    for title, side in (("Baseline", comparison["baseline"]), ("Ours", comparison["ours"])):
+        losses = [
+            (name, side[key]) for name, key in (("LM", "lm_loss"), ("flow", "flow_loss")) if side[key] is not None
+        ]
+        held_out = ", ".join(f"{name} loss {loss:.4g}" for name, loss in losses)
+        yield f"{title}: {side['label']}. Tactics: {side['prover']}." + (
+            held_out and f" Held out in training: {held_out}."
+        )
+    source = comparison["theorems_source"]
+    yield f"Theorems: {comparison['theorems']}{f' of {source}' if source else ''}."
+    yield from (f"Verdict{_at(budget)}: {budget['verdict']}" for budget in comparison["budgets"])
+    yield from (f"Note: {note}" for note in comparison["notes"])
+
+
+def _tables(comparison: dict[str, Any]) -> list[_Table]:
+    rates, lengths = [], []
+    for budget in comparison["budgets"]:
+        k, sides = str(budget["k"] or "–"), (budget["baseline"], budget["ours"])
+        changes = str(len(budget["won"])), str(len(budget["lost"]))
+        rates.append([k, *map(_rate, sides), *changes, f"{budget['p_value']:.2g}"])
+        ratios = budget["ratio_of_means"], budget["mean_of_ratios"]
+        means = [_number(value) for value in (*(side["mean_length"] for side in sides), *ratios)]
+        diff = _number(budget["diff"] and 100 * budget["diff"])
+        counts = str(budget["both_proved"]), f"{budget['shorter']}/{budget['longer']}"
+        lengths.append([k, *means, diff, *counts, f"{budget['length_p_value']:.2g}"])
+    tables = [
+        _Table("pass@K in %, with a 95% interval", ["K", "Baseline", "Ours", "Won", "Lost", "p"], rates),
+        _Table(
+            "Steps in the proofs that both find and that differ in length",
+            ["K", "Baseline", "Ours", "Ratio of means", "Mean of ratios", "Diff %", "Both", "Shorter/ longer", "p"],
+            lengths,
+        ),
+    ]
+    return tables if any(budget["diff"] for budget in comparison["budgets"]) else tables[:1]
+
+
+def _rate(side: dict[str, Any]) -> str:
+    low, high = side["interval"]
+    return f"{100 * side['pass_rate']:.2f} ({100 * low:.1f}–{100 * high:.1f})"
+
+
+def _number(value: float | None) -> str:
+    return "–" if value is None else f"{value:.2f}"
+
+
+def _at(budget: dict[str, Any]) -> str:
+    return f" at K = {budget['k']}" if budget["k"] else ""
+
+
+def _changes(comparison: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A title, and the theorems that only one side proves, each above its proof."""
+    for budget in comparison["budgets"]:
+        for word in ("won", "lost"):
+            if names := budget[word]:
+                lines = []
+                for name in names[:_NAMES_SHOWN]:
+                    lines += [name, textwrap.indent("\n".join(budget["proofs"][name]), "  ")]
+                if more := len(names[_NAMES_SHOWN:]):
+                    lines.append(f"and {more} more, which --json and --report list")
+                yield f"{word.capitalize()}{_at(budget)}:", "\n".join(lines)

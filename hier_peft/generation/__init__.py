@@ -1,0 +1,1 @@
+"""State → candidate tactics: from a local model, a server or a fixed list."""

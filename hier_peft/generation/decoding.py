@@ -1,0 +1,152 @@
+"""Beam search and sampling, one token at a time, for one request each. Several can share the model's passes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hier_peft.errors import HierPeftError
+from hier_peft.generation.continuations import Rows, Tree
+from hier_peft.generation.generator import Request
+
+_BLOCK = 256
+
+Tokens = tuple[int, ...]
+
+
+class Hypothesis(NamedTuple):
+    tokens: Tokens
+    log_probability: float
+
+    def then(self, token: int, log_probability: float) -> "Hypothesis":
+        return Hypothesis((*self.tokens, token), self.log_probability + log_probability)
+
+
+Test = Callable[[Tokens], bool]
+
+
+class Decoder:
+    """`has_ended` tells whether the last token ends the answer, and `is_past_end` whether it is the first after it."""
+
+    def __init__(self, request: Request, has_ended: Test, is_past_end: Test | None = None) -> None:
+        self.request, self.has_ended, self.is_past_end = request, has_ended, is_past_end
+        self.open = [Hypothesis((), 0.0)]
+
+    def advance(self, log_probabilities: Tensor) -> list[int]:
+        """Takes a row for each of `open`, replaces `open`, and returns the row that each new one continues."""
+        raise NotImplementedError
+
+    def finished(self) -> list[Hypothesis]:
+        raise NotImplementedError
+
+    def answer(self, before: Hypothesis, longer: Hypothesis) -> Hypothesis | None:
+        """The finished answer, if the token that makes `before` into `longer` gives one."""
+        if self.is_past_end and before.tokens and self.is_past_end(longer.tokens):
+            return before
+        is_done = len(longer.tokens) == self.request.settings.max_new_tokens or self.has_ended(longer.tokens)
+        return longer if is_done else None
+
+
+class BeamSearch(Decoder):
+    def __init__(self, request: Request, has_ended: Test, is_past_end: Test | None = None) -> None:
+        super().__init__(request, has_ended, is_past_end)
+        self.best: list[Hypothesis] = []
+
+    def advance(self, log_probabilities: Tensor) -> list[int]:
+        count = self.request.count
+        # Twice the width, so that the beam stays full when some of the best ones end.
+        values, tokens = log_probabilities.topk(min(2 * count, log_probabilities.shape[1]))
+        values, tokens = values.cpu().double(), tokens.cpu()
+        totals = values + torch.tensor([one.log_probability for one in self.open], dtype=torch.float64)[:, None]
+        growing, rank = [], 0
+        # Many tokens can follow one finished answer. It takes one place, so the ranking has to reach further.
+        reach = totals.numel() if self.is_past_end else min(2 * count, totals.numel())
+        for index in totals.flatten().topk(reach).indices.tolist():
+            row, column = divmod(index, values.shape[1])
+            hypothesis = self.open[row].then(int(tokens[row, column]), float(values[row, column]))
+            if (answer := self.answer(self.open[row], hypothesis)) is None:
+                growing.append((row, hypothesis))
+            elif answer is not hypothesis and answer in self.best:
+                continue
+            elif rank < count:
+                self.best.append(answer)
+            if (rank := rank + 1) == 2 * count:
+                break
+        self.best = sorted(self.best, key=lambda one: -one.log_probability)[:count]
+        # A log-probability only falls, so a beam below all of a full list can never enter it.
+        floor = self.best[-1].log_probability if len(self.best) == count else -float("inf")
+        growing = [(row, one) for row, one in growing[:count] if one.log_probability > floor]
+        self.open = [one for _, one in growing]
+        return [row for row, _ in growing]
+
+    def finished(self) -> list[Hypothesis]:
+        return self.best
+
+
+class Sampling(Decoder):
+    """Independent samples. Those that agree so far share a row."""
+
+    def __init__(self, request: Request, has_ended: Test, is_past_end: Test | None = None) -> None:
+        super().__init__(request, has_ended, is_past_end)
+        self.random = torch.Generator().manual_seed(request.seed)
+        self.row_of = dict.fromkeys(range(request.count), 0)
+        self.ended: dict[int, Hypothesis] = {}
+
+    def advance(self, log_probabilities: Tensor) -> list[int]:
+        settings = self.request.settings
+        weights = (log_probabilities / settings.temperature).softmax(-1)
+        if settings.top_p < 1:
+            ordered, order = weights.sort(descending=True)
+            weights = weights.scatter(1, order, ordered * (ordered.cumsum(-1) - ordered < settings.top_p))
+        rows = list(self.row_of.values())
+        tokens = self._draw(weights, rows)
+        chosen = zip(self.row_of, rows, tokens.tolist(), log_probabilities[rows, tokens].tolist(), strict=True)
+        earlier, self.open, self.row_of = self.open, [], {}
+        new_rows: dict[tuple[int, int], int] = {}
+        for sample, row, token, log_probability in chosen:
+            hypothesis = earlier[row].then(token, log_probability)
+            if (row, token) not in new_rows:
+                if answer := self.answer(earlier[row], hypothesis):
+                    self.ended[sample] = answer
+                    continue
+                new_rows[row, token] = len(self.open)
+                self.open.append(hypothesis)
+            self.row_of[sample] = new_rows[row, token]
+        return [row for row, _ in new_rows]
+
+    def finished(self) -> list[Hypothesis]:
+        return [self.ended[sample] for sample in sorted(self.ended)]
+
+    def _draw(self, weights: Tensor, rows: list[int]) -> Tensor:
+        """A token for each of `rows`: a race among blocks of the vocabulary, then one within the winning block.
+
+        Rounding depends on what shares the batch, and hardly ever changes a race's winner, as it would move a draw
+        from the cumulative sum. Two short races need a hundredth of the random numbers of one long one.
+        """
+        blocks = torch.nn.functional.pad(weights, (0, -weights.shape[1] % _BLOCK)).unflatten(1, (-1, _BLOCK))
+        block = self._race(blocks.sum(-1)[rows])
+        return block * _BLOCK + self._race(blocks[rows, block])
+
+    def _race(self, weights: Tensor) -> Tensor:
+        delays = torch.empty(weights.shape).exponential_(generator=self.random).clamp_(min=1e-20)
+        return (weights / delays.to(weights.device)).argmax(-1)
+
+
+@torch.inference_mode()
+def decode(model: Any, layout: type[Tree | Rows], prompts: list[list[int]], decoders: Sequence[Decoder]) -> None:
+    """Run each decoder to its end, with one pass of the model for each token of all of them."""
+    continuations = layout(model, prompts)
+    while True:
+        log_probabilities = continuations.logits.float().log_softmax(-1)
+        if log_probabilities[:, 0].isnan().any():
+            raise HierPeftError("The model's logits are not finite. If it runs in float16, choose another dtype.")
+        parents: list[int] = []
+        start = 0
+        for decoder in decoders:
+            if size := len(decoder.open):
+                parents += [start + row for row in decoder.advance(log_probabilities[start : start + size])]
+                start += size
+        if not parents:
+            return
+        continuations.extend(parents, [one.tokens[-1] for decoder in decoders for one in decoder.open])

@@ -1,0 +1,81 @@
+"""What a search asks of a source of tactics, and the simplest such source."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from hier_peft.data.examples import ProofContext
+from hier_peft.data.prompts import PromptFormat
+from hier_peft.data.questions import Question
+from hier_peft.errors import HierPeftError
+from hier_peft.files import read_text
+from hier_peft.generation.settings import BEAM, MAX_SAMPLES, DecodingSettings
+
+
+@dataclass(frozen=True)
+class Request:
+    """`text` is a proof state, or a header and a statement. The same request must get the same answer."""
+
+    text: str
+    count: int
+    seed: int
+    settings: DecodingSettings
+    context: ProofContext | None = None
+    """The theorem and the proof so far, for prompts that show them."""
+    first_state: str = ""
+    """With a statement, the state in which its proof starts."""
+
+    def question(self, prompt_format: PromptFormat) -> Question:
+        shows_state = self.first_state and prompt_format.opens_proofs_with_state
+        text = self.first_state if shows_state else self.text
+        return Question(prompt_format.at(self.context), text, wants_whole_proof=bool(self.first_state))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A tactic or a whole proof. `log_probability` is the sum over its `tokens`, the end token among them."""
+
+    text: str
+    log_probability: float
+    tokens: int = 1
+
+
+class PromptTooLongError(HierPeftError):
+    """The model cannot read this one text. The search goes on without it."""
+
+
+class Generator(Protocol):
+    def generate(self, request: Request) -> Sequence[Candidate]:
+        """Up to `count` candidates; samples come in the order drawn, repeats included. Called from many threads."""
+
+    def describe(self) -> dict[str, Any]:
+        """For the manifest. A run resumes only if all but `location` and `training` is the same."""
+
+
+class FixedTactics:
+    """The same tactics for every state, all equally likely: the baseline that a model must beat."""
+
+    def __init__(self, tactics: Sequence[str]) -> None:
+        self.tactics = list(dict.fromkeys(tactics))
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        """One tactic a line. Empty lines and `--` comments are passed over."""
+        lines = (line.strip() for line in read_text(Path(path)).replace("\xa0", " ").split("\n"))
+        fixed = cls([line for line in lines if line and not line.startswith("--")])
+        if not 0 < len(fixed.tactics) <= MAX_SAMPLES:
+            raise HierPeftError(f"{path} has {len(fixed.tactics):,} tactics. Write 1 to {MAX_SAMPLES:,}, one a line.")
+        return fixed
+
+    def generate(self, request: Request) -> list[Candidate]:
+        if request.settings.decoding == BEAM:
+            chosen = self.tactics[: request.count]
+        else:
+            chosen = random.Random(request.seed).choices(self.tactics, k=request.count)
+        return [Candidate(tactic, -math.log(len(self.tactics))) for tactic in chosen]
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "tactics", "tactics": self.tactics}

@@ -1,0 +1,194 @@
+"""Tactics from a Hugging Face model in this process."""
+
+import os
+import threading
+import warnings
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from hier_peft.data.encoding import shortened_prompt
+from hier_peft.data.prompts import PROMPT_FORMATS, PromptFormat, get_prompt_format
+from hier_peft.data.questions import Question
+from hier_peft.data.statements import is_statement
+from hier_peft.data.tokenizer import decode_continuation
+from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.files import digest
+from hier_peft.generation.continuations import Rows, Tree, fits_tree
+from hier_peft.generation.decoding import BeamSearch, Hypothesis, Sampling, Tokens, decode
+from hier_peft.generation.generator import Candidate, PromptTooLongError, Request
+from hier_peft.generation.settings import BEAM, DEFAULT_BATCH_SIZE
+from hier_peft.models.history import last_evaluation
+from hier_peft.models.loading import load_prover
+
+_FINGERPRINT_VALUES = 64
+# In a tree each token is scored against all candidates' keys. For long texts that outweighs sharing the prompt.
+MAX_TREE_DEPTH = 512
+
+
+class LocalGenerator:
+    """Requests that arrive while the model is busy go through it together, up to `batch_size` candidates.
+
+    The model is put into evaluation mode.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        prompt_format: str | PromptFormat,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        location: str = "",
+    ) -> None:
+        if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+            raise HierPeftError("Prompt and prefix tuning are not supported in a search. LoRA and its kin are.")
+        self.model, self.tokenizer, self.format = model.eval(), tokenizer, get_prompt_format(prompt_format, tokenizer)
+        self.batch_size, self.location = batch_size, location
+        self.training: dict[str, Any] | None = None
+        """What the model's folder says of its training, for reports."""
+        self._fits_tree = fits_tree(model)
+        self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        more_ends = getattr(model.generation_config, "eos_token_id", None)
+        self.end_ids = {tokenizer.eos_token_id, *(more_ends if isinstance(more_ends, list) else [more_ends])}
+        self._waiting: deque[tuple[Request, Future[list[Candidate]]]] = deque()
+        self._turn = threading.Condition()
+        self._is_busy = False
+
+    @classmethod
+    def load(
+        cls,
+        name_or_path: str | os.PathLike[str],
+        prompt_format: str | None = None,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        **options: Any,
+    ) -> Self:
+        """An adapter or a model, from a folder or the hub. `options` are those of `load_prover`."""
+        if torch.cuda.is_available() and "LOCAL_RANK" in os.environ:
+            options.setdefault("device_map", {"": int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()})
+        prover = load_prover(name_or_path, prompt_format=prompt_format, **options)
+        if prover.prompt_format is None:
+            raise HierPeftError(
+                f"{name_or_path} was saved without its prompt format. Name the one that it was trained on with "
+                f"--prompt-format (prompt_format= in Python): {', '.join(PROMPT_FORMATS)}, or a template."
+            )
+        generator = cls(prover.model, prover.tokenizer, prover.prompt_format, batch_size, str(name_or_path))
+        generator.training = {"trained_with": prover.trained_with, **last_evaluation(Path(name_or_path))}
+        return generator
+
+    def describe(self) -> dict[str, Any]:
+        # Values from every tensor tell apart models that were saved under one name, at no cost for a large one.
+        samples = [
+            weight.detach().flatten()[:: max(weight.numel() // _FINGERPRINT_VALUES, 1)].tolist()
+            for weight in self.model.parameters()
+            if not weight.is_meta
+        ]
+        return {
+            "kind": "model",
+            "location": self.location,
+            "weights": digest(samples),
+            "dtype": str(self.model.dtype).removeprefix("torch."),
+            "prompt_format": self.format.name,
+            "training": self.training,
+        }
+
+    def generate(self, request: Request) -> list[Candidate]:
+        answer: Future[list[Candidate]] = Future()
+        self._waiting.append((request, answer))
+        while batch := self._next_batch(answer):
+            try:
+                answers = self.generate_batch([waiting for waiting, _ in batch])
+                for (_, future), candidates in zip(batch, answers, strict=True):
+                    if candidates is None:
+                        future.set_exception(PromptTooLongError(f"The prompt does not fit {self.context} tokens."))
+                    else:
+                        future.set_result(candidates)
+            except BaseException as error:
+                for _, future in batch:
+                    if not future.done():
+                        future.set_exception(error)
+                raise
+            finally:
+                with self._turn:
+                    self._is_busy = False
+                    self._turn.notify_all()
+        return answer.result()
+
+    def _next_batch(self, answer: Future[list[Candidate]]) -> list[tuple[Request, Future[list[Candidate]]]]:
+        """Nothing once `answer` is there. Otherwise the model is this thread's, to run for the longest waiting."""
+        with self._turn:
+            self._turn.wait_for(lambda: answer.done() or not self._is_busy)
+            if answer.done():
+                return []
+            self._is_busy = True
+            batch = [self._waiting.popleft()]
+            room = self.batch_size - batch[0][0].count
+            while self.layout(batch[0][0]) is Tree and self._waiting and self._waiting[0][0].count <= room:
+                batch.append(self._waiting.popleft())
+                room -= batch[-1][0].count
+            return batch
+
+    def generate_batch(self, requests: Sequence[Request]) -> list[list[Candidate] | None]:
+        """From one thread at a time. None stands for a prompt that is too long."""
+        answers = []
+        for request, hypotheses in zip(requests, self.decode(requests), strict=True):
+            parse = request.question(self.format).parse
+            candidates = [Candidate(parse(self._answer(tokens)), total, len(tokens)) for tokens, total in hypotheses]
+            answers.append(candidates or None)
+        return answers
+
+    def decode(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:
+        """Each request's candidates as token ids."""
+        prompts = {index: ids for index, request in enumerate(requests) if (ids := self._prompt_ids(request))}
+        decoders = list(map(self._decoder, requests))
+        layout = Tree if all(self.layout(request) is Tree for request in requests) else Rows
+        for group in [list(prompts)] if prompts and layout is Tree else [[index] for index in prompts]:
+            try:
+                decode(self.model, layout, [prompts[i] for i in group], [decoders[i] for i in group])
+            except torch.OutOfMemoryError as error:
+                raise HierPeftError(
+                    "The GPU ran out of memory. Lower --batch-size, or trade --samples for --attempts."
+                ) from error
+        return [decoder.finished() for decoder in decoders]
+
+    def layout(self, request: Request) -> type[Tree | Rows]:
+        return Tree if self._fits_tree and request.settings.max_new_tokens <= MAX_TREE_DEPTH else Rows
+
+    def _decoder(self, request: Request) -> BeamSearch | Sampling:
+        kind = BeamSearch if request.settings.decoding == BEAM else Sampling
+        question = request.question(self.format)
+        return kind(request, self._has_ended, partial(self._is_past_end, question) if question.ends_early else None)
+
+    def _prompt_ids(self, request: Request) -> list[int]:
+        question = request.question(self.format)
+        ids = question.format.prompt_ids(question.text, self.tokenizer)
+        if self.context is None or len(ids) <= (room := self.context - request.settings.max_new_tokens):
+            return ids
+        if room < 2:
+            raise HierPeftError(
+                f"max_new_tokens is {request.settings.max_new_tokens}, which leaves a prompt no room in the model's "
+                f"{self.context} tokens. Lower it."
+            )
+        if is_statement(question.text):
+            return []
+        warnings.warn("States too long for the model are shortened, as in training.", HierarchyWarning, stacklevel=1)
+        return shortened_prompt(self.format, self.tokenizer, question.text, request.context, room)
+
+    def _has_ended(self, tokens: Tokens) -> bool:
+        if tokens[-1] in self.end_ids:
+            return True
+        # No token is shorter than a byte.
+        return any(stop in self._text(tokens[-len(stop.encode()) - 1 :]) for stop in self.format.stop_strings)
+
+    def _is_past_end(self, question: Question, tokens: Tokens) -> bool:
+        return question.is_answered(self._answer(tokens))
+
+    def _answer(self, tokens: Tokens) -> str:
+        return decode_continuation(self.tokenizer, tokens[:-1] if tokens[-1] in self.end_ids else tokens)
+
+    def _text(self, tokens: Tokens) -> str:
+        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)

@@ -1,0 +1,1 @@
+"""A saved model: loading, quantization, its card and the hub."""

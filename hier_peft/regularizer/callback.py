@@ -1,0 +1,319 @@
+"""`add_hierarchy_loss(trainer)`: adds λ · flow to the loss of a Trainer that already exists.
+
+A callback sees neither batch nor loss, so the regularizer wraps a few methods of the trainer's instance. That works
+for subclasses too, even those whose `compute_loss` never calls its parent's.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import Trainer, TrainerCallback
+from transformers.trainer_utils import get_last_checkpoint
+
+from hier_peft.attention import FlowLoss
+from hier_peft.attention.batch import LEVELS_KEY, find_examples
+from hier_peft.attention.patching import MethodPatch
+from hier_peft.config import CONFIG_NAME, HierarchyConfig
+from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.models.card import write_card
+from hier_peft.models.quantization import save_quantization
+from hier_peft.regularizer.account import Account, opening_line, say
+from hier_peft.regularizer.levels_column import LevelsCollator
+from hier_peft.regularizer.meters import EvaluationMeter, Totals, sum_over_ranks
+from hier_peft.regularizer.seen_data import SeenData
+from hier_peft.regularizer.steering import Steering
+from hier_peft.regularizer.trainer_checks import check_trainer, divides_by_accumulation, find_tokenizer, is_ready_to_run
+from hier_peft.taggers import TokenTagger, get_tagger, tagger_name
+
+Method = Callable[..., Any]
+
+# Even if only 2% of the data has a limited pair, this many examples show one 98 times in 100.
+EXAMPLES_BEFORE_WARNING = 200
+
+
+def add_hierarchy_loss(
+    trainer: Trainer, config: HierarchyConfig | None = None, **settings: Any
+) -> "HierarchyRegularizer":
+    """Make `trainer` minimise `lm_loss + λ · flow_loss`. `settings` are those of `HierarchyConfig`, and override it."""
+    check_trainer(trainer)
+    regularizer = HierarchyRegularizer(config, **settings)
+    present = [callback for callback in trainer.callback_handler.callbacks if isinstance(callback, type(regularizer))]
+    if len(present) > 1 or any(callback.trainer is trainer for callback in present):
+        raise HierPeftError(
+            "This trainer already has a HierarchyRegularizer, and a second would count the flow loss twice. "
+            "To change the settings, call .remove() on the first."
+        )
+    if present:
+        if (config is not None or settings) and (conflicts := regularizer.config.differences(present[0].config)):
+            raise HierPeftError(
+                f"The HierarchyRegularizer in callbacks=[…] has other settings ({'; '.join(conflicts)}). "
+                "Give them in one place."
+            )
+        regularizer = present[0]
+    regularizer._attach(trainer)
+    return regularizer
+
+
+class HierarchyRegularizer(TrainerCallback):
+    """The callback that `add_hierarchy_loss` installs. `.remove()` restores the model and the trainer."""
+
+    def __init__(self, config: HierarchyConfig | None = None, **settings: Any) -> None:
+        if not isinstance(config, HierarchyConfig | None):
+            raise HierPeftError(f"config must be a HierarchyConfig, not {config!r}. Name each setting: weight=0.1.")
+        self.config = (config or HierarchyConfig()).updated(**settings)
+        get_tagger(self.config.tagger, self.config.merge_levels)
+        self.trainer: Any = None
+        self.data_description: str | None = None
+        """What the model card says that the model was trained on."""
+        self._patches: list[MethodPatch] = []
+        self._model_patches: list[MethodPatch] = []
+        self._flow_loss: FlowLoss | None = None
+        self._evaluation: EvaluationMeter | None = None
+        self._steering = Steering()
+        self._step = self._since_log = Totals()
+        self._seen = SeenData(self.config.prompt_format)
+        self._account = Account(self._named_config(), self._seen)
+        self._step_examples: float | None = None
+        self._may_be_idle = False
+
+    @property
+    def weight(self) -> float:
+        """The λ of the next step."""
+        return self._steering.auto_weight if isinstance(self.config.weight, str) else self.config.weight
+
+    def remove(self) -> None:
+        if self.trainer is None:
+            return
+        self._release_model()
+        while self._patches:
+            self._patches.pop().undo()
+        if LEVELS_KEY in (self.trainer._signature_columns or ()):
+            self.trainer._signature_columns.remove(LEVELS_KEY)
+        self.trainer.remove_callback(self)
+        self.trainer = None
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write the settings, the state and the model card. Every save of the trainer or its model does this."""
+        config = self._named_config().updated(prompt_format=self._seen.layout or self.config.prompt_format)
+        config.save_pretrained(folder)
+        if self.trainer is not None:
+            self._steering.save(Path(folder))
+            save_quantization(Path(folder), self.trainer.model)
+            write_card(Path(folder), self.trainer, config, self.data_description)
+
+    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+        if self.trainer is None:
+            raise HierPeftError(
+                "A HierarchyRegularizer in callbacks=[…] cannot reach the loss by itself. "
+                "Call add_hierarchy_loss(trainer) before trainer.train(); it adopts this one."
+            )
+        self._step = self._since_log = Totals()
+        self._account = Account(self._named_config(), self._seen)
+        self._may_be_idle = self.weight > 0 and not self._steering.limited_examples
+        # By now the model may have been rebuilt, sharded, patched or frozen.
+        self._release_model()
+        flow_loss = self._prepare_model(for_training=True)
+        self._say(opening_line(self._named_config(), len(flow_loss.layers)))
+
+    def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(self._step.lm_loss, torch.Tensor):
+            raise HierPeftError(
+                f"This step of {type(self.trainer).__name__} went round the flow loss. A trainer must get its batches "
+                "from self.get_batch_samples and its loss from self.compute_loss, and neither may be replaced after "
+                "add_hierarchy_loss. In a step of your own, use hier_peft.FlowLoss."
+            )
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        step = self._step.over_ranks(self.trainer.accelerator) + Totals(steps=1)
+        self._step, self._step_examples = Totals(), None
+        self._since_log += step
+        self._account.add(step)
+        self._steering.update(step, state.global_step, state.max_steps)
+        self._warn_if_idle(EXAMPLES_BEFORE_WARNING if 2 * state.global_step < state.max_steps else 32)
+
+    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
+        self._step_examples = None
+        if not self._account.totals.steps:
+            return
+        self._say(self._account.closing_line(self._steering))
+        self._warn_if_idle(1)
+        if self.weight and self._steering.limited_examples and (shortfall := self._account.shortfall(self._steering)):
+            self._warn(shortfall)
+
+    def on_push_begin(self, args: Any, *others: Any, **kwargs: Any) -> None:
+        # A push during training copies the weights, and nothing of ours, from the checkpoint to this folder.
+        self._save_on_main_process(args.output_dir)
+
+    def _attach(self, trainer: Trainer) -> None:
+        if self.trainer is not None:
+            raise HierPeftError("This HierarchyRegularizer serves another trainer. Make one for each trainer.")
+        self.trainer = trainer
+        try:
+            if is_ready_to_run(trainer):
+                self._prepare_model(for_training=trainer.train_dataset is not None)
+        except BaseException:
+            self._release_model()
+            self.trainer = None
+            raise
+        wrappers: dict[str, Method] = {
+            "train": self._train,
+            "get_batch_samples": self._get_batch_samples,
+            "compute_loss": self._compute_loss,
+            "evaluation_loop": self._evaluation_loop,
+            "log": self._log,
+            "save_model": self._save_model,
+            "create_model_card": self._create_model_card,
+            "_set_signature_columns_if_needed": self._keep_levels_column,
+            **{f"get_{split}_dataloader": self._get_dataloader for split in ("train", "eval", "test")},
+        }
+        self._patches = [MethodPatch(trainer, name, wrapper) for name, wrapper in wrappers.items()]
+        if self not in trainer.callback_handler.callbacks:
+            trainer.add_callback(self)
+
+    def _prepare_model(self, for_training: bool = False) -> FlowLoss:
+        model = self.trainer.model
+        if self._flow_loss is None or self._flow_loss.model is not model:
+            self._release_model()
+            with self.trainer.accelerator.autocast():
+                self._flow_loss = FlowLoss(model, find_tokenizer(self.trainer), self.config)
+                if for_training:
+                    self._flow_loss.check_trainable()
+            if hasattr(model, "save_pretrained"):
+                self._model_patches = [MethodPatch(model, "save_pretrained", self._save_pretrained)]
+        return self._flow_loss
+
+    def _release_model(self) -> None:
+        while self._model_patches:
+            self._model_patches.pop().undo()
+        if self._flow_loss is not None:
+            self._flow_loss.remove()
+            self._flow_loss = None
+
+    def _named_config(self) -> HierarchyConfig:
+        return self.config.updated(tagger=tagger_name(self.config.tagger))
+
+    def _warn_if_idle(self, after_examples: int) -> None:
+        totals = self._account.totals
+        if self._may_be_idle and not totals.limited_examples and totals.examples >= after_examples:
+            self._may_be_idle = False
+            self._warn(self._account.nothing_to_act_on())
+
+    def _say(self, line: str) -> None:
+        if self.trainer.is_world_process_zero():
+            say(line)
+
+    def _warn(self, message: str) -> None:
+        if self.trainer.is_world_process_zero():
+            warnings.warn(message, HierarchyWarning, stacklevel=1)
+
+    def _train(self, train: Method, *args: Any, **kwargs: Any) -> Any:
+        checkpoint = args[0] if args else kwargs.get("resume_from_checkpoint")
+        if checkpoint is True and Path(self.trainer.args.output_dir).is_dir():
+            checkpoint = get_last_checkpoint(self.trainer.args.output_dir)
+        self._steering = Steering()
+        if isinstance(checkpoint, str | os.PathLike) and Path(checkpoint, CONFIG_NAME).is_file():
+            saved = HierarchyConfig.from_pretrained(checkpoint)
+            self._seen.resume(saved.prompt_format)
+            if changes := self._named_config().differences(saved):
+                self._warn(f"Resuming {checkpoint} with other hierarchy settings: {'; '.join(changes)}.")
+            else:
+                self._steering = Steering.load(Path(checkpoint))
+        return train(*args, **kwargs)
+
+    def _get_batch_samples(self, get_batch_samples: Method, *args: Any, **kwargs: Any) -> Any:
+        batches, num_items_in_batch = get_batch_samples(*args, **kwargs)
+        tokenizer = find_tokenizer(self.trainer)
+        examples = [(batch, example) for batch in batches for example in find_examples(batch, tokenizer)]
+        (self._step_examples,) = sum_over_ranks(self.trainer.accelerator, len(examples))
+        if tokenizer is not None:
+            self._seen.look_at(
+                TokenTagger(tokenizer).text(batch["input_ids"][row, positions].tolist())
+                for batch, (row, positions) in examples
+                if batch.get("input_ids") is not None
+            )
+        return batches, num_items_in_batch
+
+    def _compute_loss(
+        self, compute_loss: Method, model: Any, inputs: Mapping[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        is_training = self._evaluation is None and (model.training or torch.is_grad_enabled())
+        weight = self.weight if is_training else 0.0
+        with self._prepare_model().record(inputs, with_grad=weight > 0) as flow:
+            result = compute_loss(model, {k: v for k, v in inputs.items() if k != LEVELS_KEY}, *args, **kwargs)
+        if not is_training:
+            if self._evaluation is not None:
+                self._evaluation.add(flow, self.trainer.accelerator)
+            return result
+
+        lm_loss = result[0] if isinstance(result, tuple) else result
+        flow_share, divisor = flow.mean, 1
+        if self._step_examples is not None:
+            # The step's flow is the mean over all its examples. Ranks average their gradients, so each scales up.
+            ranks, examples = self.trainer.accelerator.num_processes, max(self._step_examples, 1)
+            flow_share = flow.total * (ranks / examples)
+            if divides_by_accumulation(self.trainer, args[1] if len(args) > 1 else kwargs.get("num_items_in_batch")):
+                divisor = self.trainer.current_gradient_accumulation_steps
+            self._step += Totals(
+                lm_loss=lm_loss.detach().float().mean() / (divisor * ranks),
+                flow_loss=flow_share.detach() / ranks,
+                exposure=flow.exposure / examples,
+                examples=flow.examples,
+                limited_examples=flow.limited_examples,
+            )
+        loss = lm_loss + (weight * divisor * flow_share).to(lm_loss.device) if weight else lm_loss
+        return (loss, *result[1:]) if isinstance(result, tuple) else loss
+
+    def _evaluation_loop(self, evaluation_loop: Method, *args: Any, **kwargs: Any) -> Any:
+        meter = self._evaluation = EvaluationMeter(self.trainer.args.eval_batch_size)
+        try:
+            output = evaluation_loop(*args, **kwargs)
+        finally:
+            self._evaluation = None
+        prefix = args[4] if len(args) > 4 else kwargs.get("metric_key_prefix", "eval")
+        output.metrics.update(meter.report(self.trainer.accelerator, prefix))
+        return output
+
+    def _log(self, log: Method, logs: dict[str, float], *args: Any, **kwargs: Any) -> Any:
+        # `on_log` would be too late for `log_history`, and for the reporters that come before this callback.
+        if "loss" in logs and self._since_log.steps:
+            logs.update(self._since_log.report())
+            if self.config.weight == "auto":
+                logs["hierarchy_weight"] = self.weight
+            self._since_log = Totals()
+        elif "train_loss" in logs and self._account.totals.steps:
+            logs.update(self._account.totals.report("train_"))
+        return log(logs, *args, **kwargs)
+
+    def _keep_levels_column(self, set_signature_columns: Method) -> None:
+        set_signature_columns()
+        if LEVELS_KEY not in self.trainer._signature_columns:
+            self.trainer._signature_columns.append(LEVELS_KEY)
+
+    def _get_dataloader(self, get_dataloader: Method, *args: Any, **kwargs: Any) -> Any:
+        collator = self.trainer.data_collator
+        self.trainer.data_collator = LevelsCollator(collator)
+        try:
+            return get_dataloader(*args, **kwargs)
+        finally:
+            self.trainer.data_collator = collator
+
+    def _save_on_main_process(self, folder: str | os.PathLike[str]) -> None:
+        if self.trainer is not None and self.trainer.args.should_save:
+            self.save_pretrained(folder)
+
+    def _save_model(self, save_model: Method, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        save_model(output_dir, *args, **kwargs)
+        self._save_on_main_process(output_dir or self.trainer.args.output_dir)
+
+    def _save_pretrained(self, save_pretrained: Method, save_directory: str, *args: Any, **kwargs: Any) -> Any:
+        result = save_pretrained(save_directory, *args, **kwargs)
+        self._save_on_main_process(save_directory)
+        return result
+
+    def _create_model_card(self, create_model_card: Method, *args: Any, **kwargs: Any) -> None:
+        create_model_card(*args, **kwargs)
+        self._save_on_main_process(self.trainer.args.output_dir)

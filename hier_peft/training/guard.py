@@ -1,0 +1,59 @@
+"""Stop a run well: with a checkpoint on Ctrl-C or SIGTERM, and with advice when the loss is no longer a number."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from transformers import TrainerCallback
+
+from hier_peft.errors import HierPeftError
+from hier_peft.regularizer.meters import sum_over_ranks
+from hier_peft.training.trainer import StepTrainer
+
+
+class Guard(TrainerCallback):
+    def __init__(self, trainer: StepTrainer) -> None:
+        self._trainer = trainer
+        self._signalled_at: float | None = None
+        self.signal_number = signal.SIGTERM.value
+        self.stopped_early = False
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+        self._trainer.try_shortcuts()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        accelerator = self._trainer.accelerator
+        # A signal may reach one rank only, and all must save together.
+        signalled, finite = sum_over_ranks(accelerator, self._signalled_at is not None, self._trainer.all_losses_finite)
+        if finite < accelerator.num_processes:
+            precision = (
+                "Use --bf16, since fp16 overflows in some models (small Pythias do), or try" if args.fp16 else "Try"
+            )
+            raise HierPeftError(
+                f"The loss was not finite in step {state.global_step}, so training has stopped; earlier checkpoints "
+                f"are intact. {precision} a lower --learning_rate or --hierarchy_weight, or more --warmup_steps."
+            )
+        if signalled and state.global_step < state.max_steps:
+            control.should_save = control.should_training_stop = self.stopped_early = True
+
+    def _on_signal(self, number: int, frame: Any) -> None:
+        if self._signalled_at is None:
+            self._signalled_at, self.signal_number = time.monotonic(), number
+            print("\nSaving a checkpoint after this step. Press Ctrl-C again to stop at once.", file=sys.stderr)
+        elif number == signal.SIGINT and time.monotonic() - self._signalled_at > 1:
+            # A launcher passes on the Ctrl-C that the terminal has just sent, hence the second's grace.
+            raise KeyboardInterrupt

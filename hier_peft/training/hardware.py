@@ -1,0 +1,107 @@
+"""Fit a recipe's settings to the devices that it finds, and start one process for each."""
+
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from hier_peft.errors import HierPeftError, import_extra
+from hier_peft.training.arguments import SETTINGS, Settings
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Hardware:
+    processes: int
+    kind: str
+    """cuda, cpu, or another of torch's device types."""
+    memory: int | None = None
+    """Bytes on each GPU."""
+    has_bf16: bool = False
+
+    @classmethod
+    def find(cls, use_cpu: bool) -> "Hardware":
+        launched = int(os.environ.get("WORLD_SIZE", 0))
+        accelerator = None if use_cpu else torch.accelerator.current_accelerator(check_available=True)
+        if accelerator is None or accelerator.type != "cuda":
+            return cls(launched or 1, "cpu" if accelerator is None else accelerator.type)
+        gpu = torch.cuda.get_device_properties(0)
+        return cls(launched or torch.cuda.device_count(), "cuda", gpu.total_memory, gpu.major >= 8)
+
+
+def use_every_gpu(hardware: Hardware, argv: list[str]) -> None:
+    """Started bare on several GPUs, replace this process with torchrun."""
+    if hardware.processes > 1 and "WORLD_SIZE" not in os.environ:
+        print(f"Starting one process on each of {hardware.processes} GPUs.", flush=True)
+        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={hardware.processes}"]
+        os.execv(sys.executable, [sys.executable, *launcher, sys.argv[0], *argv])
+
+
+def fit_to_hardware(settings: Settings, hardware: Hardware) -> None:
+    values = settings.values
+    if hardware.kind != "cuda":
+        for name in ("fp16", "bf16"):
+            if values.get(name):
+                settings.adapt(name, False, "there is no CUDA GPU")
+        values.setdefault("dataloader_pin_memory", False)
+    elif not settings.given & {"fp16", "bf16"} and not values.get("fp16"):
+        values["bf16" if hardware.has_bf16 else "fp16"] = True
+    if "bf16" in settings.given and values.get("bf16") and values.get("fp16"):
+        settings.adapt("fp16", False, "--bf16 was asked for")
+    if values.get("dtype", "auto") == "auto":
+        is_half = hardware.kind == "cuda" and (values.get("bf16") or values.get("fp16"))
+        values["dtype"] = "float32" if not is_half else "bfloat16" if values.get("bf16") else "float16"
+
+    if values.get("deepspeed") == "none":
+        del values["deepspeed"]
+    if values.get("deepspeed") and (values.get("fsdp") or os.environ.get("ACCELERATE_USE_FSDP") == "true"):
+        settings.adapt("deepspeed", None, "FSDP was asked for")
+    if values.get("deepspeed") and hardware.processes == 1:
+        settings.adapt("deepspeed", None, "one device has nothing to share the weights with")
+        if (hardware.memory or 0) >= 70 * GIB:
+            settings.adapt("per_device_train_batch_size", 16, "small batches would leave this GPU idle")
+    if hardware.kind == "cpu" and not values.get("deepspeed"):
+        values["use_cpu"] = True  # Without it, each rank would train a model of its own.
+    # A parameter of an adapter is never unused, and looking for one breaks reentrant checkpointing.
+    values.setdefault("ddp_find_unused_parameters", False)
+    _fit_batch(settings, hardware.processes)
+
+
+def _fit_batch(settings: Settings, processes: int) -> None:
+    values = settings.values
+    total, largest = values.get("total_batch_size"), values["per_device_train_batch_size"]
+    if largest < 1 or (total is not None and total < 1):
+        raise HierPeftError("per_device_train_batch_size and total_batch_size must be 1 or more.")
+    if total is None:
+        return
+    if "gradient_accumulation_steps" in settings.given:
+        if "total_batch_size" in settings.given:
+            raise HierPeftError("Give total_batch_size or gradient_accumulation_steps, not both: each sets the other.")
+        return
+    sizes = [largest] if "per_device_train_batch_size" in settings.given else range(largest, 0, -1)
+    plans = [(size, max(round(total / (size * processes)), 1)) for size in sizes]
+    size, steps = min(plans, key=lambda plan: abs(plan[0] * plan[1] * processes - total))
+    settings.adapt("per_device_train_batch_size", size, f"to come nearest to {total} examples a step")
+    values["gradient_accumulation_steps"] = steps
+
+
+def set_up_deepspeed(values: dict[str, Any], on_cpu: bool) -> None:
+    """Turn `values["deepspeed"]` into what `TrainingArguments` needs. It must precede them, and they the model."""
+    if on_cpu:
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
+    import_extra("deepspeed", "Training on several devices with this recipe (unless you pass --deepspeed none)")
+    if values["deepspeed"] == "zero3":
+        values["deepspeed"] = str(SETTINGS / "zero3.json")
+    if on_cpu:
+        import deepspeed
+        from accelerate import PartialState
+
+        # Its shared-memory collectives take minutes to compile, and gloo's serve as well.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        os.environ["ACCELERATE_USE_DEEPSPEED"] = "true"
+        PartialState(backend="gloo")
+        values["accelerator_config"] = {"use_configured_state": True}
+        values["use_cpu"] = False
