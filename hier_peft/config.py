@@ -1,6 +1,5 @@
 """The regularizer's settings, and `hierarchy_config.json`, the file that holds them."""
 
-import json
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft.errors import HierPeftError
+from hier_peft.files import changes, read_record, write_record
 from hier_peft.levels import Level
 
 CONFIG_NAME = "hierarchy_config.json"
@@ -90,30 +90,19 @@ class HierarchyConfig:
         before = saved.to_dict()
         if self.prompt_format == DEEPSEEK and saved.prompt_format in (DEEPSEEK_STEPS, DEEPSEEK_BARE):
             before["prompt_format"] = DEEPSEEK
-        return [
-            f"{name} was {before[name]!r} and is now {value!r}"
-            for name, value in self.to_dict().items()
-            if value != before[name] and name != "format_version"
-        ]
+        del before["format_version"]
+        return changes(before, self.to_dict())
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False)
-        Path(folder, CONFIG_NAME).write_text(text + "\n", encoding="utf-8")
+        write_record(Path(folder, CONFIG_NAME), self.to_dict())
 
     @classmethod
     def from_pretrained(cls, name_or_path: str | os.PathLike[str], **hub_options: Any) -> "HierarchyConfig":
         """Read the settings from a folder or a hub repository. `hub_options` are those of `hf_hub_download`."""
         path = _locate(name_or_path, hub_options)
+        settings = read_record(path, FORMAT_VERSION)
+        migrate_prompt_format(settings, settings.pop("format_version"))
         try:
-            settings = json.loads(path.read_bytes())
-            version = settings.pop("format_version", None) if isinstance(settings, dict) else None
-            if version not in (1, FORMAT_VERSION):
-                raise HierPeftError(
-                    f"format_version is {version!r}, and this release reads {FORMAT_VERSION}. "
-                    "If a later release wrote the file, upgrade hier_peft."
-                )
-            migrate_prompt_format(settings, version)
             return cls().updated(**settings)
         except ValueError as error:
             raise HierPeftError(f"{path}: {error}") from error

@@ -12,6 +12,14 @@ class HierarchyWarning(UserWarning):
     """Training goes on, but the regularizer does less, or costs more, than the user may expect."""
 
 
+class Stopped(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a job, after it had saved what the same call needs to resume."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__("The job was stopped. The same call resumes it.")
+        self.signal_number = signal_number
+
+
 def import_extra(module: str, purpose: str, package: str | None = None) -> ModuleType:
     """Import an optional dependency, or answer with the command that installs it."""
     try:

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from hier_peft.analysis.findings import beside, loss_text
 from hier_peft.config import describe_settings
 from hier_peft.errors import HierPeftError, import_extra
+from hier_peft.files import write_whole
 
 IMAGE_FORMATS = ("png", "svg")
 
@@ -66,19 +67,13 @@ def _write(
         raise HierPeftError(f"Plots are {' or '.join(IMAGE_FORMATS)}, not {plot_format!r}.")
     render = load_figures().render
     drawn = {name: figure for name, figure in drawn.items() if figure is not None}
-    try:
-        if plots is not None:
-            plots.mkdir(parents=True, exist_ok=True)
-            for name, figure in drawn.items():
-                (plots / f"{name}.{plot_format}").write_bytes(render(figure, plot_format))
-        if report is not None:
-            drawn.pop("tagged_example", None)  # The page shows it as text.
-            images = {name: base64.b64encode(render(figure, "svg")).decode() for name, figure in drawn.items()}
-            loader = PackageLoader(__package__, "templates")
-            environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-            environment.filters.update(loss=loss_text, settings=describe_settings)
-            page = environment.get_template(template)
-            report.parent.mkdir(parents=True, exist_ok=True)
-            report.write_text(page.render(**facts, images=images), encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise HierPeftError(f"{error.filename} cannot be written: {error.strerror}") from error
+    if plots is not None:
+        for name, figure in drawn.items():
+            write_whole(plots / f"{name}.{plot_format}", render(figure, plot_format))
+    if report is not None:
+        drawn.pop("tagged_example", None)  # The page shows it as text.
+        images = {name: base64.b64encode(render(figure, "svg")).decode() for name, figure in drawn.items()}
+        loader = PackageLoader(__package__, "templates")
+        environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+        environment.filters.update(loss=loss_text, settings=describe_settings)
+        write_whole(report, environment.get_template(template).render(**facts, images=images))

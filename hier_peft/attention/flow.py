@@ -1,6 +1,5 @@
 """The flow loss of a model, for any training loop."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -16,8 +15,9 @@ from hier_peft.attention.layers import AttentionLayer, count_virtual_tokens, fin
 from hier_peft.attention.patching import MethodPatch
 from hier_peft.attention.recording import Recording
 from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
 from hier_peft.taggers import TokenTagger, get_tagger
+from hier_peft.terminal import warn
 
 DATA_PARALLEL = (
     "The hierarchy loss cannot follow nn.DataParallel, which a script started with plain `python` gets on several "
@@ -89,12 +89,10 @@ class FlowLoss:
         check_causal(model, list(self._alphas))
         if not self.layers[0].uses_interface and model not in _told_of_fallback:
             _told_of_fallback.add(model)
-            warnings.warn(
+            warn(
                 f"{model_name(model)} does not use transformers' attention interface, so the hierarchy loss reads "
                 "its softmax or repeats its SDPA call. The result is exact, but no tokens are skipped, and memory "
-                "stays quadratic in the length where the model's own attention is.",
-                HierarchyWarning,
-                stacklevel=1,
+                "stays quadratic in the length where the model's own attention is."
             )
 
         self._is_trainable = self._keeps_packed_apart = self._is_busy = False

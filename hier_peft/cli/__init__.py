@@ -5,8 +5,7 @@ import sys
 
 import typer
 
-from hier_peft.errors import HierPeftError
-from hier_peft.terminal import set_up_terminal
+from hier_peft.terminal import as_command
 
 COMMANDS = ("demo", "train", "tag", "inspect", "analyze", "install-lean", "extract", "prove", "compare", "study")
 
@@ -22,14 +21,6 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
-    set_up_terminal()
-    try:
-        if argv[:1] == ["tag"] and len(argv) <= 2 and not argv[-1].startswith("-"):
-            # There is nothing to parse, and building Typer's parser would take longer than all the rest.
-            importlib.import_module(f"{__name__}.tag").command(*argv[1:])
-            raise SystemExit(0)
+    with as_command():
         app = build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)
         app(argv, prog_name="hier-peft")
-    except HierPeftError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(2) from None

@@ -11,7 +11,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table
 
 from hier_peft.analysis.findings import beside, lm_loss_change, loss_text
-from hier_peft.cli.install_lean import build_with_notice
 from hier_peft.cli.lean_defaults import default_workers
 from hier_peft.cli.tag import JsonOption
 from hier_peft.cli.train import Recipe, script_of
@@ -19,6 +18,7 @@ from hier_peft.demo.settings import DRILL_FLAGS, DRILLS, MODEL, OWN_DATA_FLAGS, 
 from hier_peft.demo.side_by_side import run_side_by_side
 from hier_peft.errors import HierPeftError
 from hier_peft.lean import LeanNotFoundError, find_toolchain
+from hier_peft.lean.build import build_program
 from hier_peft.terminal import printable
 
 _STEPS_HELP = f"In each run. Default: {DRILL_FLAGS['max_steps']}, or {OWN_DATA_FLAGS['max_steps']} with --data."
@@ -70,7 +70,7 @@ def command(
 
 def _has_lean(notes: Console) -> bool:
     try:
-        build_with_notice(find_toolchain())
+        build_program(find_toolchain())
     except LeanNotFoundError:
         notes.print("With Lean, the demo would also prove theorems: `hier-peft install-lean` installs it.")
         return False

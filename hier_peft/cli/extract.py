@@ -8,12 +8,12 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from hier_peft.cli.install_lean import build_with_notice
 from hier_peft.cli.lean_defaults import default_workers, project_around
 from hier_peft.data.download import download, is_url
 from hier_peft.data.files import DATA_SUFFIXES
 from hier_peft.data.report import Report
 from hier_peft.errors import HierPeftError
+from hier_peft.lean.build import build_program
 from hier_peft.lean.corpus import Extraction, Job, Outputs, extract_corpus, find_files, names_lean_files
 from hier_peft.lean.extraction import DEFAULT_TIMEOUT, SKIP_REASONS, FileSteps
 from hier_peft.lean.rows import ProofRow, RowBatch, in_batches, read_proof_rows
@@ -81,7 +81,7 @@ def command(
         except HierPeftError as error:
             raise HierPeftError(f"{_why_not_lean(Path(path))}{error}") from error
         console.print(str(report))
-    build_with_notice(toolchain)
+    build_program(toolchain)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as progress:
         file_task = progress.add_task("Files", total=len(files), visible=bool(files))
         row_task = progress.add_task("Rows", total=len(rows), visible=bool(rows))

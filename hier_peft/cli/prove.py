@@ -10,7 +10,6 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from hier_peft.cli.install_lean import build_with_notice
 from hier_peft.cli.lean_defaults import default_workers, project_around
 from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.data.prompts import get_prompt_format
@@ -21,6 +20,7 @@ from hier_peft.generation.generator import FixedTactics, Generator
 from hier_peft.generation.server import API_KEY_VARIABLE, ServerGenerator
 from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
 from hier_peft.lean import Lean, find_toolchain
+from hier_peft.lean.build import build_program
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
 from hier_peft.proving.problems import read_problems
 from hier_peft.proving.results import Ending, Result
@@ -118,7 +118,7 @@ def command(
     ]
     rank = Rank.from_environment()
     toolchain = find_toolchain(project or project_around(Path(theorems)))
-    build_with_notice(toolchain)
+    build_program(toolchain)
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=rank.index > 0)
     with ExitStack() as stack:
         count = workers or default_workers()

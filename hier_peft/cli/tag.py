@@ -11,7 +11,7 @@ import typer
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level, Span
 from hier_peft.taggers import get_tagger, has_limited_pair, likelier_tagger
-from hier_peft.terminal import printable
+from hier_peft.terminal import console, printable
 
 MAX_CHARACTERS = 1_000_000
 LEVEL_COLOURS = {
@@ -80,9 +80,7 @@ def _read(state: str) -> str:
 
 def _show(text: str, spans: list[Span]) -> None:
     """A row for each line of each span, under its level's name, so that colour adds to the output and is not needed."""
-    from rich.console import Console
-
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    screen = console()
     highest = Level.CONTEXT
     for start, end, level in spans:
         highest = max(highest, level)
@@ -91,4 +89,4 @@ def _show(text: str, spans: list[Span]) -> None:
         shown = ((line_so_far if line_so_far.isspace() else "") + text[start:end]).rstrip()
         lines = re.split(r"\r\n?|\n", shown)
         rows = "\n".join(label + printable(line.rstrip()) if line.strip() else "" for line in lines)
-        console.print(rows, style=LEVEL_COLOURS[level])
+        screen.print(rows, style=LEVEL_COLOURS[level], soft_wrap=True)

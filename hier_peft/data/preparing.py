@@ -2,18 +2,15 @@
 
 import atexit
 import dataclasses
-import hashlib
 import json
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import datasets
 import pyarrow
-from filelock import FileLock
 
 from hier_peft import __version__
 from hier_peft.data.encoding import Encoded, Encoder
@@ -24,9 +21,11 @@ from hier_peft.data.reading import read_examples
 from hier_peft.data.report import NESTED, NO_PROOF, TOO_LONG, Report
 from hier_peft.data.sources import open_source
 from hier_peft.data.tokenizer import check_tokenizer, tokenizer_fingerprint
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
+from hier_peft.files import digest, locked, read_record, replacing, write_record
+from hier_peft.terminal import progress, warn
 
-CACHE_FORMAT_VERSION = 2
+CACHE_FORMAT_VERSION = 3
 """Raise it whenever the same input would be prepared differently."""
 _FIXES = {
     TOO_LONG: "Raise max_length.",
@@ -64,37 +63,33 @@ def prepare_dataset(
     opened, report = open_source(source, split), Report()
     encoder = Encoder(tokenizer, prompt_format, max_length, report)
     settings = [tokenizer_fingerprint(tokenizer), prompt_format.name, max_length, split, columns, skip_bad_rows]
-    try:
-        folder = _cache_folder(opened.fingerprint, settings)
-        rows_file, report_file = folder / "examples.arrow", folder / "report.json"
-        with FileLock(folder / "lock"):
-            # The report is written last, so a run that was interrupted leaves nothing that counts.
-            if not (report_file.is_file() and rows_file.is_file()):
-                examples = _with_targets(read_examples(opened, split, columns, skip_bad_rows, report), encoder)
-                _write_rows(rows_file, encoder.batches(examples), report)
-                unfinished = report_file.with_suffix(".unfinished")
-                unfinished.write_text(json.dumps({"version": CACHE_FORMAT_VERSION, **dataclasses.asdict(report)}))
-                unfinished.replace(report_file)
-    except OSError as error:
-        raise HierPeftError(f"The prepared data cannot be cached: {error}. HF_DATASETS_CACHE sets where.") from error
-    report = Report(**{key: value for key, value in json.loads(report_file.read_text()).items() if key != "version"})
+    folder = _cache_folder(opened.fingerprint, settings)
+    rows_file, report_file = folder / "examples.arrow", folder / "report.json"
+    with locked(folder / "lock"):
+        # The report is written last, so a run that was interrupted leaves nothing that counts.
+        if not (report_file.is_file() and rows_file.is_file()):
+            examples = _with_targets(read_examples(opened, split, columns, skip_bad_rows, report), encoder)
+            _write_rows(rows_file, encoder.batches(examples), report)
+            write_record(report_file, {"report": dataclasses.asdict(report)}, CACHE_FORMAT_VERSION)
+    report = Report(**read_record(report_file, CACHE_FORMAT_VERSION)["report"])
     if too_long := report.left_out.get(TOO_LONG):
         message = f"{too_long:,} examples of {opened.name} are left out: they do not fit max_length={max_length}."
-        warnings.warn(message, HierarchyWarning, stacklevel=2)
+        warn(message, stacklevel=2)
     return Prepared(datasets.Dataset.from_file(str(rows_file)), report)
 
 
 def _cache_folder(fingerprint: str | None, settings: list[Any]) -> Path:
     root = Path(datasets.config.HF_DATASETS_CACHE) / "hier_peft"
-    root.mkdir(parents=True, exist_ok=True)
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise HierPeftError(f"The prepared data cannot be cached: {error}. HF_DATASETS_CACHE sets where.") from error
     if fingerprint is None:
         folder = Path(tempfile.mkdtemp(prefix="once-", dir=root))
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         return folder
     key = json.dumps([CACHE_FORMAT_VERSION, __version__, fingerprint, *settings], sort_keys=True)
-    folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
-    folder.mkdir(exist_ok=True)
-    return folder
+    return root / digest(key)
 
 
 def _with_targets(examples: Iterable[Example], encoder: Encoder) -> Iterator[Example]:
@@ -110,26 +105,17 @@ def _with_targets(examples: Iterable[Example], encoder: Encoder) -> Iterator[Exa
 
 
 def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) -> None:
-    # Renaming leaves an older file intact for a process that has it mapped.
-    unfinished = path.with_suffix(".unfinished")
-    try:
-        with (
-            pyarrow.OSFile(str(unfinished), "wb") as file,
-            pyarrow.ipc.new_stream(file, _SCHEMA) as writer,
-            datasets.utils.tqdm(desc="Preparing", unit=" examples", delay=2, leave=False, disable=None) as progress,
-        ):
-            for batch in filter(None, batches):
-                columns = [
-                    [prompt + target for prompt, target, _ in batch],
-                    [[IGNORED_LABEL] * len(prompt) + target for prompt, target, _ in batch],
-                    [len(prompt) + len(target) for prompt, target, _ in batch],
-                    [example.theorem for _, _, example in batch],
-                ]
-                writer.write_batch(pyarrow.record_batch(columns, schema=_SCHEMA))
-                progress.update(len(batch))
+    # Replacing leaves an older file intact for a process that has it mapped.
+    with replacing(path) as file, pyarrow.ipc.new_stream(file, _SCHEMA) as writer, progress("Preparing") as advance:
+        for batch in filter(None, batches):
+            columns = [
+                [prompt + target for prompt, target, _ in batch],
+                [[IGNORED_LABEL] * len(prompt) + target for prompt, target, _ in batch],
+                [len(prompt) + len(target) for prompt, target, _ in batch],
+                [example.theorem for _, _, example in batch],
+            ]
+            writer.write_batch(pyarrow.record_batch(columns, schema=_SCHEMA))
+            advance(len(batch))
         if not report.examples:
             fix = next((fix for reason, fix in _FIXES.items() if reason in report.left_out), "")
             raise HierPeftError(f"There is nothing to train on in {report}\n{fix}")
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)

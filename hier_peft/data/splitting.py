@@ -1,14 +1,14 @@
 """A split that keeps each theorem's steps on one side: neighbouring steps share most of their state."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 
 import datasets
 import numpy
 
 from hier_peft.data.examples import IGNORED_LABEL
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
+from hier_peft.terminal import warn
 
 
 def split_by_theorem(
@@ -47,9 +47,8 @@ def _groups(dataset: datasets.Dataset) -> Iterator[bytes]:
             ids, labels = (batch[column][row].values.to_numpy() for column in ("input_ids", "labels"))
             yield ids[labels == IGNORED_LABEL].tobytes() or ids.tobytes()
     if nameless:
-        warnings.warn(
+        warn(
             f"{nameless:,} of {len(dataset):,} examples name no theorem, so steps of one proof may land on both sides "
             "and flatter the evaluation. Name the column that holds it (theorem=COLUMN), or give evaluation data.",
-            HierarchyWarning,
             stacklevel=3,
         )

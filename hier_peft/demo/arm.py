@@ -54,7 +54,7 @@ def run_arm(arm: Arm, on_progress: OnProgress) -> ArmResult:
     folder, unseen = str(run.args.output_dir), run.corpus.eval
     on_progress("measuring", 0, 1)
     prover = load_prover(folder)
-    result = ArmResult(analyze(folder, prover, unseen, run.hierarchy, shows_progress=False), seconds, run.corpus.notes)
+    result = ArmResult(analyze(folder, prover, unseen, run.hierarchy), seconds, run.corpus.notes)
     result.weight = run.hierarchy.weight
     names = set(unseen["theorem"])
     steps = [step for step in read_examples(run.options.train_data) if step.theorem and step.theorem in names]

@@ -10,7 +10,7 @@ from typing import Any
 
 from hier_peft.demo.settings import Arm, ArmResult
 from hier_peft.errors import HierPeftError
-from hier_peft.terminal import set_up_terminal
+from hier_peft.terminal import as_command
 
 _MAX_THREADS = 4
 
@@ -57,7 +57,6 @@ def _work(name: str, arm: Arm, threads: int, messages: Any) -> None:
     os.environ["OMP_NUM_THREADS"] = str(threads)
     # One GPU is plenty, and on several the recipe would restart itself under torchrun.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    set_up_terminal()
     parent = multiprocessing.parent_process()
 
     def report(*progress: Any) -> None:
@@ -68,8 +67,10 @@ def _work(name: str, arm: Arm, threads: int, messages: Any) -> None:
     try:
         from hier_peft.demo.arm import run_arm
 
-        messages.put((name, run_arm(arm, report)))
-    except HierPeftError as error:
-        messages.put((name, HierPeftError(str(error))))
+        with as_command():
+            try:
+                messages.put((name, run_arm(arm, report)))
+            except HierPeftError as error:
+                messages.put((name, HierPeftError(str(error))))
     except Exception:
         messages.put((name, RuntimeError(traceback.format_exc())))

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import warnings
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -17,7 +16,7 @@ from hier_peft.data.prompts import PROMPT_FORMATS, PromptFormat, get_prompt_form
 from hier_peft.data.questions import Question
 from hier_peft.data.statements import is_statement
 from hier_peft.data.tokenizer import decode_continuation
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
 from hier_peft.files import digest
 from hier_peft.generation.continuations import Rows, Tree, fits_tree
 from hier_peft.generation.decoding import BeamSearch, Hypothesis, Sampling, Tokens, decode
@@ -25,6 +24,7 @@ from hier_peft.generation.generator import Candidate, PromptTooLongError, Reques
 from hier_peft.generation.settings import BEAM, DEFAULT_BATCH_SIZE
 from hier_peft.models.history import last_evaluation
 from hier_peft.models.loading import load_prover
+from hier_peft.terminal import warn
 
 _FINGERPRINT_VALUES = 64
 # In a tree each token is scored against all candidates' keys. For long texts that outweighs sharing the prompt.
@@ -175,7 +175,7 @@ class LocalGenerator:
             )
         if is_statement(question.text):
             return []
-        warnings.warn("States too long for the model are shortened, as in training.", HierarchyWarning, stacklevel=1)
+        warn("States too long for the model are shortened, as in training.")
         return shortened_prompt(self.format, self.tokenizer, question.text, request.context, room)
 
     def _has_ended(self, tokens: Tokens) -> bool:

@@ -5,19 +5,19 @@ import itertools
 import json
 import math
 import re
-import time
 import urllib.error
 import urllib.request
-import warnings
 from typing import Any
 from urllib.parse import urlsplit
 
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
 from hier_peft.data.prompts import PromptFormat
 from hier_peft.data.questions import Question
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Candidate, PromptTooLongError, Request
 from hier_peft.generation.settings import BEAM
-from hier_peft.terminal import printable
+from hier_peft.terminal import printable, warn
 
 API_KEY_VARIABLE = "HIER_PEFT_API_KEY"
 MAX_REPLY_BYTES = 256 * 2**20
@@ -97,15 +97,16 @@ class ServerGenerator:
         return candidates
 
     def _complete(self, body: dict[str, Any], question: Question) -> list[Candidate]:
-        retry = 0
-        while True:
-            try:
-                return self._candidates(self._post(body), question)
-            except _TryAgain as error:
-                if retry == self.retries:
-                    raise HierPeftError(f"{self.url} gave no answer in {retry + 1} tries: {error}.") from None
-                time.sleep(min(max(error.pause, self.first_pause * 2**retry), _MAX_PAUSE))
-                retry += 1
+        def pause(tries: RetryCallState) -> float:
+            asked_for = getattr(tries.outcome and tries.outcome.exception(), "pause", 0.0)
+            return min(max(asked_for, wait_exponential(self.first_pause)(tries)), _MAX_PAUSE)
+
+        limit = stop_after_attempt(self.retries + 1)
+        try:
+            retrying = Retrying(retry=retry_if_exception_type(_TryAgain), stop=limit, wait=pause, reraise=True)
+            return retrying(lambda: self._candidates(self._post(body), question))
+        except _TryAgain as error:
+            raise HierPeftError(f"{self.url} gave no answer in {self.retries + 1} tries: {error}.") from None
 
     def _post(self, body: dict[str, Any]) -> bytes:
         request = urllib.request.Request(self.url, json.dumps(body).encode(), {"Content-Type": "application/json"})
@@ -158,7 +159,7 @@ class ServerGenerator:
             return Candidate(text, sum(values), len(values))
         if text:
             message = "The server sends no log-probabilities, so all tactics count as equally likely."
-            warnings.warn(message, HierarchyWarning, stacklevel=1)
+            warn(message)
         return Candidate(text, -1.0)
 
     def _quote(self, text: str) -> str:

@@ -4,11 +4,11 @@ import hashlib
 import tempfile
 from pathlib import Path
 
-from filelock import FileLock
-
 from hier_peft.errors import HierPeftError
+from hier_peft.files import locked
 from hier_peft.lean.processes import run_to_end
 from hier_peft.lean.toolchain import Toolchain, cache_folder
+from hier_peft.terminal import note
 
 PROGRAM = Path(__file__).parent / "program"
 # Each imports only from those before it.
@@ -28,9 +28,9 @@ def build_program(toolchain: Toolchain) -> Path:
     """The program's path, after building it if need be. Safe to call from several threads and processes."""
     program = program_path(toolchain)
     if not program.exists():
-        program.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(program.with_suffix(".lock")):
+        with locked(program.with_suffix(".lock")):
             if not program.exists():
+                note("Building the program that drives Lean. This takes about a minute, once.")
                 with tempfile.TemporaryDirectory(dir=program.parent) as folder:
                     _compile(toolchain, Path(folder)).replace(program)
     return program

@@ -13,12 +13,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TextIO
-
-from filelock import FileLock, Timeout
+from typing import Any
 
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
 from hier_peft.errors import HierPeftError
+from hier_peft.files import json_line, locked, replacing, write_whole
 from hier_peft.lean.build import program_path
 from hier_peft.lean.extraction import DEFAULT_TIMEOUT, FileSteps, extract_file
 from hier_peft.lean.rows import RowBatch, RowExtractor
@@ -138,7 +137,9 @@ def extract_corpus(
     on_file: Callable[[Job, FileSteps], None] = lambda file, result: None,
 ) -> Extraction:
     """Extract `files` and write them in their order. Finished files wait in `outputs.parts` until all are done."""
-    with _exclusive(outputs):
+    if outputs.steps.is_dir() or outputs.steps.suffix == ".lean":
+        raise HierPeftError(f"{outputs.steps}: the output must be a file for JSON Lines, such as steps.jsonl.")
+    with locked(outputs.parts / "lock", if_busy=f"Another extraction is writing {outputs.steps}."):
         build = program_path(toolchain).name
         parts = {file: outputs.parts / f"{_fingerprint(file, build)}.json" for file in files}
         pending, summary = [], Extraction(files=sum(isinstance(file, LeanFile) for file in files))
@@ -152,32 +153,13 @@ def extract_corpus(
                 pending.append(file)
         with contextlib.closing(_extract_all(pending, toolchain, workers, timeout, memory_limit_mb)) as results:
             for file, result in results:
-                with _replacing(parts[file]) as part:
-                    json.dump(vars(result), part)
+                write_whole(parts[file], json.dumps(vars(result)))
                 on_file(file, result)
         _write(((file, _load(parts[file])) for file in files), outputs, summary)
         # After a failure they stay, so that the same command tries only the failed files again.
         if not summary.errors:
             shutil.rmtree(outputs.parts)
     return summary
-
-
-@contextlib.contextmanager
-def _exclusive(outputs: Outputs) -> Iterator[None]:
-    if outputs.steps.is_dir() or outputs.steps.suffix == ".lean":
-        raise HierPeftError(f"{outputs.steps}: the output must be a file for JSON Lines, such as steps.jsonl.")
-    lock = FileLock(outputs.parts / "lock", blocking=False)
-    try:
-        outputs.parts.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise HierPeftError(f"Another extraction is writing {outputs.steps}.") from None
-    except OSError as error:
-        raise HierPeftError(f"Cannot write {outputs.steps}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _row_count(part: Job) -> int:
@@ -197,18 +179,6 @@ def _fingerprint(part: Job, build: str) -> str:
 
 def _load(part: Path) -> FileSteps:
     return FileSteps(**json.loads(part.read_text(encoding="utf-8")))
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[TextIO]:
-    """Write a file whole or not at all."""
-    draft = path.with_name(f"{path.name}.draft")
-    try:
-        with draft.open("w", encoding="utf-8", newline="\n") as stream:
-            yield stream
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _extract_all(
@@ -238,10 +208,10 @@ def _extract_all(
 def _write(results: Iterator[tuple[Job, FileSteps]], outputs: Outputs, summary: Extraction) -> None:
     held: set[Theorem] = set()
     with contextlib.ExitStack() as stack:
-        kept = stack.enter_context(_replacing(outputs.steps))
+        kept = stack.enter_context(replacing(outputs.steps))
         if outputs.held_out_share:
-            held_steps = stack.enter_context(_replacing(outputs.held_out_steps))
-            held_theorems = stack.enter_context(_replacing(outputs.held_out_theorems))
+            held_steps = stack.enter_context(replacing(outputs.held_out_steps))
+            held_theorems = stack.enter_context(replacing(outputs.held_out_theorems))
         for part, result in results:
             summary.skipped.update(result.skipped)
             summary.rejected += result.rejected
@@ -254,11 +224,11 @@ def _write(results: Iterator[tuple[Job, FileSteps]], outputs: Outputs, summary: 
                     # A data set may have several proofs of one theorem, and a search should meet it once.
                     if (theorem := _theorem_of(steps[0], part)) not in held:
                         held.add(theorem)
-                        _write_rows(held_theorems, [held_out_row(theorem)])
-                    _write_rows(held_steps, steps)
+                        held_theorems.write(json_line(held_out_row(theorem)))
+                    held_steps.writelines(map(json_line, steps))
                     summary.held_out_steps += len(steps)
                 else:
-                    _write_rows(kept, steps)
+                    kept.writelines(map(json_line, steps))
                     summary.theorems += 1
                     summary.steps += len(steps)
     summary.held_out_theorems = len(held)
@@ -268,7 +238,3 @@ def _theorem_of(first_step: dict[str, Any], part: Job) -> Theorem:
     if isinstance(part, RowBatch):
         return Statement(first_step["theorem"], first_step["declaration"], first_step["header"])
     return FileTheorem(first_step["theorem"], part.locator, first_step["line"], tuple(first_step["proof"]))
-
-
-def _write_rows(stream: TextIO, rows: list[dict[str, Any]]) -> None:
-    stream.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)

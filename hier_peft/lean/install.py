@@ -2,9 +2,8 @@
 
 import asyncio
 
-from filelock import FileLock
-
 from hier_peft.errors import HierPeftError, import_extra
+from hier_peft.files import locked
 from hier_peft.lean.toolchain import cache_folder, installed_marker, installed_prefix
 
 LEAN_PACKAGE = "lean4 4.33.*"
@@ -12,8 +11,7 @@ LEAN_PACKAGE = "lean4 4.33.*"
 
 def install_lean(show_progress: bool = True) -> None:
     """Download Lean with its C compiler and sources, unless that has been done. Safe to call from several processes."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with FileLock(cache_folder() / "lean.lock"):
+    with locked(cache_folder() / "lean.lock"):
         if not installed_marker().exists():
             asyncio.run(_install(show_progress))
             installed_marker().touch()

@@ -1,13 +1,12 @@
 """The two ways to name a theorem, and the file in which held-out ones are kept."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hier_peft.data.statements import as_header
 from hier_peft.errors import HierPeftError
-from hier_peft.files import read_text
+from hier_peft.files import read_rows
 
 HELD_OUT_FORMAT_VERSION = 2
 """Of a statement's row. A row for a theorem of a file is as it was in version 1, and says so."""
@@ -72,32 +71,15 @@ def held_out_row(theorem: Theorem) -> dict[str, object]:
 def read_held_out(path: str | Path) -> list[Theorem]:
     """The theorems in a file written by `hier-peft extract --held-out`."""
     theorems: list[Theorem] = []
-    for number, line in enumerate(read_text(Path(path), max_bytes=None).split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-        except json.JSONDecodeError as error:
-            raise HierPeftError(f"{path}, line {number}: not JSON ({error.msg}).") from error
+    for where, row in read_rows(Path(path), HELD_OUT_FORMAT_VERSION):
         match row:
-            case {"format_version": int(version)} if not 1 <= version <= HELD_OUT_FORMAT_VERSION:
-                raise HierPeftError(
-                    f"{path}, line {number}: format version {version!r}, but this hier_peft reads "
-                    f"{HELD_OUT_FORMAT_VERSION}. Upgrade it, or run `hier-peft extract` again."
-                )
-            case {
-                "format_version": int(),
-                "name": str(name),
-                "path": str(file),
-                "line": int(start),
-                "tactics": [*tactics],
-            }:
+            case {"name": str(name), "path": str(file), "line": int(start), "tactics": [*tactics]}:
                 theorems.append(FileTheorem(name, file, start, tuple(tactics)))
-            case {"format_version": int(), "name": str(name), "statement": str(statement), "header": str(header)}:
+            case {"name": str(name), "statement": str(statement), "header": str(header)}:
                 theorems.append(Statement(name, statement, header))
             case _:
                 raise HierPeftError(
-                    f"{path}, line {number}: not a held-out theorem. "
+                    f"{where}: not a held-out theorem. "
                     "Expected format_version and name, with path, line and tactics or with statement and header, as "
                     "`hier-peft extract` writes them."
                 )

@@ -8,6 +8,7 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 from hier_peft.config import HierarchyConfig
+from hier_peft.files import write_whole
 from hier_peft.models.quantization import QUANTIZATION_NAME, quantization_of
 
 START, END = "<!-- hier_peft: start -->", "<!-- hier_peft: end -->"
@@ -63,7 +64,7 @@ def write_card(folder: Path, trainer: Any, config: HierarchyConfig, data_descrip
     facts.update({label: f"{logged[key]:.4g}" for key, label in LOSSES.items() if key in logged})
     name = trainer.hub_model_id or trainer.args.hub_model_id or REPOSITORY_PLACEHOLDER
     card.text = f"\n{START}\n{_section(config, facts, name, is_adapter)}\n{END}\n\n{others.strip()}\n"
-    card.save(path)
+    write_whole(path, str(card))
 
 
 def with_repository_name(card_text: str, name: str) -> str:
@@ -78,7 +79,7 @@ def copy_card_for_merged_model(adapter_card: Path, folder: Path) -> None:
     text = text.replace(f" as in `{QUANTIZATION_NAME}`", " and dequantized for the merge")
     text = text.replace("from peft import AutoPeftModel", "from transformers import AutoModel")
     card.text = with_repository_name(text.replace("AutoPeftModel", "AutoModel"), REPOSITORY_PLACEHOLDER)
-    card.save(folder / "README.md")
+    write_whole(folder / "README.md", str(card))
 
 
 def is_hub_name(name: str) -> bool:

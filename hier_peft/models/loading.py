@@ -1,7 +1,6 @@
 """Load what was saved, with its base, tokenizer and prompt, to use it, train it further or merge it."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,9 +16,10 @@ from hier_peft.data.prompts import PromptFormat, get_prompt_format
 from hier_peft.data.questions import Question
 from hier_peft.data.statements import context_from_text, is_statement
 from hier_peft.data.tokenizer import decode_continuation, load_tokenizer
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
 from hier_peft.models.card import copy_card_for_merged_model
 from hier_peft.models.quantization import QUANTIZATION_NAME, load_quantization
+from hier_peft.terminal import warn
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Prover:
             message = (
                 f"This model's prompt also shows {' and '.join(missing)}. Pass that to suggest(), or it stays empty."
             )
-            warnings.warn(message, HierarchyWarning, stacklevel=2)
+            warn(message, stacklevel=2)
         context = replace(given, declaration=given.declaration or "", proof_so_far=given.proof_so_far or ())
         question = Question(self.prompt_format.at(context), state, wants_whole_proof=is_source)
         prompt = torch.tensor([question.format.prompt_ids(state, self.tokenizer)], device=self.model.device)

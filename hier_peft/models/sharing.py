@@ -2,15 +2,15 @@
 
 import json
 import os
-import warnings
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
 from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
 from hier_peft.models.card import is_hub_name, with_repository_name
+from hier_peft.terminal import warn
 
 # What only resuming needs. Some of these are pickles, and hold local paths or the hub token.
 PRIVATE_FILES = ("_*", ".*", "*.pt", "*.pth", "training_args.bin", "trainer_state.json", "latest", "zero_to_fp32.py")
@@ -30,7 +30,7 @@ def push_folder(
         base = json.loads((folder / "adapter_config.json").read_bytes()).get("base_model_name_or_path") or ""
         if not is_hub_name(base):
             message = f"The adapter's base, {base!r}, is not on the hub, so others must name theirs to load it."
-            warnings.warn(message, HierarchyWarning, stacklevel=2)
+            warn(message, stacklevel=2)
 
     api = HfApi(token=token)
     try:

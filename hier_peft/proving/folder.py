@@ -4,19 +4,16 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from hier_peft.errors import HierPeftError
+from hier_peft.files import changes, locked, write_record, write_whole, writing
 from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Result, read_manifest, read_results
 
 PROOFS_NAME = "proofs"
 _LOCKS_NAME = ".locks"
-# They say what a run was for its reader, and decide no result.
-_DESCRIPTIONS = ("location", "training")
 
 
 class RunFolder:
@@ -39,31 +36,19 @@ class RunFolder:
         if not self.manifest_path.exists():
             raise HierPeftError(f"{self.path} has results but no {MANIFEST_NAME}. Choose another --output.")
         saved = read_manifest(self.manifest_path)
-        changes = [
-            f"{section}.{key} was {saved[section].get(key)!r:.80} and is now {value!r:.80}"
+        differences = [
+            change
             for section in ("theorems", "generator", "search", "versions")
-            for key, value in manifest.get(section, {}).items()
-            if value != saved[section].get(key)
-            and key not in _DESCRIPTIONS
-            and (section != "versions" or key == "lean")
+            for change in changes(saved[section], _deciding(section, manifest), f"{section}.")
         ]
-        if changes:
+        if differences:
             raise HierPeftError(
-                f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
+                f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
                 "Resume it as it was started, or choose another --output."
             )
 
-    @contextmanager
-    def claimed(self, rank: int) -> Iterator[None]:
-        try:
-            (self.path / _LOCKS_NAME).mkdir(parents=True, exist_ok=True)
-            claim = FileLock(self.path / _LOCKS_NAME / f"rank-{rank}").acquire(blocking=False)
-        except Timeout:
-            raise HierPeftError(f"Another `hier-peft prove` is writing to {self.path}.") from None
-        except OSError as error:
-            raise HierPeftError(f"{self.path} cannot be written: {error.strerror}.") from error
-        with claim:
-            yield
+    def claimed(self, rank: int) -> AbstractContextManager[None]:
+        return locked(self.path / _LOCKS_NAME / f"rank-{rank}", f"Another `hier-peft prove` is writing to {self.path}.")
 
     def start(self, manifest: Mapping[str, Any]) -> dict[str, Result]:
         """The results so far."""
@@ -72,7 +57,7 @@ class RunFolder:
             if not self._has_rows():
                 if self.manifest_path.exists():
                     read_manifest(self.manifest_path)  # another program's file of that name must not be replaced
-                _replace(self.manifest_path, (json.dumps(manifest, indent=2) + "\n").encode())
+                write_record(self.manifest_path, manifest)
             (self.path / PROOFS_NAME).mkdir(exist_ok=True)
             self._append(b"")
             return read_results(self.results_path)
@@ -84,7 +69,7 @@ class RunFolder:
             if result.source is not None:
                 stem = re.sub(r"[^A-Za-z0-9_]+", "_", result.name)[:100]
                 result.proof_file = f"{PROOFS_NAME}/{number:04}_{stem}.lean"
-                _replace(self.path / result.proof_file, result.source.encode())
+                write_whole(self.path / result.proof_file, result.source)
             self._append(result.to_line())
 
     def finish(self, names: list[str]) -> dict[str, Result]:
@@ -94,16 +79,13 @@ class RunFolder:
             results = read_results(self.results_path)
             if results.keys() == set(names) and list(results) != names:
                 results = {name: results[name] for name in names}
-                _replace(self.results_path, b"".join(result.to_line() for result in results.values()))
+                write_whole(self.results_path, b"".join(result.to_line() for result in results.values()))
             return results
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        try:
-            with FileLock(self.path / _LOCKS_NAME / "results"):
-                yield
-        except OSError as error:
-            raise HierPeftError(f"{self.path} cannot be written: {error}.") from error
+        with locked(self.path / _LOCKS_NAME / "results"), writing(self.path):
+            yield
 
     def _append(self, line: bytes) -> None:
         with self.results_path.open("a+b") as file:
@@ -121,10 +103,9 @@ class RunFolder:
             os.fsync(file.fileno())
 
 
-def _replace(path: Path, content: bytes) -> None:
-    unfinished = path.with_name(path.name + ".partial")
-    with unfinished.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.replace(path)
+def _deciding(section: str, manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """The rest says what a run was for its reader, and decides no result."""
+    ignored = (
+        ("hier_peft", "python", "torch", "transformers", "peft") if section == "versions" else ("location", "training")
+    )
+    return {key: value for key, value in manifest.get(section, {}).items() if key not in ignored}

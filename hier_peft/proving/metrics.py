@@ -1,10 +1,12 @@
 """The paper's measures, and the statistics that it leaves out. A side maps each theorem it proved to its length."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from statistics import fmean
 from typing import Any
 
 from scipy.stats import binomtest
+
+from hier_peft.proving.results import Result
 
 CONFIDENCE = 0.95
 SIGNIFICANCE = 0.05
@@ -16,6 +18,21 @@ def pass_interval(proved: int, theorems: int) -> list[float]:
     """Wilson's interval, which stays honest at the low rates that provers have."""
     interval = binomtest(proved, theorems).proportion_ci(CONFIDENCE, method="wilson")
     return [float(interval.low), float(interval.high)]
+
+
+def tally(results: Collection[Result]) -> dict[str, Any]:
+    proved = sum(result.proved for result in results)
+    return {
+        "theorems": len(results),
+        "proved": proved,
+        "pass_rate": proved / len(results),
+        "interval": pass_interval(proved, len(results)),
+        "proved_in_several_steps": sum(len(result.proof) > 1 for result in results),
+    }
+
+
+def chance_in_words(p_value: float) -> str:
+    return f"That {'is unlikely to be' if p_value < SIGNIFICANCE else 'could be'} chance"
 
 
 def sign_test(better: int, worse: int) -> float:
@@ -64,5 +81,4 @@ def _verdict(won: int, lost: int, both: int, p_value: float) -> str:
         return f"Both prove as many theorems ({won} won, {lost} lost). Which ones could well be chance."
     gap = abs(won - lost)
     change = f"Ours proves {gap} {'more' if won > lost else 'fewer'} ({won} won, {lost} lost)."
-    chance = "is unlikely to be" if p_value < SIGNIFICANCE else "could be"
-    return f"{change} That {chance} chance (p = {p_value:.2g})."
+    return f"{change} {chance_in_words(p_value)} (p = {p_value:.2g})."

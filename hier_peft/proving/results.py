@@ -1,6 +1,5 @@
 """A run's two files, `results.jsonl` and `manifest.json`: their rows, versions and readers."""
 
-import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from hier_peft.config import migrate_prompt_format
 from hier_peft.errors import HierPeftError
-from hier_peft.files import read_text
+from hier_peft.files import json_line, read_record, read_rows
 
 FORMAT_VERSION = 1
 MANIFEST_VERSION = 2
@@ -48,8 +47,7 @@ class Result:
     def to_line(self) -> bytes:
         row = {key: round(value, 3) if isinstance(value, float) else value for key, value in vars(self).items()}
         del row["source"]
-        text = json.dumps({"format_version": FORMAT_VERSION, **row}, ensure_ascii=False)
-        return text.encode(errors="backslashreplace") + b"\n"
+        return json_line({"format_version": FORMAT_VERSION, **row})
 
 
 _OPTIONAL_TYPES: dict[str, Any] = {
@@ -68,13 +66,11 @@ _OPTIONAL_TYPES: dict[str, Any] = {
 def read_results(path: Path) -> dict[str, Result]:
     """The rows by name. Only `name`, `proved` and `proof` are needed, so that other tools can write the file."""
     results: dict[str, Result] = {}
-    for number, line in enumerate(read_text(path, max_bytes=None).split("\n"), 1):
-        if line := line.lstrip("\ufeff").strip():
-            where = f"{path}, line {number}"
-            result = _result(_parse(line, where), where)
-            if result.name in results:
-                raise HierPeftError(f"{where}: {result.name!r} has a row already. Remove one of the two.")
-            results[result.name] = result
+    for where, row in read_rows(path, FORMAT_VERSION, unversioned=FORMAT_VERSION):
+        result = _result(row, where)
+        if result.name in results:
+            raise HierPeftError(f"{where}: {result.name!r} has a row already. Remove one of the two.")
+        results[result.name] = result
     return results
 
 
@@ -92,10 +88,9 @@ def _result(row: dict[str, Any], where: str) -> Result:
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
-    manifest = _parse(read_text(path), str(path), MANIFEST_VERSION)
+    manifest = read_record(path, MANIFEST_VERSION)
     match manifest:
         case {
-            "format_version": int(),
             "search": {"attempts": int(attempts), "samples": int(samples)},
             "theorems": {"count": int(), "digest": str()},
             "generator": dict(),
@@ -104,17 +99,3 @@ def read_manifest(path: Path) -> dict[str, Any]:
             migrate_prompt_format(manifest["generator"], manifest["format_version"])
             return manifest
     raise HierPeftError(f"{path}: not a manifest that `hier-peft prove` wrote.")
-
-
-def _parse(text: str, where: str, newest: int = FORMAT_VERSION) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise HierPeftError(f"{where}: not valid JSON ({error}).") from error
-    if not isinstance(value, dict):
-        raise HierPeftError(f"{where}: expected a JSON object, not {value!r:.60}.")
-    if (version := value.get("format_version", newest)) not in range(1, newest + 1):
-        raise HierPeftError(
-            f"{where}: format_version is {version!r:.20}, and this release reads {newest}. Upgrade hier_peft."
-        )
-    return value

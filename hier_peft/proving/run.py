@@ -110,18 +110,13 @@ class SearchRun:
 
     def summary(self, results: dict[str, Result]) -> dict[str, Any]:
         """For a finished run."""
-        from hier_peft.proving.metrics import pass_interval  # SciPy takes a second to import
+        from hier_peft.proving.metrics import tally  # SciPy takes a second to import
 
-        proved = sum(result.proved for result in results.values())
         return {
             "format_version": FORMAT_VERSION,
             "output": str(self.folder.path),
             "k": self.settings.k,
-            "theorems": len(results),
-            "proved": proved,
-            "pass_rate": proved / len(results),
-            "interval": pass_interval(proved, len(results)),
-            "proved_in_several_steps": sum(len(result.proof) > 1 for result in results.values()),
+            **tally(results.values()),
             "failures": Counter(str(result.failure) for result in results.values() if not result.proved),
             "not_elaborated": {
                 name: result.message for name, result in results.items() if result.failure == Ending.STATEMENT

@@ -5,7 +5,6 @@ for subclasses too, even those whose `compute_loss` never calls its parent's.
 """
 
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from hier_peft.attention import FlowLoss
 from hier_peft.attention.batch import LEVELS_KEY, find_examples
 from hier_peft.attention.patching import MethodPatch
 from hier_peft.config import CONFIG_NAME, HierarchyConfig
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
 from hier_peft.models.card import write_card
 from hier_peft.models.quantization import save_quantization
 from hier_peft.regularizer.account import Account, opening_line, say
@@ -28,6 +27,7 @@ from hier_peft.regularizer.seen_data import SeenData
 from hier_peft.regularizer.steering import Steering
 from hier_peft.regularizer.trainer_checks import check_trainer, divides_by_accumulation, find_tokenizer, is_ready_to_run
 from hier_peft.taggers import TokenTagger, get_tagger, tagger_name
+from hier_peft.terminal import warn
 
 Method = Callable[..., Any]
 
@@ -208,7 +208,7 @@ class HierarchyRegularizer(TrainerCallback):
 
     def _warn(self, message: str) -> None:
         if self.trainer.is_world_process_zero():
-            warnings.warn(message, HierarchyWarning, stacklevel=1)
+            warn(message)
 
     def _train(self, train: Method, *args: Any, **kwargs: Any) -> Any:
         checkpoint = args[0] if args else kwargs.get("resume_from_checkpoint")

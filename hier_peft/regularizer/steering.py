@@ -6,16 +6,15 @@ the same examples, and a step with no limited pair changes nothing.
 """
 
 import dataclasses
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
 from hier_peft.errors import HierPeftError
+from hier_peft.files import read_record, write_record
 from hier_peft.regularizer.meters import Totals
 
 STATE_NAME = "hierarchy_state.json"
-FORMAT_VERSION = 1
 
 TARGET = 0.08
 """The share of its starting value that the flow loss is steered to."""
@@ -120,16 +119,12 @@ class Steering:
         self.auto_weight = min(max(weight, LOWEST * unit), HIGHEST * unit, CEILING)
 
     def save(self, folder: Path) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}, indent=2)
-        (folder / STATE_NAME).write_text(text + "\n")
+        write_record(folder / STATE_NAME, dataclasses.asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Steering":
-        path = folder / STATE_NAME
+        state = read_record(folder / STATE_NAME)
         try:
-            state = json.loads(path.read_bytes())
-            if (version := state.pop("format_version")) != FORMAT_VERSION:
-                raise ValueError(f"its format_version is {version!r}; upgrade hier_peft")
-            return cls(**{name: float(value) for name, value in state.items()})
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise HierPeftError(f"{path}, the regularizer's state, cannot be read: {error}") from error
+            return cls(**{name: float(value) for name, value in state.items() if name != "format_version"})
+        except (ValueError, TypeError) as error:
+            raise HierPeftError(f"{folder / STATE_NAME}, the regularizer's state, cannot be read: {error}") from error

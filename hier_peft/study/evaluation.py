@@ -11,14 +11,13 @@ from hier_peft.analysis.predictions import measure_predictions
 from hier_peft.analysis.statistics import measure_attention
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset
-from hier_peft.errors import HierPeftError
+from hier_peft.files import write_record
 from hier_peft.models.loading import Prover, load_prover
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
-from hier_peft.terminal import set_up_terminal
+from hier_peft.terminal import as_command
 from hier_peft.training.corpus import sample_rows
 
 METRICS_NAME = "metrics.json"
-FORMAT_VERSION = 1
 
 
 def evaluate(prover: Prover, steps: Any, config: HierarchyConfig) -> dict[str, Any]:
@@ -31,7 +30,6 @@ def evaluate(prover: Prover, steps: Any, config: HierarchyConfig) -> dict[str, A
     by_layer = np.array(attention["limited_by_layer"]) * attention["tokens"] / sum(steps["length"])
     constrained, free = np.split(by_layer, [attention["constrained_layers"]])
     return {
-        "format_version": FORMAT_VERSION,
         "steps": len(steps),
         "limited_steps": len(limited),
         **measure_predictions(prover.model, steps),
@@ -49,12 +47,9 @@ def main(model: str, steps_file: str, output: str, settings_json: str) -> None:
     steps, report = prepare_dataset(steps_file, prover.tokenizer, prover.prompt_format, settings["max_length"])
     print(report)
     metrics = evaluate(prover, sample_rows(steps, settings["steps"], seed=0), HierarchyConfig(**settings["levels"]))
-    Path(output, METRICS_NAME).write_text(json.dumps(metrics, indent=2) + "\n")
+    write_record(Path(output, METRICS_NAME), metrics)
 
 
 if __name__ == "__main__":
-    set_up_terminal()
-    try:
+    with as_command():
         main(*sys.argv[1:])
-    except HierPeftError as error:
-        sys.exit(f"error: {error}")

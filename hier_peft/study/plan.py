@@ -1,17 +1,16 @@
 """A study's settings to its parts, and where each keeps its results."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from hier_peft.errors import HierPeftError
-from hier_peft.files import digest
+from hier_peft.files import digest, write_whole
 from hier_peft.study import splits
 from hier_peft.study.parts import Part
-from hier_peft.study.settings import FIXED_LIST, Study
+from hier_peft.study.settings import FIXED_LIST, Search, Study
 from hier_peft.training.output_folder import is_finished
 
 Arguments = list[str | Path]
@@ -28,7 +27,7 @@ class Plan:
         if study.search and study.search.files and not searched:
             raise HierPeftError(f"search: files needs held-out theorems, and {study.search.theorems} holds none.")
         self._data_settings = {
-            "data": [asdict(source) for source in study.data],
+            "data": [source.model_dump() for source in study.data],
             "held_out": study.held_out,
             "searched theorems": digest(sorted(theorem.name for theorem in searched)),
         }
@@ -39,11 +38,11 @@ class Plan:
         self.evaluations = {run: self._evaluation(*run) for run in self.trainings}
         search = study.search
         self.searches = {
-            (arm, seed): self._search(arm, seed)
+            (arm, seed): self._search(search, arm, seed)
             for arm, seed in self.trainings
             if search and arm in search.arms and seed in search.seeds
         }
-        self.fixed_list = self._fixed_list() if search and search.fixed_tactics else None
+        self.fixed_list = self._fixed_list(search) if search and search.fixed_tactics else None
 
     def parts(self, arms: list[str] | None = None, stages: list[str] | None = None) -> list[Part]:
         """In the order to run them. The fixed list is first, since it shows at once whether Lean is set up."""
@@ -67,7 +66,7 @@ class Plan:
             }
             path = folder / "_settings.yaml"
             complete = {"disable_tqdm": True} | settings | {name: str(file) for name, file in files.items()}
-            path.write_text(yaml.safe_dump(complete, sort_keys=False))
+            write_whole(path, yaml.safe_dump(complete, sort_keys=False))
             return ["-u", "-m", "hier_peft", "train", self.study.recipe, f"--config={path}"]
 
         identity = {"recipe": self.study.recipe, **settings, **self._data_settings}
@@ -93,35 +92,35 @@ class Plan:
         ]
         return Part(f"Evaluating {arm}, seed {seed}", folder, settings, lambda: arguments, needs=training)
 
-    def _search(self, arm: str, seed: int) -> Part:
+    def _search(self, search: Search, arm: str, seed: int) -> Part:
         training = self.trainings[arm, seed]
         folder = training.folder / f"_{self.split}-proofs"
-        options = self.study.search.options | {"seed": seed}
+        options = search.options | {"seed": seed}
 
         def start() -> Arguments:
-            return self._prove(folder, options | {"model": training.folder})
+            return self._prove(search, folder, options | {"model": training.folder})
 
-        return Part(f"Searching with {arm}, seed {seed}", folder, self._search_settings(options), start, training)
+        return Part(
+            f"Searching with {arm}, seed {seed}", folder, self._search_settings(search, options), start, training
+        )
 
-    def _fixed_list(self) -> Part:
-        folder, tactics = self.output / FIXED_LIST / f"_{self.split}-proofs", self.study.search.fixed_tactics
-        options = {name: value for name, value in self.study.search.options.items() if name not in _MODEL_OPTIONS}
+    def _fixed_list(self, search: Search) -> Part:
+        folder, tactics = self.output / FIXED_LIST / f"_{self.split}-proofs", search.fixed_tactics or []
+        options = {name: value for name, value in search.options.items() if name not in _MODEL_OPTIONS}
 
         def start() -> Arguments:
-            (folder / "tactics.txt").write_text("\n".join(tactics) + "\n", encoding="utf-8")
-            return self._prove(folder, options | {"tactics": folder / "tactics.txt"})
+            write_whole(folder / "tactics.txt", "\n".join(tactics) + "\n")
+            return self._prove(search, folder, options | {"tactics": folder / "tactics.txt"})
 
-        settings = self._search_settings(options) | {"fixed_tactics": tactics}
+        settings = self._search_settings(search, options) | {"fixed_tactics": tactics}
         return Part("Searching with the fixed list", folder, settings, start)
 
-    def _search_settings(self, options: dict[str, Any]) -> dict[str, Any]:
+    def _search_settings(self, search: Search, options: dict[str, Any]) -> dict[str, Any]:
         deciding = {name: value for name, value in options.items() if name not in ("workers", "memory_limit")}
-        search = self.study.search
         return {"theorems": search.theorems, "files": search.files, "limit": search.limit, **deciding}
 
-    def _prove(self, folder: Path, options: dict[str, Any]) -> Arguments:
-        search = self.study.search
-        theorems = {"theorems": search.theorems, "split": self.split, "limit": search.limit}
+    def _prove(self, search: Search, folder: Path, options: dict[str, Any]) -> Arguments:
+        theorems: dict[str, Any] = {"theorems": search.theorems, "split": self.split, "limit": search.limit}
         if self._splits_theorems:
             theorems = {"theorems": folder / "theorems.jsonl"}
             splits.write_theorems(search, self.split, theorems["theorems"])

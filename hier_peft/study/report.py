@@ -3,7 +3,7 @@
 from typing import Any
 
 from hier_peft.analysis.tables import markdown_table
-from hier_peft.proving.metrics import SIGNIFICANCE
+from hier_peft.proving.metrics import chance_in_words
 
 # The heading of each measure, the factor at which it is shown, and its decimals.
 _COLUMNS = {
@@ -78,9 +78,8 @@ def _verdict(arm: str, baseline: str, comparison: dict[str, Any]) -> str:
     by_seed = "; ".join(
         f"{len(run['won'])} won and {len(run['lost'])} lost (p = {run['p_value']:.2g})" for run in comparison["by_seed"]
     )
-    chance = "is unlikely to be" if comparison["p_value"] < SIGNIFICANCE else "could be"
     return (
         f"{arm} against {baseline}, by McNemar's exact test for each seed: {by_seed}. Over all seeds, {arm} proves "
-        f"{comparison['won']} theorems more often and {comparison['lost']} less often. That {chance} chance "
-        f"(sign test, p = {comparison['p_value']:.2g})."
+        f"{comparison['won']} theorems more often and {comparison['lost']} less often. "
+        f"{chance_in_words(comparison['p_value'])} (sign test, p = {comparison['p_value']:.2g})."
     )

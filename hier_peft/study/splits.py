@@ -2,20 +2,20 @@
 
 import hashlib
 import json
-import sys
 from collections import Counter
 from contextlib import ExitStack
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 from hier_peft.data import Report, read_examples
 from hier_peft.data.download import download, is_url
 from hier_peft.errors import HierPeftError
+from hier_peft.files import json_line, replacing, write_whole
 from hier_peft.lean import FileTheorem, Theorem, read_held_out
 from hier_peft.lean.theorems import held_out_row
 from hier_peft.proving.problems import is_held_out_file
 from hier_peft.study.settings import TEST, VALIDATION, Search, Study
+from hier_peft.terminal import note
 
 TRAIN = "train"
 COUNTS_NAME = "counts.json"
@@ -42,8 +42,7 @@ def write_steps(study: Study, folder: Path) -> None:
     counts: dict[str, Counter[str]] = {}
     with ExitStack() as stack:
         files = {
-            split: stack.enter_context(steps_file(folder, split).open("w", encoding="utf-8"))
-            for split in (TRAIN, VALIDATION, TEST)
+            split: stack.enter_context(replacing(steps_file(folder, split))) for split in (TRAIN, VALIDATION, TEST)
         }
         for entry in study.data:
             report, count = Report(), counts.setdefault(entry.source, Counter())
@@ -56,12 +55,12 @@ def write_steps(study: Study, folder: Path) -> None:
                     )
                 name = step.theorem
                 split = split_of_searched(name) if name in searched else split_of(name, study.held_out)
-                files[split].write(_line({"theorem": name, "state": step.text, "tactic": step.target}))
+                files[split].write(json_line({"theorem": name, "state": step.text, "tactic": step.target}))
                 count[split] += 1
-            print(report, file=sys.stderr)
+            note(report)
     if empty := [split for split in files if not any(count[split] for count in counts.values())]:
         raise HierPeftError(f"No theorem fell into the {empty[0]} split. Give more data, or change held_out.")
-    (folder / COUNTS_NAME).write_text(json.dumps(counts, indent=2) + "\n")
+    write_whole(folder / COUNTS_NAME, json.dumps(counts, indent=2) + "\n")
 
 
 def write_theorems(search: Search, split: str, path: Path) -> None:
@@ -73,7 +72,7 @@ def write_theorems(search: Search, split: str, path: Path) -> None:
         raise HierPeftError(f"{search.theorems} has no {split} theorem" + (f" in {patterns}." if patterns else "."))
     chosen = sorted(theorems, key=lambda theorem: _draw("sample", theorem.name))[: search.limit]
     chosen.sort(key=_place)
-    path.write_text("".join(_line(held_out_row(theorem)) for theorem in chosen), encoding="utf-8")
+    write_whole(path, b"".join(json_line(held_out_row(theorem)) for theorem in chosen))
 
 
 def steps_file(folder: Path, split: str) -> Path:
@@ -87,7 +86,3 @@ def _place(theorem: Theorem) -> tuple[str, int]:
 def _draw(purpose: str, theorem: str) -> float:
     """A number from 0 to 1 that only the name decides, so that a theorem in two sources lands on one side."""
     return int.from_bytes(hashlib.sha256(f"study {purpose} {theorem}".encode()).digest()[:6]) / 2**48
-
-
-def _line(row: dict[str, Any]) -> str:
-    return json.dumps(row, ensure_ascii=False) + "\n"

@@ -5,15 +5,16 @@ from collections import Counter
 from statistics import fmean, stdev
 from typing import Any
 
-from scipy.stats import t as student
+from scipy.stats import ttest_rel
 
 from hier_peft.analysis.comparison import compare_runs
-from hier_peft.errors import HierPeftError
-from hier_peft.proving.metrics import CONFIDENCE, pass_interval, sign_test
+from hier_peft.files import read_record
+from hier_peft.proving.metrics import CONFIDENCE, sign_test, tally
 from hier_peft.proving.results import RESULTS_NAME, Ending, read_results
 from hier_peft.study import evaluation, splits
 from hier_peft.study.parts import Part
 from hier_peft.study.plan import Plan
+from hier_peft.study.settings import Search
 
 FORMAT_VERSION = 1
 MEASURES = ("lm_loss", "accuracy", "token_accuracy", "flow_loss", "limited_constrained", "limited_free")
@@ -21,7 +22,8 @@ MEASURES = ("lm_loss", "accuracy", "token_accuracy", "flow_loss", "limited_const
 
 def summarize(plan: Plan) -> dict[str, Any]:
     study = plan.study
-    metrics = {arm: [_read_metrics(plan.evaluations[arm, seed]) for seed in study.seeds] for arm in study.arms}
+    folders = {arm: [plan.evaluations[arm, seed].folder for seed in study.seeds] for arm in study.arms}
+    metrics = {arm: [read_record(folder / evaluation.METRICS_NAME) for folder in own] for arm, own in folders.items()}
     first = metrics[study.baseline][0]
     values = {
         arm: {name: [run[name] for run in runs] for name in MEASURES if all(run[name] is not None for run in runs)}
@@ -42,7 +44,7 @@ def summarize(plan: Plan) -> dict[str, Any]:
             for arm, own in values.items()
             if arm != study.baseline
         },
-        "search": _search(plan) if study.search else None,
+        "search": _search(plan, study.search) if study.search else None,
         "seconds": sum(part.seconds for part in plan.parts()),
     }
 
@@ -54,13 +56,11 @@ def spread(values: list[float]) -> dict[str, Any]:
 def paired_difference(baseline: list[float], ours: list[float]) -> dict[str, Any]:
     """The mean of ours − baseline, with the paired t-test's interval and p, which need differences that vary."""
     differences = [after - before for before, after in zip(baseline, ours, strict=True)]
-    mean, freedom = fmean(differences), len(differences) - 1
-    error = stdev(differences) / len(differences) ** 0.5 if freedom else 0.0
-    if error < 1e-12:
-        return {"mean": mean, "interval": None, "p_value": None}
-    margin = float(student.ppf((1 + CONFIDENCE) / 2, freedom)) * error
-    p_value = float(2 * student.sf(abs(mean) / error, freedom))
-    return {"mean": mean, "interval": [mean - margin, mean + margin], "p_value": p_value}
+    if max(differences) - min(differences) < 1e-12:
+        return {"mean": fmean(differences), "interval": None, "p_value": None}
+    test = ttest_rel(ours, baseline)
+    interval = list(map(float, test.confidence_interval(CONFIDENCE)))
+    return {"mean": fmean(differences), "interval": interval, "p_value": float(test.pvalue)}
 
 
 def pooled_test(comparisons: list[dict[str, Any]]) -> dict[str, Any]:
@@ -73,8 +73,8 @@ def pooled_test(comparisons: list[dict[str, Any]]) -> dict[str, Any]:
     return {"won": won, "lost": lost, "p_value": sign_test(won, lost)}
 
 
-def _search(plan: Plan) -> dict[str, Any]:
-    search, baseline = plan.study.search, plan.study.baseline
+def _search(plan: Plan, search: Search) -> dict[str, Any]:
+    baseline = plan.study.baseline
     comparisons = {
         arm: [
             compare_runs(plan.searches[baseline, seed].folder, plan.searches[arm, seed].folder)["budgets"][0]
@@ -93,23 +93,8 @@ def _search(plan: Plan) -> dict[str, Any]:
 
 def _proved(part: Part) -> dict[str, Any]:
     results = list(read_results(part.folder / RESULTS_NAME).values())
-    proved = sum(result.proved for result in results)
     return {
-        "theorems": len(results),
-        "proved": proved,
-        "interval": pass_interval(proved, len(results)),
-        "proved_in_several_steps": sum(len(result.proof) > 1 for result in results),
+        **tally(results),
         "not_elaborated": sum(result.failure == Ending.STATEMENT for result in results),
         "out_of_time": sum(result.failure == Ending.TIME for result in results),
     }
-
-
-def _read_metrics(part: Part) -> dict[str, Any]:
-    path = part.folder / evaluation.METRICS_NAME
-    try:
-        metrics = json.loads(path.read_bytes())
-        if (version := metrics["format_version"]) != evaluation.FORMAT_VERSION:
-            raise ValueError(f"its format_version is {version!r}")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise HierPeftError(f"{path} cannot be read: {error}. Delete its folder to have it made again.") from error
-    return metrics

@@ -1,6 +1,5 @@
 """A recipe's training and evaluation data, and how much of it the flow loss can act on."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,10 @@ from hier_peft.data import prepare_dataset, split_by_theorem
 from hier_peft.data.advice import WEAK_SHARE, advice_for
 from hier_peft.data.archives import is_archive
 from hier_peft.data.download import download, is_url
-from hier_peft.errors import HierarchyWarning, HierPeftError
+from hier_peft.errors import HierPeftError
 from hier_peft.models.card import as_code, is_hub_name
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair, likelier_tagger
+from hier_peft.terminal import warn
 from hier_peft.training.arguments import RecipeArguments, Settings
 
 SAMPLE_SIZE = 1000
@@ -72,7 +72,7 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
     first_text = tag.text(sample[0]["input_ids"])
     if likelier := likelier_tagger(first_text, hierarchy.tagger):
         message = f"This data looks like {likelier}'s, but the tagger is {hierarchy.tagger}."
-        warnings.warn(f"{message} Pass --hierarchy_tagger {likelier}.", HierarchyWarning, stacklevel=2)
+        warn(f"{message} Pass --hierarchy_tagger {likelier}.", stacklevel=2)
     limited = sum(has_limited_pair(tag(row["input_ids"])) for row in sample)
     notes.append(f"The flow loss can act on {limited:,} of {len(sample):,} sampled training examples.")
     if limited < WEAK_SHARE * len(sample):

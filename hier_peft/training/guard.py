@@ -1,17 +1,14 @@
 """Stop a run well: with a checkpoint on Ctrl-C or SIGTERM, and with advice when the loss is no longer a number."""
 
 import signal
-import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from transformers import TrainerCallback
 
 from hier_peft.errors import HierPeftError
 from hier_peft.regularizer.meters import sum_over_ranks
+from hier_peft.terminal import note
 from hier_peft.training.trainer import StepTrainer
 
 
@@ -21,16 +18,6 @@ class Guard(TrainerCallback):
         self._signalled_at: float | None = None
         self.signal_number = signal.SIGTERM.value
         self.stopped_early = False
-
-    @contextmanager
-    def catching_signals(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
         self._trainer.try_shortcuts()
@@ -50,10 +37,10 @@ class Guard(TrainerCallback):
         if signalled and state.global_step < state.max_steps:
             control.should_save = control.should_training_stop = self.stopped_early = True
 
-    def _on_signal(self, number: int, frame: Any) -> None:
+    def on_signal(self, number: int) -> None:
         if self._signalled_at is None:
             self._signalled_at, self.signal_number = time.monotonic(), number
-            print("\nSaving a checkpoint after this step. Press Ctrl-C again to stop at once.", file=sys.stderr)
+            note("\nSaving a checkpoint after this step. Press Ctrl-C again to stop at once.")
         elif number == signal.SIGINT and time.monotonic() - self._signalled_at > 1:
             # A launcher passes on the Ctrl-C that the terminal has just sent, hence the second's grace.
             raise KeyboardInterrupt

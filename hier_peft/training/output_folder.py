@@ -8,11 +8,11 @@ from typing import Any
 
 from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.errors import HierPeftError
+from hier_peft.files import changes, read_record, write_record
 from hier_peft.models.quantization import QUANTIZATION_NAME
 
 # Pushes leave out names that start with an underscore, and this file may hold local paths.
 RECORD_NAME = "_run.json"
-FORMAT_VERSION = 1
 WEIGHTS = ("model*.safetensors*", "adapter_model.*", "pytorch_model*.bin*")
 
 
@@ -45,17 +45,16 @@ class OutputFolder:
 
     def refuse_changes(self, checkpoint: Path, identity: dict[str, Any]) -> None:
         if (checkpoint / CONFIG_NAME).is_file():
-            changes = self._hierarchy.differences(HierarchyConfig.from_pretrained(checkpoint))
+            differences = self._hierarchy.differences(HierarchyConfig.from_pretrained(checkpoint))
         else:
-            changes = ["it was trained without the regularizer"]
+            differences = ["it was trained without the regularizer"]
         recorded = self._record.get("identity", {})
-        before = identity | recorded  # What an earlier release did not record has not changed.
         if identity["shortened examples"] and "shortened examples" not in recorded:
-            before["training tokens"] = identity["training tokens"]  # That release shortened in another way.
-        changes += [f"{k} was {before.get(k)!r} and is now {v!r}" for k, v in identity.items() if before.get(k) != v]
-        if changes:
+            recorded.pop("training tokens", None)  # That release shortened in another way.
+        differences += changes(recorded, identity)
+        if differences:
             raise HierPeftError(
-                f"{checkpoint} would be resumed, but {'; '.join(changes)}. Pass --allow_changed_settings to resume "
+                f"{checkpoint} would be resumed, but {'; '.join(differences)}. Pass --allow_changed_settings to resume "
                 "all the same, --overwrite_output_dir to start again, or another --output_dir."
             )
 
@@ -68,12 +67,7 @@ class OutputFolder:
                 file.unlink()
 
     def record(self, identity: dict[str, Any], finished: bool) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        unfinished = self.path / f"{RECORD_NAME}.tmp"
-        unfinished.write_text(
-            json.dumps({"format_version": FORMAT_VERSION, "finished": finished, "identity": identity})
-        )
-        unfinished.replace(self.path / RECORD_NAME)
+        write_record(self.path / RECORD_NAME, {"finished": finished, "identity": identity})
 
     def _checkpoints(self) -> list[Path]:
         found = (path for path in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name))
@@ -85,13 +79,4 @@ def is_finished(folder: Path) -> bool:
 
 
 def _read_record(folder: Path) -> dict[str, Any]:
-    path = folder / RECORD_NAME
-    if not path.is_file():
-        return {}
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise HierPeftError(f"{path} is damaged ({error}). Delete it, and the checkpoints still resume.") from error
-    if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
-        raise HierPeftError(f"{path} is not in format {FORMAT_VERSION}. If a later release wrote it, upgrade.")
-    return record
+    return read_record(folder / RECORD_NAME) if (folder / RECORD_NAME).is_file() else {}

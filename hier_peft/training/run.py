@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,10 @@ from peft import LoraConfig
 from transformers import AutoConfig, AutoModelForCausalLM, TrainingArguments, set_seed
 
 from hier_peft.data import load_tokenizer
-from hier_peft.errors import HierPeftError, import_extra
+from hier_peft.errors import HierPeftError, Stopped, import_extra
 from hier_peft.regularizer.account import opening_line
 from hier_peft.regularizer.callback import HierarchyRegularizer
-from hier_peft.terminal import set_up_terminal
+from hier_peft.terminal import as_command, handling_stop_signals, warn
 from hier_peft.training.arguments import CHECKPOINTING, RecipeArguments, parse_settings
 from hier_peft.training.corpus import fit_splits, load_corpus
 from hier_peft.training.estimate import estimate_memory, long_batch_tokens
@@ -28,17 +27,14 @@ from hier_peft.training.trainer import StepTrainer
 
 def run_recipe(recipe: str, train: Callable[["Run"], Any], description: str | None = None) -> None:
     """The frame of a script: read its command line, check all that can be checked, and call `train`."""
-    set_up_terminal()
     try:
-        run = Run(recipe, sys.argv[1:], description)
-        run.say(*run.plan())
-        if run.options.dry_run:
-            run.say(*run.estimate(), "Dry run: all checks passed, and nothing was trained.")
-        else:
-            train(run)
-    except HierPeftError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+        with as_command():
+            run = Run(recipe, sys.argv[1:], description)
+            run.say(*run.plan())
+            if run.options.dry_run:
+                run.say(*run.estimate(), "Dry run: all checks passed, and nothing was trained.")
+            else:
+                train(run)
     finally:
         if torch.distributed.is_initialized() and sys.exception() is None:
             torch.distributed.destroy_process_group()
@@ -159,7 +155,7 @@ class Run:
         for regularizer in regularizers:
             regularizer.data_description = self.corpus.description
         if not regularizers:
-            warnings.warn("Training without the flow loss: add_hierarchy_loss was not called.", stacklevel=2)
+            warn("Training without the flow loss: add_hierarchy_loss was not called.", stacklevel=2)
         trainer.accelerator.wait_for_everyone()  # Each rank has now read the folder as it was.
         if self.args.should_save:
             if self.options.overwrite_output_dir:
@@ -168,7 +164,7 @@ class Run:
 
         guard = Guard(trainer)
         trainer.add_callback(guard)
-        with guard.catching_signals():
+        with handling_stop_signals(guard.on_signal):
             metrics = trainer.train(resume_from_checkpoint=str(self.checkpoint) if self.checkpoint else None).metrics
         if guard.stopped_early:
             trainer.accelerator.wait_for_everyone()  # A launcher kills the other ranks as soon as one has left.
@@ -176,7 +172,7 @@ class Run:
                 ", without --overwrite_output_dir," if self.options.overwrite_output_dir else ""
             )
             self.say(f"Stopped after step {trainer.state.global_step}, with a checkpoint. {how} resumes.")
-            raise SystemExit(128 + guard.signal_number)
+            raise Stopped(guard.signal_number)
 
         if self.corpus.eval is not None:
             metrics |= _final_evaluation(trainer)

@@ -4,7 +4,6 @@ Both depend on how a model is written, so each is tried on the model first, and 
 """
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,7 +14,7 @@ from transformers import Trainer
 
 from hier_peft.attention.layers import count_virtual_tokens, evaluating, input_device, model_name
 from hier_peft.data.examples import IGNORED_LABEL
-from hier_peft.errors import HierarchyWarning
+from hier_peft.terminal import warn
 from hier_peft.training.packing import PackingCollator
 
 
@@ -46,7 +45,7 @@ class StepTrainer(Trainer):
                 self.selects_logits = not needs_all_logits and _head_takes_any_tokens(model)
         if not self.packer.packs and self.is_world_process_zero():
             message = f"{model_name(model)} gives other results on packed rows, so its batches are padded."
-            warnings.warn(message, HierarchyWarning, stacklevel=1)
+            warn(message)
 
     def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:
         collator = self.data_collator

@@ -13,7 +13,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(
         downloading, "cached_assets_path", lambda *names: assets.cached_assets_path(*names, assets_dir=tmp_path)
     )
-    monkeypatch.setattr(downloading.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
 
 
 def flaky(starts, bytes_a_request, takes_ranges=True):

@@ -64,7 +64,7 @@ def test_a_server_that_hangs_or_is_not_there():
 
 def test_pauses_double_and_obey_the_server(monkeypatch):
     pauses = []
-    monkeypatch.setattr("hier_peft.generation.server.time.sleep", pauses.append)
+    monkeypatch.setattr("time.sleep", pauses.append)
     with in_turn((500, b""), (429, b"", {"Retry-After": "9"}), (500, b""), completions("rfl")) as (url, _):
         generator = ServerGenerator(url, "prover", get_prompt_format("llmstep"))
         generator.generate(Request("⊢ True", 1, 0, SearchSettings(decoding="sample")))

@@ -117,10 +117,10 @@ def test_held_out_theorems_as_windows_saves_them(tmp_path):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ('{"name": ', "not JSON"),
-        (json.dumps(ROW | {"format_version": 3}), "format version 3"),
+        ('{"name": ', "not valid JSON"),
+        (json.dumps(ROW | {"format_version": 3}), "format_version is 3"),
         (json.dumps(ROW | {"line": "3"}), "not a held-out theorem"),
-        ("[]", "not a held-out theorem"),
+        ("[]", "expected a JSON object"),
     ],
 )
 def test_a_bad_held_out_row_is_named(tmp_path, line, cause):

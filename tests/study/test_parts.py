@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from hier_peft import HierPeftError
+from hier_peft.errors import Stopped
 from hier_peft.study.parts import Part, run_parts
 
 FORMAT_1 = '{"format_version": 1, "done": true, "seconds": 12.5, "settings": {"steps": 1}}'
@@ -67,8 +68,8 @@ os.kill({os.getpid()}, signal.SIGTERM)
 time.sleep(60)
 """
     part = python_part(tmp_path, code)
-    with pytest.raises(SystemExit) as stop:
+    with pytest.raises(Stopped) as stop:
         run_parts([part], quiet)
-    assert stop.value.code == 128 + signal.SIGTERM
+    assert stop.value.signal_number == signal.SIGTERM
     assert (tmp_path / "checkpoint").exists()
     assert not part.is_done

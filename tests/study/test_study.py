@@ -87,15 +87,15 @@ def test_the_published_studies_have_the_five_arms(name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"seed": [1]}, "Did you mean seeds"),
-        ({"seeds": [1, 1]}, "seeds must be different"),
-        ({"seeds": 3}, "seeds must be of type list"),
-        ({"data": []}, "data is missing"),
+        ({"seed": [1]}, "seed: Extra inputs are not permitted"),
+        ({"seeds": [1, 1]}, "seeds: .*must be different"),
+        ({"seeds": 3}, "seeds: Input should be a valid list"),
+        ({"data": []}, "data: List should have at least 1"),
         ({"arms": {"../up": {}}}, "cannot name an arm"),
         ({"arms": {"a": {"hierarchy_wieght": 1}}}, "arm a.*did you mean --hierarchy_weight"),
         ({"arms": {"a": {"hierarchy_tagger": "leen"}}}, "no tagger named 'leen'"),
         ({"train": {"seed": 1}}, "sets seed itself"),
-        ({"search": {"theorems": "t.jsonl", "arms": ["other"]}}, "arms must be different ones out of"),
+        ({"search": {"theorems": "t.jsonl", "arms": ["other"]}}, "arms must be out of"),
     ],
 )
 def test_bad_settings_are_refused_before_any_work(tmp_path, change, message):

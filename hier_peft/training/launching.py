@@ -1,0 +1,28 @@
+"""Start a recipe, or another job that saves when it is told to stop, in a process of its own."""
+
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hier_peft.errors import Stopped
+from hier_peft.terminal import handling_stop_signals
+
+
+def run_python(arguments: Sequence[str | Path], **streams: Any) -> int:
+    """The exit status. After Ctrl-C or SIGTERM the process is waited for, and then `Stopped` is raised."""
+    child = subprocess.Popen([sys.executable, *arguments], **streams)
+    received: list[int] = []
+
+    def pass_on(number: int) -> None:
+        received.append(number)
+        if number != signal.SIGINT:  # The terminal has sent that to the child already.
+            child.send_signal(number)
+
+    with handling_stop_signals(pass_on):
+        status = child.wait()
+    if received:
+        raise Stopped(received[0])
+    return status
