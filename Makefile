@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 CORE_TESTS := tests/attention tests/test_config.py $(addprefix tests/regularizer/test_,same_update.py regularizer.py steering.py)
 
-.PHONY: demo test lint test-lowest
+.PHONY: demo test test-fast lint test-lowest
 
 demo: .venv/installed
 	$(BIN)/hier-peft demo
@@ -11,6 +11,9 @@ demo: .venv/installed
 test: lint
 	$(BIN)/hier-peft install-lean
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-fast: .venv/installed-for-tests
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not (lean or coq or ranks or downloads)"
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -23,25 +23,41 @@ _EXPORTS = {
     "merge_adapter": "models.loading",
     "push_folder": "models.sharing",
     "prove": "proving",
+    "Prover": "models.prover",
+    "inspect_data": "data.inspection",
+    "extract": "lean.extract",
+    "train": "training.recipes",
+    "prove_all": "proving.many",
+    "compare": "analysis.comparison",
+    "analyze": "analysis.analyzing",
+    "run_study": "study.running",
 }
 __all__ = list(_EXPORTS)
 
 if TYPE_CHECKING:
+    from hier_peft.analysis.analyzing import analyze as analyze
+    from hier_peft.analysis.comparison import compare as compare
     from hier_peft.attention import FlowLoss as FlowLoss
     from hier_peft.config import HierarchyConfig as HierarchyConfig
+    from hier_peft.data.inspection import inspect_data as inspect_data
     from hier_peft.errors import HierarchyWarning as HierarchyWarning
     from hier_peft.errors import HierPeftError as HierPeftError
+    from hier_peft.lean.extract import extract as extract
     from hier_peft.levels import Level as Level
     from hier_peft.levels import Span as Span
     from hier_peft.models.loading import load_prover as load_prover
     from hier_peft.models.loading import merge_adapter as merge_adapter
+    from hier_peft.models.prover import Prover as Prover
     from hier_peft.models.sharing import push_folder as push_folder
     from hier_peft.proving import prove as prove
+    from hier_peft.proving.many import prove_all as prove_all
     from hier_peft.regularizer.callback import HierarchyRegularizer as HierarchyRegularizer
     from hier_peft.regularizer.callback import add_hierarchy_loss as add_hierarchy_loss
+    from hier_peft.study.running import run_study as run_study
     from hier_peft.taggers import get_tagger as get_tagger
     from hier_peft.taggers import register_tagger as register_tagger
     from hier_peft.taggers import token_levels as token_levels
+    from hier_peft.training.recipes import train as train
 
 
 __getattr__ = lazy_getattr(__name__, _EXPORTS)

@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from hier_peft.errors import HierPeftError
-from hier_peft.files import changes, read_record, write_record
+from hier_peft.files import as_path, changes, read_record, write_record
 from hier_peft.levels import Level
+
+if TYPE_CHECKING:
+    from hier_peft.taggers import Tagger
 
 CONFIG_NAME = "hierarchy_config.json"
 FORMAT_VERSION = 2
@@ -18,6 +21,17 @@ FORMAT_VERSION = 2
 SCHEDULES = ("linear", "uniform")
 DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE = "deepseek-prover", "deepseek-prover-steps", "deepseek-prover-bare"
 """The first leaves the layout to the data. A model is saved with the one that it saw."""
+
+
+class HierarchySettings(TypedDict, total=False):
+    """`HierarchyConfig`'s fields, as keywords."""
+
+    weight: float | str
+    num_layers: int
+    schedule: str
+    tagger: "str | Tagger"
+    merge_levels: Sequence[str]
+    prompt_format: str | None
 
 
 @dataclass(frozen=True)
@@ -32,12 +46,16 @@ class HierarchyConfig:
         tagger: The name of a tagger, or any object with `tag(text)`. Only a name is ever saved.
         merge_levels: Names of neighbouring levels to treat as one, such as `("case", "type", "instance")`.
         prompt_format: The name or template of the prompt that the model is trained on, for those who load it.
+
+    Example:
+        >>> HierarchyConfig(weight="auto", num_layers=4).layer_weights()
+        [0.75, 0.5, 0.25]
     """
 
     weight: float | str = 0.1
     num_layers: int = 4
     schedule: str = "linear"
-    tagger: Any = "lean"
+    tagger: "str | Tagger" = "lean"
     merge_levels: Sequence[str] = ()
     prompt_format: str | None = None
 
@@ -132,7 +150,7 @@ def _is_number(value: object, kind: type) -> bool:
 
 
 def _locate(name_or_path: str | os.PathLike[str], hub_options: dict[str, Any]) -> Path:
-    path = Path(name_or_path)
+    path = as_path(name_or_path)
     if path.is_dir():
         path = path / (hub_options.get("subfolder") or "") / CONFIG_NAME
         if not path.is_file():

@@ -1,15 +1,27 @@
 """What this package raises when the user, not the package, must change something."""
 
 import importlib
+from numbers import Integral
 from types import ModuleType
 
 
 class HierPeftError(ValueError):
-    """Bad input or settings. The message names the cause and the fix; commands print it without a traceback."""
+    """Bad input or settings. The message names the cause and the fix; commands print it without a traceback.
+
+    Example:
+        >>> try:
+        ...     hier_peft.HierarchyConfig(weight=-1)
+        ... except hier_peft.HierPeftError as error:
+        ...     message = str(error)
+    """
 
 
 class HierarchyWarning(UserWarning):
-    """Training goes on, but the regularizer does less, or costs more, than the user may expect."""
+    """Training goes on, but the regularizer does less, or costs more, than the user may expect.
+
+    Example:
+        >>> warnings.simplefilter("error", hier_peft.HierarchyWarning)  # to stop instead
+    """
 
 
 class Stopped(KeyboardInterrupt):
@@ -18,6 +30,12 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__("The job was stopped. The same call resumes it.")
         self.signal_number = signal_number
+
+
+def require_counts(**values: int | None) -> None:
+    for name, value in values.items():
+        if value is not None and not (isinstance(value, Integral) and value >= 1):
+            raise HierPeftError(f"{name} must be a whole number that is 1 or more, not {value!r}.")
 
 
 def import_extra(module: str, purpose: str, package: str | None = None) -> ModuleType:

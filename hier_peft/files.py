@@ -18,6 +18,24 @@ MAX_TEXT_BYTES = 16 * 2**20
 PathLike = str | os.PathLike[str]
 
 
+class NamesPath:
+    """A job's result, which the next job takes as a path."""
+
+    output: Path
+
+    def __fspath__(self) -> str:
+        return str(self.output)
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(as_name(path))
+
+
+def as_name(path: PathLike) -> str:
+    """For what may also be a hub name or a URL, which `Path` would garble."""
+    return os.path.expanduser(path)  # noqa: PTH111
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 

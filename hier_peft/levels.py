@@ -8,7 +8,12 @@ NO_LEVEL = -1
 
 
 class Level(IntEnum):
-    """A token may attend freely to its own level and to those below it."""
+    """A token's place in the hierarchy. It may attend freely to its own level and to those below it.
+
+    Example:
+        >>> Level.TYPE < Level.GOAL
+        True
+    """
 
     CONTEXT = 0
     CASE = 1
@@ -18,7 +23,16 @@ class Level(IntEnum):
 
 
 class Span(NamedTuple):
-    """`text[start:end]` has this level."""
+    """A piece of a text that has one level. A tagger returns a list of them.
+
+    Args:
+        start, end: The piece is `text[start:end]`.
+        level: Its level.
+
+    Example:
+        >>> Span(0, 6, Level.CONTEXT).end
+        6
+    """
 
     start: int
     end: int

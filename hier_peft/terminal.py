@@ -31,7 +31,7 @@ def printable(text: str) -> str:
 
 def note(*lines: object) -> None:
     """On standard error, and from the main rank only."""
-    if lines and _is_main_rank():
+    if lines and is_main_rank():
         print(printable("\n".join(map(str, lines))), file=sys.stderr, flush=True)
 
 
@@ -58,7 +58,7 @@ def progress_bars() -> "Progress":
     from rich import progress as bars
 
     screen = console(stderr=True)
-    shows = (screen.is_terminal or screen.is_jupyter) and _is_main_rank() and not progress_listeners
+    shows = (screen.is_terminal or screen.is_jupyter) and is_main_rank() and not progress_listeners
     label = bars.TextColumn("{task.description}", markup=False)
     columns = (label, bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn())
     # What goes to a file must not be drawn above the bar instead.
@@ -122,5 +122,5 @@ def as_command() -> Iterator[None]:
         warnings.formatwarning = usual
 
 
-def _is_main_rank() -> bool:
+def is_main_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"

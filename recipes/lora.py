@@ -7,7 +7,8 @@ python recipes/lora.py --preset deepseek-prover-v1.5 --train_data steps.jsonl
 from peft import get_peft_model
 
 from hier_peft import add_hierarchy_loss
-from hier_peft.training.run import Run, run_recipe
+from hier_peft.training.recipes import run_recipe
+from hier_peft.training.run import Run
 
 
 def train(run: Run) -> dict[str, float]:

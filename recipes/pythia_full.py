@@ -8,7 +8,8 @@ Run bare, it downloads the data and uses every visible GPU.
 """
 
 from hier_peft import add_hierarchy_loss
-from hier_peft.training.run import Run, run_recipe
+from hier_peft.training.recipes import run_recipe
+from hier_peft.training.run import Run
 
 
 def train(run: Run) -> dict[str, float]:

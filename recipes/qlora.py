@@ -7,7 +7,8 @@ from peft import get_peft_model, prepare_model_for_kbit_training
 from transformers import BitsAndBytesConfig
 
 from hier_peft import add_hierarchy_loss
-from hier_peft.training.run import Run, run_recipe
+from hier_peft.training.recipes import run_recipe
+from hier_peft.training.run import Run
 
 
 def train(run: Run) -> dict[str, float]:

@@ -13,6 +13,13 @@ ROOT = Path(__file__).parent.parent
 DEMO_STEPS = ROOT / "hier_peft" / "demo_data" / "steps.jsonl"
 
 
+@pytest.fixture(autouse=True)
+def lean_only_if_marked(request, monkeypatch, tmp_path_factory):
+    """A test that uses our Lean without its mark fails here too, and not only on a machine that has none."""
+    if not request.node.get_closest_marker("lean"):
+        monkeypatch.setenv("HIER_PEFT_CACHE", str(tmp_path_factory.getbasetemp() / "no lean"))
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = ROOT.parent / "shared" / "data"

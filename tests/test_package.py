@@ -30,6 +30,7 @@ def test_train_runs_from_the_wheel(installed, tmp_path, tiny_base, steps_file):
     assert json.loads((tmp_path / "runs/lora/all_results.json").read_text())["train_flow_loss"] > 0
 
 
+@pytest.mark.lean
 def test_the_demo_runs_from_the_wheel(installed, tmp_path, tiny_base):
     said = installed(tmp_path, "demo", "--model", tiny_base, "--steps", 20, "--weight", 300)
     plain, ours = map(float, re.search(r"flow loss\) +│ +([\d.]+) │ +([\d.]+)", said).groups())
@@ -40,6 +41,7 @@ def test_the_demo_runs_from_the_wheel(installed, tmp_path, tiny_base):
     assert (tmp_path / "runs/demo-report.html").is_file()
 
 
+@pytest.mark.downloads
 def test_the_readmes_example(tmp_path):
     example = re.search(r"## A whole script.*?```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     run_python("-c", example + "\nassert trainer.state.log_history[-1]['train_flow_loss'] > 0", cwd=tmp_path)

@@ -1,15 +1,17 @@
 """Two runs, or two sets of runs at several K, to the dict that `hier-peft compare --json` prints."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hier_peft.analysis.report import Drawings
 from hier_peft.config import describe_settings
 from hier_peft.errors import HierPeftError
+from hier_peft.files import PathLike, as_path
 from hier_peft.proving.metrics import paired_metrics
 from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Ending, Result, read_manifest, read_results
+from hier_peft.proving.settings import Budgets, parse_ks
 
 FORMAT_VERSION = 1
 
@@ -56,11 +58,40 @@ class _StoredRun:
         }
 
 
-def compare_runs(
-    baseline: str | os.PathLike[str], ours: str | os.PathLike[str], ks: Sequence[int] = ()
+def compare(
+    baseline: PathLike,
+    ours: PathLike,
+    *,
+    k: Budgets = None,
+    report: PathLike | None = None,
+    plots: PathLike | None = None,
+    plot_format: str = "png",
 ) -> dict[str, Any]:
-    """Each side is a run's folder, its results file, or a folder of runs at several K. `ks` chooses among the K."""
-    paths = Path(baseline), Path(ours)
+    """Compare two proof searches on the same theorems, and test whether the difference could be chance.
+
+    Args:
+        baseline: What `prove_all` returns, a run's folder, its results file, or a folder of runs at several K.
+        ours: The same, for the prover that is judged.
+        k: The budgets to show. By default they are the runs' own.
+        report: Also write a self-contained HTML page to this file.
+        plots: Also write each figure to this folder.
+        plot_format: `png` or `svg`.
+
+    Returns:
+        What `hier-peft compare --json` prints. Each of its `budgets` has the pass rates, `won`, `lost` and a `verdict`.
+
+    Example:
+        >>> hier_peft.compare("proofs/fixed", "proofs/mine")["budgets"][0]["verdict"]
+    """
+    drawings = Drawings(report, plots, plot_format)
+    comparison = compare_runs(baseline, ours, parse_ks(k))
+    drawings.of_comparison(comparison)
+    return comparison
+
+
+def compare_runs(baseline: PathLike, ours: PathLike, ks: Sequence[int] = ()) -> dict[str, Any]:
+    """`compare`, with no figures."""
+    paths = as_path(baseline), as_path(ours)
     baseline_runs, our_runs = map(_read_side, paths)
     for run in baseline_runs[1:] + our_runs:
         _require_same_theorems(baseline_runs[0], run)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+FLOWS = ("guided", "unrestricted", "limited")
 # Below this, a change of the LM loss in percent would make a large figure of nothing.
 NEAR_ZERO_LOSS = 0.1
 
@@ -12,6 +13,10 @@ def loss_text(loss: float | None) -> str:
 
 def lm_loss_change(before: float, after: float) -> str:
     return f"{after - before:+.5f}" if min(before, after) < NEAR_ZERO_LOSS else f"{after / before - 1:+.1%}"
+
+
+def sides_of(analysis: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {"baseline": analysis["baseline"], "ours": analysis} if analysis.get("baseline") else {"ours": analysis}
 
 
 def beside(ours: dict[str, Any], baseline: dict[str, Any] | None, data: str) -> dict[str, Any]:

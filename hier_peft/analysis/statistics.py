@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from hier_peft.analysis.findings import FLOWS
 from hier_peft.attention.batch import ExampleTokens
 from hier_peft.attention.checks import check_causal, check_depth
 from hier_peft.attention.layers import (
@@ -23,7 +24,6 @@ from hier_peft.config import HierarchyConfig
 from hier_peft.levels import Level
 
 LEVEL_NAMES = [level.name.lower() for level in Level]
-FLOWS = ("guided", "unrestricted", "limited")
 _IS_LIMITED = np.triu(np.ones((len(Level), len(Level)), dtype=bool), 1)  # [query level, key level]
 
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
-from hier_peft.terminal import printable
+from hier_peft.terminal import console, printable
 
 _NAMES_SHOWN = 10
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$#!@]|:(?=\S)|(?<=www)\.")
@@ -22,18 +21,18 @@ class _Table(NamedTuple):
 
 
 def print_comparison(comparison: dict[str, Any]) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
+    screen = console()
     for sentence in _opening(comparison):
-        console.print(printable(sentence), soft_wrap=True)
+        screen.print(printable(sentence), soft_wrap=True)
     for title, columns, rows in _tables(comparison):
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for column in columns:
             table.add_column(column, justify="right", overflow="fold")
         for row in rows:
             table.add_row(*row)
-        console.print(f"\n{title}", table)
+        screen.print(f"\n{title}", table)
     for title, proofs in _changes(comparison):
-        console.print(printable(f"{title}\n{textwrap.indent(proofs, '  ')}\n"), soft_wrap=True)
+        screen.print(printable(f"{title}\n{textwrap.indent(proofs, '  ')}\n"), soft_wrap=True)
 
 
 def as_markdown(comparison: dict[str, Any]) -> str:

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 from weakref import WeakSet
 
 import torch
 from torch import nn
+from transformers import PreTrainedTokenizerBase
 
 from hier_peft.attention.batch import find_examples, find_levels
 from hier_peft.attention.checks import check_causal, check_depth, check_trainable
 from hier_peft.attention.layers import AttentionLayer, count_virtual_tokens, find_layers, input_device, model_name
 from hier_peft.attention.patching import MethodPatch
 from hier_peft.attention.recording import Recording
-from hier_peft.config import HierarchyConfig
+from hier_peft.config import HierarchyConfig, HierarchySettings
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers import TokenTagger, get_tagger
 from hier_peft.terminal import warn
@@ -58,21 +59,29 @@ class Flow:
 
 
 class FlowLoss:
-    """Measures the flow loss while the model runs its ordinary forward pass.
+    """Measures the flow loss while the model runs its ordinary forward pass, for a training loop of your own.
 
-    ```python
-    flow_loss = FlowLoss(model, tokenizer)
-    with flow_loss.record(batch) as flow:
-        lm_loss = model(**batch).loss
-    (lm_loss + 0.1 * flow.mean).backward()
-    ```
+    Outside `record`, the model computes what it always did.
 
-    Outside `record`, the model computes what it always did. `tokenizer` may be None if every batch has its own
-    `hierarchy_levels`. `settings` are those of `HierarchyConfig`; the weight is yours to apply.
+    Args:
+        model: A causal language model, with or without an adapter.
+        tokenizer: Its tokenizer. It may be None if every batch has its own `hierarchy_levels`.
+        config: The settings. The weight among them is yours to apply.
+        settings: Fields of `HierarchyConfig`, which override `config`.
+
+    Example:
+        >>> flow_loss = FlowLoss(model, tokenizer)
+        >>> with flow_loss.record(batch) as flow:
+        ...     lm_loss = model(**batch).loss
+        >>> (lm_loss + 0.1 * flow.mean).backward()
     """
 
     def __init__(
-        self, model: nn.Module, tokenizer: Any = None, config: HierarchyConfig | None = None, **settings: Any
+        self,
+        model: nn.Module,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        config: HierarchyConfig | None = None,
+        **settings: Unpack[HierarchySettings],
     ) -> None:
         if isinstance(model, nn.DataParallel):
             raise HierPeftError(DATA_PARALLEL.format(gpus=max(len(model.device_ids), 2)))

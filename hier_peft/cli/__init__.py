@@ -11,16 +11,17 @@ COMMANDS = ("demo", "train", "tag", "inspect", "analyze", "install-lean", "extra
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    settings = {"token_normalize_func": lambda name: name.replace("_", "-")}
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, context_settings=settings
+    )
     app.callback(help="Teach a decoder's attention the structure of a proof state.")(lambda: None)
     for name in names:
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-        app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
+        app.command(name, context_settings=getattr(module, "SETTINGS", {}))(as_command()(module.command))
     return app
 
 
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
-    with as_command():
-        app = build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)
-        app(argv, prog_name="hier-peft")
+    build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)(argv, prog_name="hier-peft")

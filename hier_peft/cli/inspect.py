@@ -2,69 +2,41 @@
 
 import json
 import textwrap
+from dataclasses import fields
 from typing import Annotated, Any
 
 import typer
 
-from hier_peft.cli.tag import JsonOption, MergeOption, TaggerOption
+import hier_peft
+from hier_peft.cli import options
+from hier_peft.data.inspection import DEFAULT_TOKENIZER
 from hier_peft.data.prompts import PROMPT_FORMATS
-from hier_peft.errors import HierPeftError
-from hier_peft.taggers import get_tagger
-
-DEFAULT_TOKENIZER = "EleutherAI/pythia-70m"
-# Chat rows can be inspected before a model is chosen.
-_CHATML = (
-    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
+from hier_peft.data.report import Report
 
 
 def command(
     data: Annotated[str, typer.Argument(help="A file, a folder, an archive, or OWNER/NAME on the hub.")],
-    tokenizer: Annotated[
-        str | None, typer.Option("--tokenizer", "--model", help=f"Your model. Default: {DEFAULT_TOKENIZER}.")
+    model: Annotated[
+        str | None,
+        typer.Option("--model", "--tokenizer", help=f"Whose tokenizer to use. Default: {DEFAULT_TOKENIZER}."),
     ] = None,
     prompt_format: Annotated[
         str | None, typer.Option(help=f"{', '.join(PROMPT_FORMATS)}, or a template with {{state}}.")
     ] = None,
-    tagger: TaggerOption = "lean",
-    merge_levels: MergeOption = "",
-    max_length: Annotated[int, typer.Option(min=2, help="The most tokens in an example.")] = 1024,
-    split: Annotated[str | None, typer.Option(help="train, val, test, or novel_premises/val.")] = None,
-    columns: Annotated[list[str] | None, typer.Option(help="Your columns, as in state=before,tactic=next.")] = None,
-    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Count bad rows and go on.")] = False,
+    tagger: options.Tagger = "lean",
+    merge_levels: options.MergeLevels = "",
+    max_length: options.MaxLength = 1024,
+    split: options.Split = None,
+    columns: options.Columns = None,
+    skip_bad_rows: options.SkipBadRows = False,
     limit: Annotated[int | None, typer.Option(min=1, help="Look at this many examples only.")] = None,
-    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run the tokenizer's code.")] = False,
-    as_json: JsonOption = False,
+    trust_remote_code: options.TrustRemoteCode = False,
+    as_json: options.Json = False,
 ) -> None:
     """Report a data set's layout, lengths and levels, and how much of it the regularizer can act on."""
-    from hier_peft.data.inspection import inspect_data
-    from hier_peft.data.sources import open_source
-
-    # Mistakes in these are reported before the seconds that a tokenizer takes to load.
-    chosen_tagger = get_tagger(tagger, merge_levels.split(",") if merge_levels else ())
-    source = open_source(data, split)
-    loaded, tokenizer_name = _load_tokenizer(tokenizer, trust_remote_code)
-    inspection = inspect_data(
-        source, loaded, prompt_format, chosen_tagger, max_length, split, columns, skip_bad_rows, limit
-    )
-    facts = inspection.to_dict() | {"tokenizer": tokenizer_name}
-    print(json.dumps(facts, indent=2) if as_json else f"{inspection.report}\n\n{_describe(facts)}")
-
-
-def _load_tokenizer(name: str | None, trust_remote_code: bool) -> tuple[Any, str]:
-    from hier_peft.data.tokenizer import load_tokenizer
-
-    if name is not None:
-        return load_tokenizer(name, trust_remote_code), name
-    try:
-        tokenizer, name = load_tokenizer(DEFAULT_TOKENIZER), DEFAULT_TOKENIZER
-    except HierPeftError:
-        from transformers import ByT5Tokenizer
-
-        tokenizer, name = ByT5Tokenizer(), f"one token a byte, since {DEFAULT_TOKENIZER} cannot be fetched"
-    tokenizer.chat_template = _CHATML
-    return tokenizer, name
+    facts = hier_peft.inspect_data(**options.keywords(locals()))
+    report = Report(**{field.name: facts[field.name] for field in fields(Report)})
+    print(json.dumps(facts, indent=2) if as_json else f"{report}\n\n{_describe(facts)}")
 
 
 def _describe(facts: dict[str, Any]) -> str:

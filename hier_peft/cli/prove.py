@@ -1,31 +1,17 @@
 """`hier-peft prove`"""
 
 import json
-import os
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
-from hier_peft.cli.lean_defaults import default_workers, project_around
-from hier_peft.config import CONFIG_NAME, HierarchyConfig
-from hier_peft.data.prompts import get_prompt_format
-from hier_peft.data.report import Report
-from hier_peft.data.tokenizer import load_tokenizer
-from hier_peft.errors import HierPeftError
-from hier_peft.generation.generator import FixedTactics, Generator
-from hier_peft.generation.server import API_KEY_VARIABLE, ServerGenerator
+import hier_peft
+from hier_peft.cli import options
 from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
-from hier_peft.lean import Lean, find_toolchain
-from hier_peft.lean.build import build_program
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
-from hier_peft.proving.problems import read_problems
-from hier_peft.proving.results import Ending, Result
-from hier_peft.proving.run import Rank, SearchRun, require_imports
-from hier_peft.proving.settings import BEST_FIRST, DEFAULT_K, SearchSettings, parse_ks
+from hier_peft.proving.results import Ending
+from hier_peft.proving.settings import BEST_FIRST, SearchSettings
 from hier_peft.terminal import printable
 
 _SHOWN_STATEMENTS = 20
@@ -50,7 +36,8 @@ def command(
     ],
     output: Annotated[Path, typer.Option(help="The run's folder.")],
     split: Annotated[str | None, _theorems("Such as valid or test.")] = None,
-    header: Annotated[str | None, _theorems("Lean text to put before each statement, in place of its own.")] = None,
+    header: options.Header = None,
+    columns: options.Columns = None,
     limit: Annotated[int | None, _theorems("Take only the first so many.", min=1)] = None,
     project: Annotated[Path | None, _theorems("The Lake project that has the imports, such as Mathlib.")] = None,
     model: Annotated[str | None, _tactics("An adapter or a model; with --server, its name there.")] = None,
@@ -85,97 +72,11 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON, a line for each K.")] = False,
 ) -> None:
     """Search for proofs that Lean accepts. Run it again to resume. The exit status is 1 if no theorem elaborates."""
-    if (model is None) == (tactics is None) or (tactics and server):
-        raise HierPeftError("Name one source of tactics: --model, --server with --model, or --tactics.")
-    if dtype not in (None, "float32", "bfloat16", "float16"):
-        raise HierPeftError(f"--dtype is float32, bfloat16 or float16, not {dtype!r}.")
-    loading = {name: value for name, value in (("base_model", base_model), ("dtype", dtype)) if value}
-    if (loading and (tactics or server)) or (prompt_format and tactics):
-        raise HierPeftError("--base-model and --dtype need a local model, and --prompt-format a model or a server.")
-    generator: Generator | None = FixedTactics.from_file(tactics) if tactics else None
-    if server and model:
-        generator = _server(server, model, prompt_format, trust_remote_code, server_timeout, server_retries)
-    ks: list[int | None] = [*parse_ks(k or [])] or [None]
-    budgets = [
-        SearchSettings.create(
-            budget,
-            default_k=len(generator.tactics) if isinstance(generator, FixedTactics) else DEFAULT_K,
-            beam=server is None,
-            strategy=strategy,
-            attempts=attempts,
-            samples=samples,
-            expansions=expansions,
-            time_limit=float(time_limit),
-            tactic_timeout=float(tactic_timeout),
-            decoding=decoding,
-            temperature=temperature,
-            top_p=top_p,
-            max_new_tokens=max_new_tokens,
-            normalize_length=normalize_length,
-            seed=seed,
-        )
-        for budget in ks
-    ]
-    rank = Rank.from_environment()
-    toolchain = find_toolchain(project or project_around(Path(theorems)))
-    build_program(toolchain)
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=rank.index > 0)
-    with ExitStack() as stack:
-        count = workers or default_workers()
-        leans = [stack.enter_context(Lean(toolchain, memory_limit_mb=memory_limit)) for _ in range(count)]
-        report = Report()
-        problems = read_problems(theorems, leans[0], split, header and header.replace("\\n", "\n"), report)[:limit]
-        for note in report.notes:
-            console.print(printable(f"note: {note}"))
-        folders = [output / f"k{settings.k}" for settings in budgets] if len(budgets) > 1 else [output]
-        runs = [
-            SearchRun(folder, problems, settings, leans, theorems)
-            for folder, settings in zip(folders, budgets, strict=True)
-        ]
-        require_imports(problems, leans[0])
-        if generator is None:
-            from hier_peft.generation.local import LocalGenerator
-
-            generator = LocalGenerator.load(
-                str(model), prompt_format, batch_size, trust_remote_code=trust_remote_code, **loading
-            )
-        for run in runs:
-            _execute(run, generator, rank, console, as_json)
-
-
-def _server(
-    url: str, model: str, prompt_format: str | None, trust_remote_code: bool, timeout: float, retries: int
-) -> Generator:
-    if prompt_format is None and Path(model, CONFIG_NAME).is_file():
-        prompt_format = HierarchyConfig.from_pretrained(model).prompt_format
-    if prompt_format is None:
-        raise HierPeftError("A server does not say how its model is prompted. Name that with --prompt-format.")
-    # Only a chat template needs the tokenizer.
-    tokenizer = load_tokenizer(model, trust_remote_code) if prompt_format == "chat" else None
-    prompt, key = get_prompt_format(prompt_format, tokenizer), os.environ.get(API_KEY_VARIABLE)
-    return ServerGenerator(url, model, prompt, api_key=key, timeout=timeout, retries=retries)
-
-
-def _execute(run: SearchRun, generator: Generator, rank: Rank, console: Console, as_json: bool) -> None:
-    title = f"K = {run.settings.k}" + (f", rank {rank.index} of {rank.count}" if rank.count > 1 else "")
-    proved = 0
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as progress:
-        task = progress.add_task(title, total=len(rank.share(run.problems)))
-
-        def show(result: Result) -> None:
-            nonlocal proved
-            proved += result.proved
-            progress.update(task, advance=1, description=f"{title}, {proved} proved")
-
-        results = run.execute(generator, rank, show)
-    if len(results) < len(run.problems):
-        console.print(f"{len(run.problems) - len(results)} theorems are with other ranks. The last to end sums up.")
-        return
-    summary = run.summary(results)
-    print(json.dumps(summary) if as_json else printable(_describe(summary)), flush=True)
-    if len(summary["not_elaborated"]) == len(results):
-        typer.echo("error: no theorem elaborates. Check their header, and --project.", err=True)
-        raise typer.Exit(1)
+    for summary in hier_peft.prove_all(**options.keywords(locals())).summaries:
+        print(json.dumps(summary) if as_json else printable(_describe(summary)))
+        if len(summary["not_elaborated"]) == summary["theorems"]:
+            typer.echo("error: no theorem elaborates. Check their header, and --project.", err=True)
+            raise typer.Exit(1)
 
 
 def _describe(summary: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from hier_peft.cli import options
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level, Span
 from hier_peft.taggers import get_tagger, has_limited_pair, likelier_tagger
@@ -22,19 +23,15 @@ LEVEL_COLOURS = {
     Level.GOAL: "green",
 }
 
-TaggerOption = Annotated[str, typer.Option(help="lean, lean-paper, coq (or rocq), isabelle, or an installed tagger.")]
-MergeOption = Annotated[str, typer.Option(help="Levels to treat as one, such as case,type,instance.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
 
 def command(
     state: Annotated[str, typer.Argument(help="A state or prompt, or a file with one. Default: standard input.")] = "-",
-    tagger: TaggerOption = "lean",
-    merge_levels: MergeOption = "",
-    as_json: JsonOption = False,
+    tagger: options.Tagger = "lean",
+    merge_levels: options.MergeLevels = "",
+    as_json: options.Json = False,
 ) -> None:
     """Show the level of each part of a proof state."""
-    chosen = get_tagger(tagger, merge_levels.split(",") if merge_levels else ())
+    chosen = get_tagger(tagger, merge_levels or ())
     text = _read(state)
     spans = list(chosen.tag(text))
     is_limited = has_limited_pair(span.level for span in spans)

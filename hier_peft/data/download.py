@@ -23,6 +23,11 @@ def is_url(source: str) -> bool:
     return source.startswith(("http://", "https://"))
 
 
+def local_copy(source: str) -> str:
+    """What a URL was downloaded to. Any other source is returned as it is."""
+    return str(download(source)) if is_url(source) else source
+
+
 def download(url: str) -> Path:
     name = re.sub(r"[^\w.-]", "_", Path(urllib.parse.urlsplit(url).path).name).strip(".") or "data"
     folder = cached_assets_path("hier_peft", "downloads", hashlib.sha256(url.encode()).hexdigest()[:16])

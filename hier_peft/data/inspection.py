@@ -2,9 +2,10 @@
 
 import dataclasses
 import itertools
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE
 from hier_peft.data.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE
@@ -14,10 +15,23 @@ from hier_peft.data.layouts import Columns
 from hier_peft.data.prompts import get_prompt_format
 from hier_peft.data.reading import read_examples
 from hier_peft.data.report import Report
+from hier_peft.data.sources import Data, open_source
 from hier_peft.data.statements import before_last_theorem
-from hier_peft.errors import HierPeftError
+from hier_peft.data.tokenizer import load_tokenizer
+from hier_peft.errors import HierPeftError, require_counts
+from hier_peft.files import PathLike, as_name
 from hier_peft.levels import Level
-from hier_peft.taggers import Tagger, TokenTagger, has_limited_pair, likelier_tagger, tagger_name
+from hier_peft.taggers import Tagger, TokenTagger, get_tagger, has_limited_pair, likelier_tagger, tagger_name
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+DEFAULT_TOKENIZER = "EleutherAI/pythia-70m"
+# Chat rows can be inspected before a model is chosen.
+_CHATML = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 @dataclasses.dataclass
@@ -126,19 +140,44 @@ class Inspection:
 
 
 def inspect_data(
-    source: Any,
-    tokenizer: Any,
+    data: Data,
+    model: "PathLike | PreTrainedTokenizerBase | None" = None,
+    *,
     prompt_format: str | None = None,
     tagger: str | Tagger = "lean",
+    merge_levels: str | Sequence[str] = (),
     max_length: int = 1024,
     split: str | None = None,
     columns: Columns = None,
     skip_bad_rows: bool = False,
     limit: int | None = None,
-) -> Inspection:
-    """Without a `prompt_format`, states are shown in LLMSTEP's and theorems in DeepSeek-Prover's."""
-    report = Report()
-    token_tagger = TokenTagger(tokenizer, tagger)
+    trust_remote_code: bool = False,
+) -> dict[str, Any]:
+    """Find out how much of a data set the flow loss can act on, before you train on it.
+
+    Args:
+        data: A file, a folder, an archive, a hub name, a `datasets` object or a list of rows.
+        model: The model whose tokenizer to use, or that tokenizer. By default it is Pythia's.
+        prompt_format: A name or a template. By default it is `llmstep` for states and `deepseek-prover` for theorems.
+        tagger, merge_levels: As in `get_tagger`.
+        max_length: The most tokens in an example.
+        split: The split to read, if the data has several.
+        columns: Your columns by role, as in `"state=before,tactic=next"`.
+        skip_bad_rows: Count rows that cannot be read, and go on.
+        limit: Look at this many examples only.
+        trust_remote_code: Run the tokenizer's own code.
+
+    Returns:
+        What `hier-peft inspect --json` prints, with `examples`, `limited_examples` and a `verdict`.
+
+    Example:
+        >>> hier_peft.inspect_data("steps.jsonl")["verdict"]
+    """
+    require_counts(limit=limit)
+    # Mistakes in these are reported before the seconds that a tokenizer takes to load.
+    tagger, source = get_tagger(tagger, merge_levels or ()), open_source(data, split)
+    tokenizer, tokenizer_name = _load_tokenizer(model, trust_remote_code)
+    report, token_tagger = Report(), TokenTagger(tokenizer, tagger)
     examples = _as_prompted(read_examples(source, split, columns, skip_bad_rows, report), prompt_format, report)
     first = next(examples)
     prompt_format = prompt_format or (DEEPSEEK if first.kind == "proof" else "llmstep")
@@ -162,7 +201,22 @@ def inspect_data(
         report.note(f"only the first {limit:,} examples were looked at")
     if inspection.examples_without_target:
         report.note(f"{inspection.examples_without_target:,} statements have no proof, so they cannot be trained on")
-    return inspection
+    return inspection.to_dict() | {"tokenizer": tokenizer_name}
+
+
+def _load_tokenizer(name: "PathLike | PreTrainedTokenizerBase | None", trust_remote_code: bool) -> tuple[Any, str]:
+    if isinstance(name, str | os.PathLike):
+        return load_tokenizer(as_name(name), trust_remote_code), as_name(name)
+    if name is not None:
+        return name, name.name_or_path
+    try:
+        tokenizer, label = load_tokenizer(DEFAULT_TOKENIZER), DEFAULT_TOKENIZER
+    except HierPeftError:
+        from transformers import ByT5Tokenizer
+
+        tokenizer, label = ByT5Tokenizer(), f"one token a byte, since {DEFAULT_TOKENIZER} cannot be fetched"
+    tokenizer.chat_template = _CHATML
+    return tokenizer, label
 
 
 def _question(example: Example) -> str:

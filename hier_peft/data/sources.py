@@ -19,6 +19,8 @@ _FILE_SUFFIXES = (*DATA_SUFFIXES, ".gz", ".tar", ".tgz", ".zip", ".txt")
 # LeanDojo's premises and `datasets`' own bookkeeping lie beside the examples.
 _NOT_EXAMPLES = ("corpus.jsonl", "metadata.json", "dataset_info.json", "dataset_infos.json")
 
+Data = str | PathLike[str] | Iterable[Mapping[str, Any]] | Mapping[str, Iterable[Mapping[str, Any]]]
+"""A path or a hub name; rows, such as a `Dataset`; or rows by split, such as a `DatasetDict`."""
 Table = tuple[str, Iterator[Row]]
 """A file's or a data set's name, and its rows."""
 

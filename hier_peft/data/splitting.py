@@ -52,3 +52,10 @@ def _groups(dataset: datasets.Dataset) -> Iterator[bytes]:
             "and flatter the evaluation. Name the column that holds it (theorem=COLUMN), or give evaluation data.",
             stacklevel=3,
         )
+
+
+def sample_rows(dataset: datasets.Dataset, size: int | None, seed: int) -> datasets.Dataset:
+    if size is None or size >= len(dataset):
+        return dataset
+    rows = numpy.sort(numpy.random.RandomState(seed).permutation(len(dataset))[:size])
+    return dataset.select(rows, keep_in_memory=True)

@@ -11,14 +11,13 @@ MODEL = "EleutherAI/pythia-14m"
 DRILL_FLAGS = {"max_steps": 800, "per_device_train_batch_size": 8, "eval_fraction": 0.05}
 # Real steps are several times as long, and no run of minutes converges on them.
 OWN_DATA_FLAGS = {"max_steps": 150, "per_device_train_batch_size": 4, "eval_fraction": 0.15, "max_eval_samples": 120}
-SHARED_FLAGS = {"save_strategy": "no", "disable_tqdm": True, "overwrite_output_dir": True, "dtype": "float32"}
+SHARED_FLAGS = {"save_strategy": "no", "disable_tqdm": False, "overwrite_output_dir": True, "dtype": "float32"}
 
 
 @dataclass(frozen=True)
 class Arm:
-    """A recipe's script and its flags, and whether Lean is there to prove the unseen theorems afterwards."""
+    """The LoRA recipe's settings, and whether Lean is there to prove the unseen theorems afterwards."""
 
-    script: str
     flags: dict[str, Any]
     proves: bool
 
@@ -28,7 +27,7 @@ class ArmResult:
     analysis: dict[str, Any]
     seconds: float
     notes: list[str]
-    weight: float | str = 0.0
-    suggestion: dict[str, Any] | None = None
-    proofs: list[dict[str, Any]] | None = None
-    """For each unseen theorem, its `name` and the `source` of its proof, which is None if none was found."""
+    weight: float | str
+    suggestion: dict[str, Any] | None
+    proofs: list[str | None] | None
+    """For each unseen theorem, its proof as a whole file, or None if none was found."""

@@ -5,29 +5,30 @@ import os
 import queue
 import signal
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from hier_peft.demo.settings import Arm, ArmResult
 from hier_peft.errors import HierPeftError
-from hier_peft.terminal import as_command
+from hier_peft.lean.defaults import default_workers
+from hier_peft.terminal import as_command, progress_bars, progress_listeners
 
 _MAX_THREADS = 4
 
 
-def run_side_by_side(
-    arms: Mapping[str, Arm], cores: int, on_progress: Callable[[str, str, int, int], None]
-) -> dict[str, ArmResult]:
-    """`on_progress` gets an arm's name, its stage, how much of that is done, and its size."""
+def run_side_by_side(arms: Mapping[str, Arm]) -> list[ArmResult]:
+    """The results in the arms' order. Each arm has a progress bar under its name."""
     context = multiprocessing.get_context("spawn")
-    messages = context.Queue()
-    threads = min(max(cores // len(arms), 1), _MAX_THREADS)
+    messages, bars = context.Queue(), progress_bars()
+    tasks = {name: bars.add_task(f"{name}: loading", total=None) for name in arms}
+    threads = min(max(default_workers() // len(arms), 1), _MAX_THREADS)
     processes = {
         name: context.Process(target=_work, args=(name, arm, threads, messages), daemon=True)
         for name, arm in arms.items()
     }
     results: dict[str, ArmResult] = {}
     try:
+        bars.start()
         for process in processes.values():
             process.start()
         while len(results) < len(arms):
@@ -43,19 +44,21 @@ def run_side_by_side(
             if isinstance(message, ArmResult):
                 results[name] = message
             else:
-                on_progress(name, *message)
+                stage, done, total = message
+                bars.update(tasks[name], description=f"{name}: {stage}", completed=done, total=total)
         for process in processes.values():
             process.join()
     finally:
+        bars.stop()
         for process in filter(multiprocessing.process.BaseProcess.is_alive, processes.values()):
             process.kill()
-    return results
+    return [results[name] for name in arms]
 
 
 def _work(name: str, arm: Arm, threads: int, messages: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    # One GPU is plenty, and on several the recipe would restart itself under torchrun.
+    # One GPU is plenty, and on several each run would start a process for each.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
     parent = multiprocessing.parent_process()
 
@@ -64,12 +67,13 @@ def _work(name: str, arm: Arm, threads: int, messages: Any) -> None:
             os._exit(1)
         messages.put((name, progress))
 
+    progress_listeners.append(report)
     try:
         from hier_peft.demo.arm import run_arm
 
         with as_command():
             try:
-                messages.put((name, run_arm(arm, report)))
+                messages.put((name, run_arm(arm)))
             except HierPeftError as error:
                 messages.put((name, HierPeftError(str(error))))
     except Exception:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 from hier_peft.data.examples import ProofContext
 from hier_peft.data.prompts import PromptFormat
@@ -47,6 +47,7 @@ class PromptTooLongError(HierPeftError):
     """The model cannot read this one text. The search goes on without it."""
 
 
+@runtime_checkable
 class Generator(Protocol):
     def generate(self, request: Request) -> Sequence[Candidate]:
         """Up to `count` candidates; samples come in the order drawn, repeats included. Called from many threads."""

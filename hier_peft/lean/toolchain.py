@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hier_peft.errors import HierPeftError
+from hier_peft.files import PathLike, as_path
 from hier_peft.lean.processes import run_to_end
 
 Options = dict[str, bool | int | str]
@@ -74,11 +75,11 @@ def is_project(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("lakefile.toml", "lakefile.lean"))
 
 
-def find_toolchain(project: str | Path | None = None) -> Toolchain:
+def find_toolchain(project: PathLike | None = None) -> Toolchain:
     """The toolchain of the Lake project in the folder `project`, or without one, the default Lean."""
     if project is None:
         return _describe(_find_program("lean"), None, dict(os.environ))
-    project = Path(project).resolve()
+    project = as_path(project).resolve()
     if not is_project(project):
         raise HierPeftError(f"{project} is not a Lake project: it has no lakefile.toml or lakefile.lean.")
     # Started inside the project, elan's `lake` picks the version that lean-toolchain names.

@@ -2,14 +2,19 @@
 
 import json
 import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import yaml
 from huggingface_hub import ModelCard, ModelCardData
 
 from hier_peft.config import HierarchyConfig
 from hier_peft.files import write_whole
 from hier_peft.models.quantization import QUANTIZATION_NAME, quantization_of
+from hier_peft.terminal import warn
 
 START, END = "<!-- hier_peft: start -->", "<!-- hier_peft: end -->"
 TAGS = ["hier_peft", "theorem-proving", "arxiv:2504.19188"]
@@ -29,6 +34,9 @@ REPOSITORY_PLACEHOLDER = "this-folder-or-repository"
 def write_card(folder: Path, trainer: Any, config: HierarchyConfig, data_description: str | None) -> None:
     """Put our section into the folder's README.md, keeping what others wrote there."""
     path = folder / "README.md"
+    if fault := _fault_of(path):
+        warn(f"{path} stays as it is, without our section, because its front matter cannot be read: {fault}")
+        return
     card = ModelCard.load(path) if path.is_file() else ModelCard(f"---\n{ModelCardData(tags=TAGS).to_yaml()}\n---\n")
     others = re.sub(f"{re.escape(START)}.*?{re.escape(END)}", "", card.text, flags=re.DOTALL)
     if "# Model Card for Model ID" in others:
@@ -67,11 +75,35 @@ def write_card(folder: Path, trainer: Any, config: HierarchyConfig, data_descrip
     write_whole(path, str(card))
 
 
+@contextmanager
+def sparing_broken_card(folder: Path) -> Iterator[None]:
+    """PEFT and the Trainer stop saving at a README.md that they cannot parse. Inside the block they do not see it."""
+    path = folder / "README.md"
+    aside = path.rename(folder / f"README.{uuid.uuid4().hex}.md") if _fault_of(path) else None
+    try:
+        yield
+    finally:
+        if aside:
+            aside.replace(path)
+
+
+def _fault_of(card: Path) -> str | None:
+    try:
+        if card.is_file():
+            ModelCard.load(card)
+    except (ValueError, TypeError, yaml.YAMLError) as error:
+        return " ".join(str(error).split())
+    return None
+
+
 def with_repository_name(card_text: str, name: str) -> str:
     return re.sub(r'(?m)^((?:model|tokenizer) = Auto\w+\.from_pretrained)\(".*"\)$', rf'\1("{name}")', card_text)
 
 
 def copy_card_for_merged_model(adapter_card: Path, folder: Path) -> None:
+    if _fault_of(adapter_card):
+        write_whole(folder / "README.md", adapter_card.read_bytes())
+        return
     card = ModelCard.load(adapter_card)
     card.data["library_name"] = "transformers"
     card.data["tags"] = [tag for tag in card.data.get("tags") or [] if not tag.startswith("base_model:adapter:")]

@@ -9,6 +9,7 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
+from hier_peft.files import as_path
 from hier_peft.models.card import is_hub_name, with_repository_name
 from hier_peft.terminal import warn
 
@@ -19,8 +20,21 @@ PRIVATE_FILES = ("_*", ".*", "*.pt", "*.pth", "training_args.bin", "trainer_stat
 def push_folder(
     folder: str | os.PathLike[str], repo_id: str, *, private: bool | None = None, token: str | None = None
 ) -> str:
-    """Upload a saved adapter, model or checkpoint in one commit, without what only resuming needs. Returns its URL."""
-    folder = Path(folder)
+    """Upload a saved adapter, model or checkpoint in one commit, without what only resuming needs.
+
+    Args:
+        folder: What training saved.
+        repo_id: The repository on the hub, which is made if need be.
+        private: Whether a new repository is private. By default the hub decides.
+        token: By default, the one of `hf auth login`.
+
+    Returns:
+        The repository's URL.
+
+    Example:
+        >>> hier_peft.push_folder("runs/mine", "your-name/your-prover", private=True)
+    """
+    folder = as_path(folder)
     if not folder.is_dir():
         raise HierPeftError(f"{folder} is not a folder.")
     HierarchyConfig.from_pretrained(folder)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.results_path, self.manifest_path = path / RESULTS_NAME, path / MANIFEST_NAME
+        self._ledger = path / _LOCKS_NAME / "proof-files"
+        """The name of each proof file that we have written here."""
 
     def require_same(self, manifest: Mapping[str, Any]) -> None:
         """Refuse to add to results that were found otherwise. Sections that `manifest` lacks are not compared."""
@@ -50,25 +52,32 @@ class RunFolder:
     def claimed(self, rank: int) -> AbstractContextManager[None]:
         return locked(self.path / _LOCKS_NAME / f"rank-{rank}", f"Another `hier-peft prove` is writing to {self.path}.")
 
-    def start(self, manifest: Mapping[str, Any]) -> dict[str, Result]:
-        """The results so far."""
+    def start(self, manifest: Mapping[str, Any], names: Sequence[str] = ()) -> dict[str, Result]:
+        """The results so far. Proof files of ours that none of them names are deleted. `names` are the theorems'."""
         with self._locked():
             self.require_same(manifest)
+            ours = set(self._ledger.read_text().split()) if self._ledger.exists() else set()
+            if self.manifest_path.exists():
+                read_manifest(self.manifest_path)  # another program's file of that name must not be replaced
+                ours |= {_proof_file(number, name) for number, name in enumerate(names, 1)}  # from before the ledger
             if not self._has_rows():
-                if self.manifest_path.exists():
-                    read_manifest(self.manifest_path)  # another program's file of that name must not be replaced
                 write_record(self.manifest_path, manifest)
             (self.path / PROOFS_NAME).mkdir(exist_ok=True)
             self._append(b"")
-            return read_results(self.results_path)
+            results = read_results(self.results_path)
+            stale = ours - {result.proof_file for result in results.values()}
+            for file in (self.path / PROOFS_NAME).iterdir():
+                if f"{PROOFS_NAME}/{file.name}" in stale:
+                    file.unlink()
+            return results
 
     def add(self, result: Result, number: int, manifest: Mapping[str, Any]) -> None:
-        """`number`, the theorem's place in the run, keeps file names apart whatever the theorems are called."""
         with self._locked():
             self._require_manifest(manifest)  # another rank may have been started with other settings
             if result.source is not None:
-                stem = re.sub(r"[^A-Za-z0-9_]+", "_", result.name)[:100]
-                result.proof_file = f"{PROOFS_NAME}/{number:04}_{stem}.lean"
+                result.proof_file = _proof_file(number, result.name)
+                with self._ledger.open("a") as ledger:
+                    ledger.write(f"{result.proof_file}\n")
                 write_whole(self.path / result.proof_file, result.source)
             self._append(result.to_line())
 
@@ -101,6 +110,11 @@ class RunFolder:
             file.write(line)
             file.flush()
             os.fsync(file.fileno())
+
+
+def _proof_file(number: int, name: str) -> str:
+    """`number`, the theorem's place in the run, keeps file names apart whatever the theorems are called."""
+    return f"{PROOFS_NAME}/{number:04}_{re.sub(r'[^A-Za-z0-9_]+', '_', name)[:100]}.lean"
 
 
 def _deciding(section: str, manifest: Mapping[str, Any]) -> dict[str, Any]:

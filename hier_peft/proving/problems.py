@@ -1,6 +1,6 @@
 """From what `--theorems` names to the list of theorems in a run."""
 
-import functools
+import contextlib
 import itertools
 import re
 from collections import Counter
@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow
+from hier_peft.data.layouts import Columns, parse_columns
 from hier_peft.data.report import Report
 from hier_peft.data.sources import open_source, same_split
 from hier_peft.data.statements import split_declaration
 from hier_peft.errors import HierPeftError
 from hier_peft.files import digest, read_text
 from hier_peft.lean import FileTheorem, Lean, Statement, Theorem, Toolchain, read_held_out
+from hier_peft.lean.imports import digest_of_imports
 from hier_peft.lean.theorems import clean_text, imports_of, locate
 
 MINIF2F_HEADER = "import Mathlib\n\nopen BigOperators Real Nat Topology\n"
@@ -49,17 +51,27 @@ class Problem:
 
 
 def read_problems(
-    source: str, lean: Lean, split: str | None = None, header: str | None = None, report: Report | None = None
+    source: str | Sequence[Theorem],
+    lean: Lean,
+    split: str | None = None,
+    header: str | None = None,
+    report: Report | None = None,
+    columns: Columns = None,
 ) -> list[Problem]:
     """`header` takes the place of every row's own. `report` gets notes on what was assumed."""
-    report = report or Report()
+    report, named = report or Report(), parse_columns(columns)
+    if not isinstance(source, str):
+        if not source or not all(isinstance(theorem, Theorem) for theorem in source):
+            raise HierPeftError("A list of theorems holds Statements and FileTheorems of hier_peft.lean, at least one.")
+        _refuse_row_options("the list", split, header, named)
+        return _named_apart([Problem(theorem.name, theorem) for theorem in source], report)
     is_benchmark = source.lower() in BENCHMARKS and not Path(source).is_file()
     if is_benchmark and split is None:
         raise HierPeftError(f"{source} has two splits. Choose one with --split valid or --split test.")
     location, usual_header = BENCHMARKS[source.lower()] if is_benchmark else (source, None)
     problems: list[Problem]
     if location.lower().endswith(".lean"):
-        _refuse_row_options(source, split, header)
+        _refuse_row_options(source, split, header, named)
         problems = [Problem(theorem.name, theorem) for theorem in lean.find_sorries(Path(source).expanduser())]
         if not problems:
             raise HierPeftError(f"{source} has no theorem with a `sorry` in its proof.")
@@ -68,10 +80,11 @@ def read_problems(
         rows = ((f"{name}, {place}", row) for name, table in opened.tables(report) for place, row in table)
         first = list(itertools.islice(rows, 1))
         if first and _is_held_out(first[0][1]):
-            _refuse_row_options(source, split, header)
+            _refuse_row_options(source, split, header, named)
             problems = [Problem(theorem.name, theorem) for theorem in read_held_out(Path(source).expanduser())]
         else:
-            chosen = _in_split(itertools.chain(first, rows), source, split, opened.has_splits, report)
+            renamed = ((where, _by_role(where, row, named)) for where, row in itertools.chain(first, rows))
+            chosen = _in_split(renamed, source, split, opened.has_splits, report)
             problems = [_problem(where, row, header, usual_header, report) for where, row in chosen]
     if not problems:
         raise HierPeftError(f"{source} holds no theorems.")
@@ -91,11 +104,21 @@ def _is_held_out(row: Any) -> bool:
     return isinstance(row, Mapping) and any(keys <= row.keys() for keys in kinds)
 
 
-def _refuse_row_options(source: str, split: str | None, header: str | None) -> None:
-    if split is not None or header is not None:
+def _refuse_row_options(source: str, split: str | None, header: str | None, columns: Mapping[str, str]) -> None:
+    if split is not None or header is not None or columns:
         raise HierPeftError(
-            f"The theorems of {source} are posed where they were found, so they take no split or header."
+            f"The theorems of {source} are posed where they were found, and take no split, header or columns."
         )
+
+
+def _by_role(where: str, row: Any, columns: Mapping[str, str]) -> Any:
+    """The row with each column that the user named under the key that is looked for first."""
+    if not isinstance(row, Mapping):
+        return row
+    if missing := [column for column in columns.values() if column not in row]:
+        raise HierPeftError(f"{where}: it has no column {missing[0]!r}, only {list(row)!r:.200}.")
+    keys = {"statement": _STATEMENT_KEYS[0], "theorem": _NAME_KEYS[0]}
+    return {**row, **{keys.get(role, role): row[column] for role, column in columns.items()}}
 
 
 def _in_split(
@@ -172,17 +195,17 @@ def _named_apart(problems: list[Problem], report: Report) -> list[Problem]:
     return named
 
 
-def digest_of(problems: Sequence[Problem], toolchain: Toolchain) -> str:
-    """The same for the same theorems, in any order and wherever their files are kept."""
-
-    @functools.cache
-    def contents(path: str) -> str:
-        try:
-            return digest(read_text(locate(Path(path), [toolchain.project, toolchain.sources, Path()])))
-        except HierPeftError:
-            return ""  # posing its theorems will give the reason
+def digests_of(problems: Sequence[Problem], toolchain: Toolchain) -> dict[str, str]:
+    """Of the theorems, and of what they import. They are the same in any order, and wherever the files are kept."""
+    files = {}
+    for path in {problem.theorem.path for problem in problems if isinstance(problem.theorem, FileTheorem)}:
+        with contextlib.suppress(HierPeftError):  # Posing its theorems will give the reason.
+            files[path] = read_text(locate(Path(path), [toolchain.project, toolchain.sources, Path()]))
+    digests = {path: digest(text) for path, text in files.items()}
 
     def text(theorem: Theorem) -> str:
-        return theorem.source() if isinstance(theorem, Statement) else f"{contents(theorem.path)}:{theorem.line}"
+        return theorem.source() if isinstance(theorem, Statement) else f"{digests.get(theorem.path, '')}:{theorem.line}"
 
-    return digest(sorted((problem.name, text(problem.theorem)) for problem in problems))
+    texts = sorted((problem.name, text(problem.theorem)) for problem in problems)
+    imports = digest_of_imports([*files.values(), *(text for _, text in texts)], toolchain)
+    return {"digest": digest(texts), "imported_files": imports}

@@ -5,7 +5,7 @@ import importlib.metadata
 import os
 import platform
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -16,10 +16,11 @@ from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.proving.folder import RunFolder
-from hier_peft.proving.problems import Problem, digest_of
+from hier_peft.proving.problems import Problem, digests_of
 from hier_peft.proving.results import FORMAT_VERSION, Ending, Result
 from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
 from hier_peft.proving.workers import search_all
+from hier_peft.terminal import progress
 
 # Neighbours tend to share a file, which every rank that gets one of them has to elaborate.
 _NEIGHBOURS = 4
@@ -71,18 +72,13 @@ class SearchRun:
         self.manifest: dict[str, Any] = {
             "k": settings.k,
             "search": asdict(settings),
-            "theorems": {"location": source, "count": len(problems), "digest": digest_of(problems, toolchain)},
+            "theorems": {"location": source, "count": len(problems), **digests_of(problems, toolchain)},
             "versions": {"lean": toolchain.version, **_versions()},
         }
         self.folder.require_same(self.manifest)
 
-    def execute(
-        self, generator: Generator, rank: Rank, on_result: Callable[[Result], None] = lambda _: None
-    ) -> dict[str, Result]:
-        """Search for this rank's theorems that have no row yet, and return the rows of all ranks so far.
-
-        `on_result` gets each result of this rank, those from before a resume too.
-        """
+    def execute(self, generator: Generator, rank: Rank) -> dict[str, Result]:
+        """Search for this rank's theorems that have no row yet, and return the rows of all ranks so far."""
         numbers = {problem.name: number for number, problem in enumerate(self.problems, 1)}
         described = generator.describe()
         if self.settings.strategy == WHOLE_PROOF and described.get("prompt_format") == DEEPSEEK:
@@ -90,22 +86,24 @@ class SearchRun:
         version = version_for(described.get("prompt_format"))
         manifest = {"format_version": version, **self.manifest, "generator": described}
 
-        def record(result: Result) -> None:
-            self.folder.add(result, numbers[result.name], manifest)
-            on_result(result)
-
         with self.folder.claimed(rank.index):
-            done = self.folder.start(manifest)
+            done = self.folder.start(manifest, list(numbers))
             if strangers := sorted(done.keys() - numbers.keys()):
                 raise HierPeftError(
                     f"{self.folder.results_path} has a row for {strangers[0]!r}, which is not in the run."
                 )
-            share = rank.share(self.problems)
-            for problem in share:
-                if problem.name in done:
-                    on_result(done[problem.name])
+            share, proved = rank.share(self.problems), sum(result.proved for result in done.values())
             pending = [problem for problem in share if problem.name not in done]
-            search_all(pending, self.leans, generator, self.settings, record)
+            with progress(f"Proving at K = {self.settings.k}", len(share)) as advance:
+
+                def record(result: Result) -> None:
+                    nonlocal proved
+                    self.folder.add(result, numbers[result.name], manifest)
+                    proved += result.proved
+                    advance(description=f"Proving at K = {self.settings.k}, {proved} proved")
+
+                advance(len(share) - len(pending))
+                search_all(pending, self.leans, generator, self.settings, record)
             return self.folder.finish(list(numbers))
 
     def summary(self, results: dict[str, Result]) -> dict[str, Any]:

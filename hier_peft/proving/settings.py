@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from hier_peft.errors import HierPeftError
+from hier_peft.errors import HierPeftError, require_counts
 from hier_peft.generation.settings import BEAM, DECODINGS, MAX_SAMPLES, SAMPLE
 
 BEST_FIRST, SAMPLING, WHOLE_PROOF = STRATEGIES = ("best-first", "sampling", "whole-proof")
 DEFAULT_K = 8
+Budgets = int | str | Sequence[int | str] | None
 TACTIC_TOKENS, PROOF_TOKENS = 128, 2048
 
 
@@ -34,9 +35,9 @@ class SearchSettings:
         for name, choices in (("strategy", STRATEGIES), ("decoding", DECODINGS)):
             if getattr(self, name) not in choices:
                 raise HierPeftError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
-        for name in ("attempts", "samples", "expansions", "max_new_tokens"):
-            if not isinstance(value := getattr(self, name), int) or value < 1:
-                raise HierPeftError(f"{name} must be a whole number that is 1 or more, not {value!r}.")
+        require_counts(
+            **{name: getattr(self, name) for name in ("attempts", "samples", "expansions", "max_new_tokens")}
+        )
         for name in ("time_limit", "tactic_timeout", "temperature", "top_p"):
             if not isinstance(value := getattr(self, name), int | float) or not 0 < value < math.inf:
                 raise HierPeftError(f"{name} must be a finite number above 0, not {value!r}.")
@@ -81,8 +82,9 @@ class SearchSettings:
         return settings
 
 
-def parse_ks(texts: Sequence[str]) -> list[int]:
+def parse_ks(budgets: Budgets) -> list[int]:
     """The budgets in `--k 1,2 --k 4`, smallest first."""
+    texts = [str(budgets)] if isinstance(budgets, int | str) else list(map(str, budgets or ()))
     words = [word for text in texts for word in text.replace(",", " ").split() or [text]]
     if not all(word.isdecimal() and len(word) < 10 and int(word) > 0 for word in words):
         raise HierPeftError(f"--k takes whole numbers above 0, such as 8 or 1,2,4, not {','.join(texts)!r:.60}.")

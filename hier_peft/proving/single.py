@@ -1,76 +1,68 @@
-"""One statement, one call."""
+"""`hier_peft.prove`: one theorem, one call."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
 
-from hier_peft.data.prompts import get_prompt_format
 from hier_peft.errors import HierPeftError
-from hier_peft.generation.generator import FixedTactics, Generator
-from hier_peft.lean import Lean, Statement, TheoremError, find_toolchain
+from hier_peft.files import PathLike
+from hier_peft.generation.sources import Model, TacticSource
+from hier_peft.lean import FileTheorem, Lean, Statement, Theorem, TheoremError, find_toolchain
+from hier_peft.lean.defaults import project_around
 from hier_peft.proving.problems import declared_name
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.search import search
 from hier_peft.proving.settings import DEFAULT_K, SearchSettings
 
-if TYPE_CHECKING:
-    from hier_peft.models.loading import Prover
-
 
 def prove(
-    statement: str,
-    model: "str | os.PathLike[str] | Prover | Generator | None" = None,
+    statement: str | Theorem,
+    model: "Model | None" = None,
     *,
     tactics: Sequence[str] | None = None,
     header: str = "",
-    project: str | os.PathLike[str] | None = None,
+    project: PathLike | None = None,
     prompt_format: str | None = None,
     k: int | None = None,
-    **settings: Any,
+    **settings: str | float | bool | None,
 ) -> Result:
-    """Search for a proof that Lean accepts. The result has `proved`, `proof` (its tactics) and `source` (a file).
+    """Search for a proof of one theorem that Lean accepts.
 
     Args:
-        statement: A theorem up to its proof, such as `theorem t (a b : Nat) : a + b = b + a`.
+        statement: A theorem up to its proof, as text; or a `Statement` or a `FileTheorem` of `hier_peft.lean`.
         model: An adapter's or a model's folder or hub name, what `load_prover` returns, or a `Generator`.
         tactics: A fixed list to try in place of a model.
-        header: The imports and all else that precedes the theorem.
-        project: The Lake project that has those imports.
+        header: For a theorem given as text: the imports and all else that precedes it.
+        project: The Lake project that has the imports. By default it is the one around a theorem's file.
         prompt_format: For a model that was saved without one.
         k: The budget K.
         settings: Any field of `SearchSettings`, such as `strategy`, `expansions` or `time_limit`.
+
+    Returns:
+        A result with `proved`, and either `proof` (its tactics) and `source` (a whole file), or a `message`.
+
+    Example:
+        >>> hier_peft.prove("theorem t (a b : Nat) : a + b = b + a", tactics=["simp", "omega"]).proof
+        ['omega']
     """
     known = [field.name for field in fields(SearchSettings)]
     if unknown := [name for name in settings if name not in known]:
         raise HierPeftError(f"Unknown setting {', '.join(unknown)}. The settings are {', '.join(known)}.")
     if (model is None) == (not tactics) or isinstance(tactics, str):
         raise HierPeftError("Give either a model or a list of tactics.")
-    has_beam = getattr(model, "has_beam", True)
-    chosen = SearchSettings.create(k, default_k=len(tactics) if tactics else DEFAULT_K, beam=has_beam, **settings)
-    theorem = Statement(declared_name(statement) or "statement", statement, header)
-    with Lean(find_toolchain(None if project is None else os.fspath(project))) as lean:
+    if isinstance(statement, str):
+        theorem: Theorem = Statement(declared_name(statement) or "statement", statement, header)
+    elif isinstance(statement, Theorem) and not header:
+        theorem = statement
+    else:
+        raise HierPeftError("statement is text, with its header; or a Statement or a FileTheorem, which has its own.")
+    source = TacticSource(model, tactics, prompt_format=None if tactics else prompt_format)
+    chosen = SearchSettings.create(k, default_k=source.list_length or DEFAULT_K, beam=source.has_beam, **settings)
+    if project is None and isinstance(theorem, FileTheorem):
+        project = project_around(Path(theorem.path))
+    with Lean(find_toolchain(project)) as lean:
         lean.pose(theorem)  # a mistake in the statement is raised before the model is loaded
-        generator = FixedTactics(tactics) if tactics else _generator(model, prompt_format)
-        result = search(theorem, lean, generator, chosen, name="statement")
+        result = search(theorem, lean, source.generator, chosen, name=None if theorem is statement else "statement")
     if result.failure == Ending.STATEMENT:
         raise TheoremError(str(result.message))
     return result
-
-
-def _generator(model: Any, prompt_format: str | None) -> Generator:
-    if hasattr(model, "generate") and hasattr(model, "describe"):
-        return model
-    from hier_peft.generation.local import LocalGenerator
-    from hier_peft.models.loading import Prover
-
-    if isinstance(model, str | os.PathLike):
-        return LocalGenerator.load(model, prompt_format)
-    if not isinstance(model, Prover):
-        raise HierPeftError(
-            f"model must be a name, a folder or what load_prover returns, not a {type(model).__name__}. For a model "
-            "in memory, pass LocalGenerator(model, tokenizer, prompt_format) from hier_peft.proving."
-        )
-    if not (chosen := prompt_format or model.prompt_format):
-        raise HierPeftError("This model was saved without its prompt format. Pass it as prompt_format=.")
-    return LocalGenerator(model.model, model.tokenizer, get_prompt_format(chosen, model.tokenizer))

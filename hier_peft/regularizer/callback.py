@@ -6,8 +6,9 @@ for subclasses too, even those whose `compute_loss` never calls its parent's.
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from transformers import Trainer, TrainerCallback
@@ -16,9 +17,9 @@ from transformers.trainer_utils import get_last_checkpoint
 from hier_peft.attention import FlowLoss
 from hier_peft.attention.batch import LEVELS_KEY, find_examples
 from hier_peft.attention.patching import MethodPatch
-from hier_peft.config import CONFIG_NAME, HierarchyConfig
+from hier_peft.config import CONFIG_NAME, HierarchyConfig, HierarchySettings
 from hier_peft.errors import HierPeftError
-from hier_peft.models.card import write_card
+from hier_peft.models.card import sparing_broken_card, write_card
 from hier_peft.models.quantization import save_quantization
 from hier_peft.regularizer.account import Account, opening_line, say
 from hier_peft.regularizer.levels_column import LevelsCollator
@@ -36,9 +37,22 @@ EXAMPLES_BEFORE_WARNING = 200
 
 
 def add_hierarchy_loss(
-    trainer: Trainer, config: HierarchyConfig | None = None, **settings: Any
+    trainer: Trainer, config: HierarchyConfig | None = None, **settings: Unpack[HierarchySettings]
 ) -> "HierarchyRegularizer":
-    """Make `trainer` minimise `lm_loss + λ · flow_loss`. `settings` are those of `HierarchyConfig`, and override it."""
+    """Make a trainer minimise `lm_loss + λ · flow_loss`.
+
+    Args:
+        trainer: A `Trainer`, TRL's `SFTTrainer` or a subclass, before `train` is called.
+        config: The settings. By default they are the paper's.
+        settings: Fields of `HierarchyConfig`, such as `weight`, which override `config`.
+
+    Returns:
+        The callback that it installed, whose `remove()` undoes it all.
+
+    Example:
+        >>> add_hierarchy_loss(trainer, weight="auto")
+        >>> trainer.train()
+    """
     check_trainer(trainer)
     regularizer = HierarchyRegularizer(config, **settings)
     present = [callback for callback in trainer.callback_handler.callbacks if isinstance(callback, type(regularizer))]
@@ -59,9 +73,18 @@ def add_hierarchy_loss(
 
 
 class HierarchyRegularizer(TrainerCallback):
-    """The callback that `add_hierarchy_loss` installs. `.remove()` restores the model and the trainer."""
+    """The callback that `add_hierarchy_loss` installs. One that is in `callbacks=[…]` already is adopted.
 
-    def __init__(self, config: HierarchyConfig | None = None, **settings: Any) -> None:
+    Args:
+        config, settings: As in `add_hierarchy_loss`.
+
+    Example:
+        >>> regularizer = add_hierarchy_loss(trainer)
+        >>> regularizer.weight  # the λ of the next step
+        >>> regularizer.remove()  # restores the model and the trainer
+    """
+
+    def __init__(self, config: HierarchyConfig | None = None, **settings: Unpack[HierarchySettings]) -> None:
         if not isinstance(config, HierarchyConfig | None):
             raise HierPeftError(f"config must be a HierarchyConfig, not {config!r}. Name each setting: weight=0.1.")
         self.config = (config or HierarchyConfig()).updated(**settings)
@@ -305,15 +328,20 @@ class HierarchyRegularizer(TrainerCallback):
         if self.trainer is not None and self.trainer.args.should_save:
             self.save_pretrained(folder)
 
+    def _sparing_card(self, folder: str) -> AbstractContextManager[None]:
+        return sparing_broken_card(Path(folder)) if self.trainer.args.should_save else nullcontext()
+
     def _save_model(self, save_model: Method, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
         save_model(output_dir, *args, **kwargs)
         self._save_on_main_process(output_dir or self.trainer.args.output_dir)
 
     def _save_pretrained(self, save_pretrained: Method, save_directory: str, *args: Any, **kwargs: Any) -> Any:
-        result = save_pretrained(save_directory, *args, **kwargs)
+        with self._sparing_card(save_directory):
+            result = save_pretrained(save_directory, *args, **kwargs)
         self._save_on_main_process(save_directory)
         return result
 
     def _create_model_card(self, create_model_card: Method, *args: Any, **kwargs: Any) -> None:
-        create_model_card(*args, **kwargs)
+        with self._sparing_card(self.trainer.args.output_dir):
+            create_model_card(*args, **kwargs)
         self._save_on_main_process(self.trainer.args.output_dir)

@@ -11,11 +11,12 @@ from hier_peft.analysis.predictions import measure_predictions
 from hier_peft.analysis.statistics import measure_attention
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset
+from hier_peft.data.splitting import sample_rows
 from hier_peft.files import write_record
-from hier_peft.models.loading import Prover, load_prover
+from hier_peft.models.loading import load_prover
+from hier_peft.models.prover import Prover
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
 from hier_peft.terminal import as_command
-from hier_peft.training.corpus import sample_rows
 
 METRICS_NAME = "metrics.json"
 

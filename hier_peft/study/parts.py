@@ -10,6 +10,7 @@ from typing import Any
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import BusyError, changes, locked, read_record, write_record
+from hier_peft.terminal import note
 from hier_peft.training.launching import run_python
 
 # Pushes leave out names that start with an underscore.
@@ -63,6 +64,7 @@ class Part:
                 raise
             except KeyboardInterrupt:
                 self._write_record(done=False, seconds=time.monotonic() - started)
+                note("Stopped. The same command resumes.")
                 raise
             self._write_record(done=True, seconds=time.monotonic() - started)
             return True

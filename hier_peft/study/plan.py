@@ -14,6 +14,7 @@ from hier_peft.study.settings import FIXED_LIST, Search, Study
 from hier_peft.training.output_folder import is_finished
 
 Arguments = list[str | Path]
+STAGES = ("train", "evaluate", "search")
 _MODEL_OPTIONS = ("dtype", "base_model", "prompt_format", "trust_remote_code")
 
 
@@ -46,7 +47,7 @@ class Plan:
 
     def parts(self, arms: list[str] | None = None, stages: list[str] | None = None) -> list[Part]:
         """In the order to run them. The fixed list is first, since it shows at once whether Lean is set up."""
-        by_stage = {"train": self.trainings, "evaluate": self.evaluations, "search": self.searches}
+        by_stage = dict(zip(STAGES, (self.trainings, self.evaluations, self.searches), strict=True))
         chosen = [parts for stage, parts in by_stage.items() if not stages or stage in stages]
         runs = [run for run in self.trainings if not arms or run[0] in arms]
         wants_list = (not stages or "search" in stages) and (not arms or FIXED_LIST in arms)

@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from hier_peft.data import Report, read_examples
-from hier_peft.data.download import download, is_url
+from hier_peft.data.download import local_copy
 from hier_peft.errors import HierPeftError
 from hier_peft.files import json_line, replacing, write_whole
 from hier_peft.lean import FileTheorem, Theorem, read_held_out
@@ -46,7 +46,7 @@ def write_steps(study: Study, folder: Path) -> None:
         }
         for entry in study.data:
             report, count = Report(), counts.setdefault(entry.source, Counter())
-            source = download(entry.source) if is_url(entry.source) else entry.source
+            source = local_copy(entry.source)
             for step in read_examples(source, entry.split, entry.columns, entry.skip_bad_rows, report):
                 if step.kind != "step" or not step.theorem:
                     raise HierPeftError(

@@ -29,7 +29,15 @@ _registered: dict[str, Tagger] = {}
 
 
 def register_tagger(name: str, tagger: Tagger | type[Tagger]) -> None:
-    """Make `tagger` available as `name` in this process. A name that you registered before is replaced."""
+    """Make `tagger` available as `name` in this process. A name that you registered before is replaced.
+
+    Args:
+        name: What to pass as `tagger=`. It is also what a model is saved with.
+        tagger: An object or a class with `tag(text)`, which returns spans that cover the text.
+
+    Example:
+        >>> hier_peft.register_tagger("agda", AgdaTagger())
+    """
     if not isinstance(name, str) or not name.strip():
         raise HierPeftError(f"A tagger's name must be a string that is not empty, not {name!r}.")
     if name in _BUILT_IN:
@@ -38,10 +46,20 @@ def register_tagger(name: str, tagger: Tagger | type[Tagger]) -> None:
 
 
 def get_tagger(name_or_object: str | Tagger = "lean", merge_levels: Iterable[str | Level] = ()) -> Tagger:
-    """The tagger of that name, or the given one with its spans checked.
+    """Get a tagger, which gives each part of a text its level.
 
-    `merge_levels` names neighbouring levels that become one, the highest of them. The paper's three-level variant is
-    `("case", "type", "instance")`.
+    Args:
+        name_or_object: `lean`, `lean-paper`, `coq`, `isabelle` or a registered name; or a tagger of your own, whose
+            spans are then checked.
+        merge_levels: Neighbouring levels that become one, the highest of them. The paper's three-level variant is
+            `("case", "type", "instance")`.
+
+    Returns:
+        An object whose `tag(text)` returns a list of `Span`s.
+
+    Example:
+        >>> [span.level.name for span in get_tagger("lean").tag("n : ℕ\\n⊢ n = n")]
+        ['INSTANCE', 'GOAL']
     """
     tagger = _by_name(name_or_object) if isinstance(name_or_object, str) else _as_tagger(name_or_object)
     if not isinstance(tagger, _Checked | _Merged) and not any(tagger is known for known in _BUILT_IN.values()):

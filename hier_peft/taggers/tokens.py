@@ -10,11 +10,14 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hier_peft.levels import NO_LEVEL
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.taggers.spans import Tagger
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 # Byte-level vocabularies write a printable byte as itself, and the others as the characters from U+0100 on.
@@ -95,8 +98,22 @@ def _token_bytes(token: str | bytes, decoded: str) -> bytes:
     return decoded.encode(errors="replace")
 
 
-def token_levels(input_ids: Sequence[int], tokenizer: Any, tagger: str | Tagger = "lean") -> list[int]:
-    """The level of each token of one example."""
+def token_levels(
+    input_ids: Sequence[int], tokenizer: "PreTrainedTokenizerBase", tagger: str | Tagger = "lean"
+) -> list[int]:
+    """Find the level of each token of one example.
+
+    Args:
+        input_ids: The example's ids, without padding.
+        tokenizer: The tokenizer that made them.
+        tagger: A tagger or its name.
+
+    Returns:
+        A number from 0 (context) to 4 (goal) for each id.
+
+    Example:
+        >>> hier_peft.token_levels(tokenizer("[GOAL]⊢ True[PROOFSTEP]").input_ids, tokenizer)
+    """
     return TokenTagger(tokenizer, tagger)(input_ids)
 
 

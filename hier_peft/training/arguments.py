@@ -4,7 +4,10 @@ import argparse
 import dataclasses
 import difflib
 import functools
+import inspect
 import json
+import textwrap
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +20,14 @@ from transformers.hf_argparser import string_to_bool
 from hier_peft.config import HierarchyConfig
 from hier_peft.data.prompts import PROMPT_FORMATS
 from hier_peft.errors import HierPeftError
+from hier_peft.files import as_name, as_path
 
 SETTINGS = Path(__file__).parent / "settings"
 PRESETS = SETTINGS / "presets.yaml"
 DEFAULTS = {"lora": ("lora",), "qlora": ("lora", "qlora"), "pythia_full": ("pythia_full",)}
 MAX_SETTINGS_BYTES = 100_000
+_ALIASES = {"--model": "model_name_or_path", "--output": "output_dir", "--limit": "max_train_samples"}
+_PATHS = ("model_name_or_path", "train_data", "eval_data", "output_dir", "resume_from_checkpoint")
 _NAMES = ("activation_checkpointing", "gradient_checkpointing")
 CHECKPOINTING = next(name for name in _NAMES if name in TrainingArguments.__dataclass_fields__)
 """The name that the installed transformers has for it. We take either."""
@@ -45,7 +51,7 @@ class RecipeArguments:
     train_split: str | None = _option(None, "The split of --train_data, if it has several.")
     eval_split: str | None = _option(None, "The split of --eval_data, or else of --train_data.")
     eval_fraction: float = _option(0.1, "The share of examples to hold out, by theorem. 0 turns evaluation off.")
-    columns: list[str] | None = _option(None, "Columns that are not recognised, as in: state=goal tactic=next.")
+    columns: list[str] | None = _option(None, "Your columns by role, as in state=goal,tactic=next.")
     skip_bad_rows: bool = _option(False, "Report bad rows and go on.")
     prompt_format: str = _option("llmstep", f"{', '.join(PROMPT_FORMATS)}, or a template.")
     max_length: int = _option(1024, "Tokens an example.")
@@ -65,7 +71,9 @@ class RecipeArguments:
 
     total_batch_size: int | None = _option(None, "Examples a step on all devices. It sets the accumulation.")
     dry_run: bool = _option(False, "Check data and settings, estimate steps and memory, and load no weights.")
-    overwrite_output_dir: bool = _option(False, "Delete the run that --output_dir holds, and start again.")
+    overwrite_output_dir: bool = _option(
+        False, "Start again, and replace the run in --output_dir once this one is whole."
+    )
     allow_changed_settings: bool = _option(False, "Resume although model, data or hierarchy settings have changed.")
 
     def hierarchy_config(self) -> HierarchyConfig:
@@ -109,14 +117,14 @@ class _Parser(HfArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         # The usage that argparse would print is a hundred lines long.
-        raise HierPeftError(f"{self.source}: {message}. --help lists the settings.")
+        raise HierPeftError(f"{self.source}: {message}. --help lists our settings, and --help_all all.")
 
     def given(self, argv: list[str], source: str) -> dict[str, Any]:
         """The settings that `argv` names, and no defaults."""
         self.source = source
         unset = object()
         namespace = argparse.Namespace(**{action.dest: unset for action in self._actions})
-        namespace, unknown = self.parse_known_args(argv, namespace)
+        namespace, unknown = self.parse_known_args(_with_columns_joined(argv), namespace)
         if unknown:
             flag = unknown[0].partition("=")[0]
             close = difflib.get_close_matches(flag, self._option_string_actions, 1)
@@ -128,6 +136,8 @@ class _Parser(HfArgumentParser):
         """The same for a YAML mapping. Going through the flags checks types, and reads `1e-5` as a number."""
         argv = []
         for name, value in mapping.items():
+            if name == "columns" and isinstance(value, Mapping):
+                value = [f"{role}={column}" for role, column in value.items()]
             if isinstance(value, list):
                 argv += [f"--{name}", *map(str, value)]
             elif value is False and name.endswith("_strategy"):
@@ -140,11 +150,41 @@ class _Parser(HfArgumentParser):
         return self.given(argv, source) | cleared
 
 
+def _with_columns_joined(argv: list[str]) -> list[str]:
+    """As in the other commands, `--columns` may be repeated. argparse would keep only the last."""
+    others: list[str] = []
+    pairs: list[str] = []
+    is_pair = False
+    for word in argv:
+        flag, _, value = word.partition("=")
+        is_pair = flag == "--columns" or (is_pair and not word.startswith("-"))
+        (pairs if is_pair else others).append(value if flag == "--columns" else word)
+    return [*others, "--columns", *filter(None, pairs)] if pairs else others
+
+
+class _ShortHelp(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:
+        ours = {field.name: field.metadata["help"] for field in dataclasses.fields(RecipeArguments)}
+        ours |= {"output_dir": "The run's folder.", "preset": ", ".join(read_yaml(PRESETS)) + "."}
+        aliases = {name: f", {alias}" for alias, name in _ALIASES.items()}
+        print(inspect.cleandoc(parser.description or ""), end="\n\n")
+        for name, text in ours.items():
+            default = f" [{value}]" if (value := parser.get_default(name)) else ""
+            print(
+                textwrap.fill(f"  --{name + aliases.get(name, ''):<29}{text}{default}", 120, subsequent_indent=" " * 33)
+            )
+        print(
+            "\nFlags take dashes or underscores, and may stand in a YAML file that comes first. Every flag of "
+            "transformers'\nTrainingArguments works too, such as --learning_rate: --help_all lists them all."
+        )
+        parser.exit()
+
+
 def parse_settings(recipe: str, argv: list[str], description: str | None = None) -> Settings:
     parser, defaults = _parser_and_defaults(recipe, description)
     flags = parser.given(["--config", *argv] if argv and not argv[0].startswith("-") else argv, "the command line")
     path = flags.pop("config", None)
-    return _combined(parser, defaults, (parser.given_in(read_yaml(Path(path)), path) if path else {}) | flags)
+    return _combined(parser, defaults, (parser.given_in(read_yaml(as_path(path)), path) if path else {}) | flags)
 
 
 def settings_from(recipe: str, mapping: dict[str, Any], source: str) -> Settings:
@@ -155,11 +195,15 @@ def settings_from(recipe: str, mapping: dict[str, Any], source: str) -> Settings
 
 @functools.cache
 def _parser_and_defaults(recipe: str, description: str | None) -> tuple[_Parser, dict[str, Any]]:
-    parser = _Parser([RecipeArguments, TrainingArguments], description=description, allow_abbrev=False)  # type: ignore[list-item]
+    parser = _Parser([RecipeArguments, TrainingArguments], description=description, allow_abbrev=False, add_help=False)  # type: ignore[list-item]
+    parser.add_argument("--help", "-h", action=_ShortHelp, nargs=0, help="Show the flags that most runs need.")
+    parser.add_argument("--help_all", "--help-all", action="help", help="Show every flag.")
+    for alias, name in _ALIASES.items():
+        parser.add_argument(alias, dest=name, type=int if alias == "--limit" else str, help=f"The same as --{name}.")
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings. It may also come first, bare.")
     parser.add_argument("--preset", nargs="+", choices=list(read_yaml(PRESETS)), help="Named settings.")
     if _NAMES[0] != CHECKPOINTING:
-        parser.add_argument(f"--{_NAMES[0]}", type=string_to_bool)
+        parser.add_argument(f"--{_NAMES[0]}", f"--{_NAMES[0].replace('_', '-')}", type=string_to_bool)
     for action in parser._actions:
         if action.type is string_to_bool:  # Those whose default is None would insist on a value.
             action.nargs, action.const = "?", True
@@ -174,7 +218,8 @@ def _parser_and_defaults(recipe: str, description: str | None) -> tuple[_Parser,
 def _combined(parser: _Parser, values: dict[str, Any], chosen: dict[str, Any]) -> Settings:
     for name in chosen.pop("preset", None) or ():
         values = values | parser.given_in(read_yaml(PRESETS)[name], name)
-    return Settings({name: value for name, value in (values | chosen).items() if value is not None}, set(chosen))
+    values = {name: value for name, value in (values | chosen).items() if value is not None}
+    return Settings(values | {name: as_name(values[name]) for name in _PATHS if name in values}, set(chosen))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset, split_by_theorem
 from hier_peft.data.advice import WEAK_SHARE, advice_for
 from hier_peft.data.archives import is_archive
-from hier_peft.data.download import download, is_url
-from hier_peft.errors import HierPeftError
+from hier_peft.data.download import local_copy
+from hier_peft.data.splitting import sample_rows
+from hier_peft.errors import HierPeftError, require_counts
 from hier_peft.models.card import as_code, is_hub_name
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair, likelier_tagger
 from hier_peft.terminal import warn
@@ -45,12 +46,12 @@ def fit_splits(settings: Settings) -> None:
 
 
 def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyConfig, seed: int) -> Corpus:
+    require_counts(max_train_samples=options.max_train_samples, max_eval_samples=options.max_eval_samples)
     notes, reports = [], []
 
     def prepare(source: str, split: str | None) -> Any:
-        local = download(source) if is_url(source) else source
         settings = (options.prompt_format, options.max_length, split, options.columns, options.skip_bad_rows)
-        dataset, report = prepare_dataset(local, tokenizer, *settings)
+        dataset, report = prepare_dataset(local_copy(source), tokenizer, *settings)
         notes.append(str(report))
         reports.append(report)
         return dataset
@@ -70,23 +71,14 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
     tag = TokenTagger(tokenizer, get_tagger(hierarchy.tagger, hierarchy.merge_levels))
     sample = sample_rows(train, SAMPLE_SIZE, seed)
     first_text = tag.text(sample[0]["input_ids"])
-    if likelier := likelier_tagger(first_text, hierarchy.tagger):
+    if likelier := likelier_tagger(first_text, options.hierarchy_tagger):
         message = f"This data looks like {likelier}'s, but the tagger is {hierarchy.tagger}."
         warn(f"{message} Pass --hierarchy_tagger {likelier}.", stacklevel=2)
     limited = sum(has_limited_pair(tag(row["input_ids"])) for row in sample)
     notes.append(f"The flow loss can act on {limited:,} of {len(sample):,} sampled training examples.")
     if limited < WEAK_SHARE * len(sample):
-        notes.append(f"That is next to nothing. {advice_for(first_text, hierarchy.tagger)}")
+        notes.append(f"That is next to nothing. {advice_for(first_text, options.hierarchy_tagger)}")
     name = source if is_hub_name(source) else Path(source.partition("?")[0]).name
     lengths = train.select_columns("length").with_format("numpy")[:]["length"]
     description = f"{as_code(name)}, {len(train):,} examples"
     return Corpus(train, held_out if len(held_out) else None, lengths, notes, description, reports[0].truncated)
-
-
-def sample_rows(dataset: Any, size: int | None, seed: int) -> Any:
-    if size is not None and size < 1:
-        raise HierPeftError(f"max_train_samples and max_eval_samples must be 1 or more, not {size}.")
-    if size is None or size >= len(dataset):
-        return dataset
-    rows = np.sort(np.random.RandomState(seed).permutation(len(dataset))[:size])
-    return dataset.select(rows, keep_in_memory=True)

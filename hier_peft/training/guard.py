@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Callable
 from typing import Any
 
 from transformers import TrainerCallback
@@ -13,8 +14,9 @@ from hier_peft.training.trainer import StepTrainer
 
 
 class Guard(TrainerCallback):
-    def __init__(self, trainer: StepTrainer) -> None:
+    def __init__(self, trainer: StepTrainer, after_first_step: Callable[[], None]) -> None:
         self._trainer = trainer
+        self._after_first_step: Callable[[], None] | None = after_first_step
         self._signalled_at: float | None = None
         self.signal_number = signal.SIGTERM.value
         self.stopped_early = False
@@ -23,6 +25,10 @@ class Guard(TrainerCallback):
         self._trainer.try_shortcuts()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._after_first_step is not None:
+            # The sum below holds the other ranks back from saving until this is done.
+            self._after_first_step()
+            self._after_first_step = None
         accelerator = self._trainer.accelerator
         # A signal may reach one rank only, and all must save together.
         signalled, finite = sum_over_ranks(accelerator, self._signalled_at is not None, self._trainer.all_losses_finite)

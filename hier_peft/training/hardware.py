@@ -1,7 +1,6 @@
-"""Fit a recipe's settings to the devices that it finds, and start one process for each."""
+"""Fit a recipe's settings to the devices that it finds."""
 
 import os
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,14 +29,6 @@ class Hardware:
             return cls(launched or 1, "cpu" if accelerator is None else accelerator.type)
         gpu = torch.cuda.get_device_properties(0)
         return cls(launched or torch.cuda.device_count(), "cuda", gpu.total_memory, gpu.major >= 8)
-
-
-def use_every_gpu(hardware: Hardware, argv: list[str]) -> None:
-    """Started bare on several GPUs, replace this process with torchrun."""
-    if hardware.processes > 1 and "WORLD_SIZE" not in os.environ:
-        print(f"Starting one process on each of {hardware.processes} GPUs.", flush=True)
-        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={hardware.processes}"]
-        os.execv(sys.executable, [sys.executable, *launcher, sys.argv[0], *argv])
 
 
 def fit_to_hardware(settings: Settings, hardware: Hardware) -> None:

@@ -1,64 +1,50 @@
 """One run of a recipe, from its command line to the saved result."""
 
+import json
 import math
 import os
-import sys
-from collections.abc import Callable
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, TrainingArguments, set_seed
 
 from hier_peft.data import load_tokenizer
 from hier_peft.errors import HierPeftError, Stopped, import_extra
+from hier_peft.files import write_whole
+from hier_peft.models.loading import loading
 from hier_peft.regularizer.account import opening_line
 from hier_peft.regularizer.callback import HierarchyRegularizer
-from hier_peft.terminal import as_command, handling_stop_signals, warn
-from hier_peft.training.arguments import CHECKPOINTING, RecipeArguments, parse_settings
+from hier_peft.terminal import handling_stop_signals, is_main_rank, warn
+from hier_peft.training.arguments import CHECKPOINTING, RecipeArguments, Settings, parse_settings, settings_from
 from hier_peft.training.corpus import fit_splits, load_corpus
 from hier_peft.training.estimate import estimate_memory, long_batch_tokens
 from hier_peft.training.guard import Guard
-from hier_peft.training.hardware import Hardware, fit_to_hardware, set_up_deepspeed, use_every_gpu
+from hier_peft.training.hardware import Hardware, fit_to_hardware, set_up_deepspeed
 from hier_peft.training.output_folder import OutputFolder
-from hier_peft.training.trainer import StepTrainer
+from hier_peft.training.resuming import find_checkpoint, refuse_changes, settings_that_a_checkpoint_keeps
+from hier_peft.training.trainer import StepTrainer, showing_steps
 
-
-def run_recipe(recipe: str, train: Callable[["Run"], Any], description: str | None = None) -> None:
-    """The frame of a script: read its command line, check all that can be checked, and call `train`."""
-    try:
-        with as_command():
-            run = Run(recipe, sys.argv[1:], description)
-            run.say(*run.plan())
-            if run.options.dry_run:
-                run.say(*run.estimate(), "Dry run: all checks passed, and nothing was trained.")
-            else:
-                train(run)
-    finally:
-        if torch.distributed.is_initialized() and sys.exception() is None:
-            torch.distributed.destroy_process_group()
+Flags = list[str] | Mapping[str, Any]
+# torch reports a full disk and a cut-off file as plain RuntimeErrors.
+_TORCH_FILE_ERROR = re.compile(r"inline_container|PytorchStream|cannot be opened")
 
 
 class Run:
-    """Settings, tokenizer and data, all checked before any weights are loaded. `recipe` names the defaults."""
+    """Settings, tokenizer and data, all checked before any weights are loaded. Making one writes no output.
 
-    def __init__(self, recipe: str, argv: list[str], description: str | None = None) -> None:
+    `recipe` names the defaults, and `argv` has the flags, or the settings by name.
+    """
+
+    def __init__(self, recipe: str, argv: Flags, description: str | None = None) -> None:
         self.recipe = recipe
-        settings = self._settings = parse_settings(recipe, argv, description)
-        self.hardware = Hardware.find(settings.values.get("use_cpu", False))
-        fit_to_hardware(settings, self.hardware)
-        fit_splits(settings)
-        self.options: RecipeArguments = settings.build(RecipeArguments)
+        self._settings, self.hardware, self.options, self._folder = _checked_settings(recipe, argv, description)
         self.hierarchy = self.options.hierarchy_config()
-        self._folder = OutputFolder(Path(settings.values["output_dir"]), self.hierarchy)
-        if not self.options.overwrite_output_dir and not settings.values.get("resume_from_checkpoint"):
-            self._folder.refuse_overwriting()
-        if recipe == "qlora":
-            import_extra("bitsandbytes", "QLoRA")
-        if not self.options.dry_run:
-            use_every_gpu(self.hardware, argv)
-
         self.args = self._training_arguments()
         self.tokenizer = load_tokenizer(self.options.model_name_or_path, self.options.trust_remote_code)
         self.corpus = load_corpus(self.options, self.tokenizer, self.hierarchy, self.args.seed)
@@ -76,8 +62,21 @@ class Run:
             "shortened examples": self.corpus.shortened,
             "batch size": self._batch_size,
             "seed": self.args.seed,
+            **settings_that_a_checkpoint_keeps(recipe, self.args, self.options),
         }
-        self.checkpoint = self._checkpoint_to_resume()
+        steps_an_epoch = math.ceil(len(self.corpus.train) / self._batch_size)
+        epochs, steps = self.args.num_train_epochs, self.args.max_steps
+        self._steps = steps if steps > 0 else math.ceil(epochs * steps_an_epoch)
+        overwrites = self.options.overwrite_output_dir
+        self.checkpoint = find_checkpoint(self._folder, self.args.resume_from_checkpoint, overwrites, self._steps)
+        if self.checkpoint:
+            refuse_changes(self.checkpoint, self.hierarchy, self._identity, self.options.allow_changed_settings)
+
+    @staticmethod
+    def check(recipe: str, argv: Flags, description: str | None = None) -> tuple[int, Path]:
+        """Make the checks that take no time. Returns how many processes are still to be started, and the folder."""
+        _, hardware, options, folder = _checked_settings(recipe, argv, description)
+        return 1 if options.dry_run or "WORLD_SIZE" in os.environ else hardware.processes, folder.path
 
     @property
     def dtype(self) -> torch.dtype:
@@ -93,18 +92,18 @@ class Run:
 
     def plan(self) -> list[str]:
         args, hierarchy, devices = self.args, self.hierarchy, self.hardware.processes
-        steps_an_epoch = math.ceil(len(self.corpus.train) / self._batch_size)
-        steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * steps_an_epoch)
+        replacement = f"{self._folder.path} holds a finished run. It is replaced only once the new weights are whole."
         return [
             *self.corpus.notes,
             *(f"Changed {change}." for change in self._settings.changes),
-            f"Training {self.options.model_name_or_path} for {steps:,} steps on {len(self.corpus.train):,} examples "
-            f"({self._identity['training tokens']:,} tokens).",
+            f"Training {self.options.model_name_or_path} for {self._steps:,} steps on {len(self.corpus.train):,} "
+            f"examples ({self._identity['training tokens']:,} tokens).",
             f"Batch: {self._batch_size} examples = {args.per_device_train_batch_size} a device × "
             f"{args.gradient_accumulation_steps} accumulated × {devices} {self.hardware.kind}.",
             # In a real run, the regularizer says this itself.
             *([f"With the {opening_line(hierarchy, self._depth)}"] if self.options.dry_run else []),
             *([f"Resuming from {self.checkpoint}."] if self.checkpoint else []),
+            *([replacement] if self._folder.holds_result else []),
         ]
 
     def estimate(self) -> list[str]:
@@ -123,7 +122,7 @@ class Run:
     def load_model(self, **options: Any) -> Any:
         """The base model. `options` go to `from_pretrained`."""
         set_seed(self.args.seed)  # An adapter is initialised next, before the Trainer has seeded.
-        try:
+        with loading(self.options.model_name_or_path):
             return AutoModelForCausalLM.from_pretrained(
                 self.options.model_name_or_path,
                 dtype=self.dtype,
@@ -131,8 +130,6 @@ class Run:
                 trust_remote_code=self.options.trust_remote_code,
                 **options,
             )
-        except (OSError, ValueError, ImportError) as error:
-            raise HierPeftError(f"{self.options.model_name_or_path} cannot be loaded: {error}") from error
 
     def lora_config(self) -> LoraConfig:
         targets = self.options.lora_target_modules
@@ -145,9 +142,10 @@ class Run:
         )
 
     def make_trainer(self, model: Any) -> StepTrainer:
-        return StepTrainer(
-            model, self.args, self.tokenizer, train_dataset=self.corpus.train, eval_dataset=self.corpus.eval
-        )
+        with self._claim():  # The Trainer would meet a read-only folder with a traceback.
+            return StepTrainer(
+                model, self.args, self.tokenizer, train_dataset=self.corpus.train, eval_dataset=self.corpus.eval
+            )
 
     def train(self, trainer: StepTrainer) -> dict[str, float]:
         """Train or resume, evaluate, save, and push if asked to. Returns the final metrics."""
@@ -157,14 +155,32 @@ class Run:
         if not regularizers:
             warn("Training without the flow loss: add_hierarchy_loss was not called.", stacklevel=2)
         trainer.accelerator.wait_for_everyone()  # Each rank has now read the folder as it was.
-        if self.args.should_save:
-            if self.options.overwrite_output_dir:
-                self._folder.clear()
-            self._folder.record(self._identity, finished=False)
+        with self._claim(), _naming_file_errors(self._folder.path):
+            metrics = self._take_steps(trainer)
+            if self.corpus.eval is not None:
+                metrics |= _final_evaluation(trainer)
+            self._save(trainer, metrics)
+        if self.args.push_to_hub:
+            trainer.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
+        self.say(f"Saved to {self._folder.path}.")
+        if self.corpus.eval is not None:
+            flow = f", flow loss {metrics['eval_flow_loss']:.3g}" if "eval_flow_loss" in metrics else ""
+            self.say(f"On {len(self.corpus.eval):,} held-out examples: LM loss {metrics['eval_loss']:.4g}{flow}.")
+        return metrics
 
-        guard = Guard(trainer)
+    def _claim(self) -> AbstractContextManager[None]:
+        return self._folder.claimed() if self.args.process_index == 0 else nullcontext()
+
+    def _take_steps(self, trainer: StepTrainer) -> dict[str, float]:
+        def begin() -> None:
+            if self.args.should_save:
+                self._folder.begin(self._identity, self.options.overwrite_output_dir)
+
+        if self.args.process_index == 0:
+            self._folder.refuse_if_changed()
+        guard = Guard(trainer, after_first_step=begin)
         trainer.add_callback(guard)
-        with handling_stop_signals(guard.on_signal):
+        with handling_stop_signals(guard.on_signal), showing_steps(trainer, self._steps):
             metrics = trainer.train(resume_from_checkpoint=str(self.checkpoint) if self.checkpoint else None).metrics
         if guard.stopped_early:
             trainer.accelerator.wait_for_everyone()  # A launcher kills the other ranks as soon as one has left.
@@ -173,19 +189,20 @@ class Run:
             )
             self.say(f"Stopped after step {trainer.state.global_step}, with a checkpoint. {how} resumes.")
             raise Stopped(guard.signal_number)
-
-        if self.corpus.eval is not None:
-            metrics |= _final_evaluation(trainer)
-        trainer.save_metrics("all", metrics, combined=False)
-        trainer.save_state()
-        trainer.save_model()
-        if self.args.should_save:
-            self._folder.record(self._identity, finished=True)
-        self.say(f"Saved to {self._folder.path}.")
-        if self.corpus.eval is not None:
-            flow = f", flow loss {metrics['eval_flow_loss']:.3g}" if "eval_flow_loss" in metrics else ""
-            self.say(f"On {len(self.corpus.eval):,} held-out examples: LM loss {metrics['eval_loss']:.4g}{flow}.")
         return metrics
+
+    def _save(self, trainer: StepTrainer, metrics: dict[str, float]) -> None:
+        draft = self._folder.draft
+        if self.args.should_save:
+            self._folder.start_draft()
+        trainer.accelerator.wait_for_everyone()
+        trainer.save_model(str(draft), _internal_call=True)  # Without that flag it would push the old result.
+        trainer.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            write_whole(draft / "all_results.json", json.dumps(metrics, indent=4, sort_keys=True))
+            trainer.state.save_to_json(str(draft / "trainer_state.json"))
+            self._folder.finish(self._identity)
+        trainer.accelerator.wait_for_everyone()
 
     def _training_arguments(self) -> TrainingArguments:
         values = self._settings.values
@@ -202,10 +219,8 @@ class Run:
 
     def _checked_model_config(self) -> Any:
         name = self.options.model_name_or_path
-        try:
+        with loading(f"The configuration of {name}"):
             config = AutoConfig.from_pretrained(name, trust_remote_code=self.options.trust_remote_code)
-        except (OSError, ValueError) as error:
-            raise HierPeftError(f"The configuration of {name} cannot be loaded: {error}") from error
         depth = self._depth = getattr(config.get_text_config(), "num_hidden_layers", math.inf)
         if self.hierarchy.num_layers > depth:
             raise HierPeftError(f"{name} has {depth} layers. Use --hierarchy_num_layers {depth} or fewer.")
@@ -216,18 +231,45 @@ class Run:
             )
         return config
 
-    def _checkpoint_to_resume(self) -> Path | None:
-        named = self.args.resume_from_checkpoint
-        if self.options.overwrite_output_dir:
-            if named:
-                raise HierPeftError("--overwrite_output_dir deletes checkpoints; leave it out to resume from one.")
-            return None
-        checkpoint = Path(named) if named and named.lower() != "true" else self._folder.last_checkpoint()
-        if named and not (checkpoint and (checkpoint / "trainer_state.json").is_file()):
-            raise HierPeftError(f"--resume_from_checkpoint: {checkpoint or self._folder.path} has no whole checkpoint.")
-        if checkpoint and not self.options.allow_changed_settings:
-            self._folder.refuse_changes(checkpoint, self._identity)
-        return checkpoint
+
+def _checked_settings(
+    recipe: str, argv: Flags, description: str | None
+) -> tuple[Settings, Hardware, RecipeArguments, OutputFolder]:
+    settings = (
+        settings_from(recipe, dict(argv), "train()")
+        if isinstance(argv, Mapping)
+        else parse_settings(recipe, argv, description)
+    )
+    hardware = Hardware.find(settings.values.get("use_cpu", False))
+    fit_to_hardware(settings, hardware)
+    fit_splits(settings)
+    options: RecipeArguments = settings.build(RecipeArguments)
+    options.hierarchy_config()
+    folder = OutputFolder(Path(settings.values["output_dir"]))
+    if is_main_rank():
+        folder.refuse_if_busy()
+    folder.refuse_others_work(options.model_name_or_path, options.overwrite_output_dir)
+    if folder.holds_result and not options.overwrite_output_dir and not settings.values.get("resume_from_checkpoint"):
+        raise HierPeftError(
+            f"{folder.path} holds a finished run. Choose another --output_dir, or pass --overwrite_output_dir to "
+            "replace it, or --resume_from_checkpoint true to extend it."
+        )
+    if recipe == "qlora":
+        import_extra("bitsandbytes", "QLoRA")
+    return settings, hardware, options, folder
+
+
+@contextmanager
+def _naming_file_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _TORCH_FILE_ERROR.search(str(error)):
+            raise
+        raise HierPeftError(
+            f"Training into {folder} stopped on a file that cannot be read or written: {error}. If the disk is full, "
+            "make room and run the same command. If a checkpoint is damaged, delete it, and the one before it is used."
+        ) from error
 
 
 def _final_evaluation(trainer: StepTrainer) -> dict[str, float]:

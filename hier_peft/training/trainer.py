@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 from torch.nn.functional import pad
-from transformers import Trainer
+from transformers import PrinterCallback, ProgressCallback, Trainer
 
 from hier_peft.attention.layers import count_virtual_tokens, evaluating, input_device, model_name
 from hier_peft.data.examples import IGNORED_LABEL
-from hier_peft.terminal import warn
+from hier_peft.terminal import progress, warn
 from hier_peft.training.packing import PackingCollator
 
 
@@ -67,6 +67,25 @@ class StepTrainer(Trainer):
             return super().compute_loss(model, inputs, *args, **kwargs)
         with labelled_logits_only(self.model, inputs) as selected:
             return super().compute_loss(model, selected, *args, **kwargs)
+
+
+@contextmanager
+def showing_steps(trainer: Trainer, steps: int) -> Iterator[None]:
+    """Inside the block, our progress bar stands in for the Trainer's, unless that is off or is a notebook's."""
+    if trainer.pop_callback(ProgressCallback) is None:
+        yield
+        return
+    with progress("Training", steps) as advance:
+
+        class Counter(PrinterCallback):
+            done = 0
+
+            def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+                advance(state.global_step - self.done)
+                self.done = state.global_step
+
+        trainer.add_callback(Counter)
+        yield
 
 
 @contextmanager

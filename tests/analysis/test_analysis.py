@@ -6,14 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from hier_peft import HierarchyConfig, load_prover, token_levels
-from hier_peft.analysis.analyzing import analyze
+from hier_peft import HierarchyConfig, analyze, compare, token_levels
 from hier_peft.analysis.findings import verdict
-from hier_peft.analysis.report import write_comparison
 from hier_peft.analysis.statistics import flow_shares, measure_attention
 from hier_peft.cli import main
-from hier_peft.data import prepare_dataset
-from hier_peft.proving import compare_runs
 from tests.attention.test_exactness import LargestTensor
 from tests.regularizer.setups import ROWS, TOKENIZER, dense_losses
 from tests.tiny import make_model, make_steps
@@ -82,8 +78,9 @@ def test_the_command_and_its_report(tmp_path, run_recipe, tiny_base, capsys):
     def analyze(*flags):
         capsys.readouterr()
         inputs = ("--model", tmp_path / "ours", "--baseline", tiny_base, "--data", tmp_path / "steps.jsonl")
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit) as ending:
             main(["analyze", *map(str, inputs + flags)])
+        assert ending.value.code == 0
         return capsys.readouterr().out
 
     analysis = json.loads(analyze("--json", "--plots", tmp_path / "svg", "--plot-format", "svg"))
@@ -114,8 +111,7 @@ def test_the_lm_loss_is_the_trainers(tmp_path, run_recipe, steps_file):
     metrics = run_recipe(
         "lora", tmp_path, "--max_steps", 1, "--eval_data", steps_file, "--per_device_eval_batch_size", 80
     )
-    prover = load_prover(tmp_path)
-    analysis = analyze(str(tmp_path), prover, prepare_dataset(steps_file, prover.tokenizer).dataset, prover.config)
+    analysis = analyze(tmp_path, steps_file)
     assert analysis["lm_loss"] == pytest.approx(metrics["eval_loss"], rel=1e-4)
 
 
@@ -142,7 +138,7 @@ def test_the_comparison_report(tmp_path, ours, figures):
     for side, proofs in (("base", {"a": ["skip", "skip", "rfl"]}), ("ours", ours)):
         rows = [{"name": name, "proved": name in proofs, "proof": proofs.get(name, [])} for name in ("a", SCRIPT)]
         (tmp_path / side).write_text("".join(json.dumps(row) + "\n" for row in rows))
-    write_comparison(compare_runs(tmp_path / "base", tmp_path / "ours"), tmp_path / "report.html", tmp_path)
+    compare(tmp_path / "base", tmp_path / "ours", report=tmp_path / "report.html", plots=tmp_path)
     page = Page(tmp_path / "report.html")
     page.assert_self_contained(images=figures)
     assert (f"{SCRIPT}{SCRIPT}\nomega" if ours else "askip\nskip\nrfl") in page.text

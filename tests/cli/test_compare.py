@@ -1,10 +1,9 @@
 import json
 import math
-import sys
-from types import SimpleNamespace
 
 import pytest
 
+from hier_peft.analysis.report import Drawings
 from hier_peft.cli import main
 from tests.launching import run_python
 
@@ -169,12 +168,11 @@ def test_two_runs_that_prove_nothing(tmp_path, compare):
 
 def test_the_report_gets_what_json_prints(tmp_path, compare, monkeypatch):
     calls = []
-    report = SimpleNamespace(write_comparison=lambda *arguments: calls.append(arguments))
-    monkeypatch.setitem(sys.modules, "hier_peft.analysis.report", report)
+    monkeypatch.setattr(Drawings, "of_comparison", lambda self, facts: calls.append((facts, vars(self))))
     write_run(tmp_path / "base", [2, 0])
     write_run(tmp_path / "ours", [1, 1])
     printed = compare("--json", "--plots", tmp_path, "--plot-format", "svg")
-    assert calls == [(printed, None, tmp_path, "svg")]
+    assert calls == [(printed, {"report": None, "plots": tmp_path, "plot_format": "svg"})]
 
 
 def test_neither_command_imports_torch():

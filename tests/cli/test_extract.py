@@ -13,6 +13,8 @@ import hier_peft
 from hier_peft.cli import main
 from hier_peft.lean import read_held_out
 
+pytestmark = pytest.mark.lean
+
 
 def proofs(*names):
     # Few imports keep Lean's start short.

@@ -4,7 +4,8 @@ import pytest
 from transformers import ByT5Tokenizer
 from typer.testing import CliRunner
 
-from hier_peft.cli import build_app, inspect
+from hier_peft.cli import build_app
+from hier_peft.data import inspection
 from tests.data.samples import write_rows
 from tests.taggers import toy_tokenizers
 
@@ -16,7 +17,7 @@ FALLING = {"state": "n : N\nα : Type\n⊢ p", "tactic": "simp"}
 def run(tmp_path, monkeypatch):
     """Runs the command on rows or a path. Its default tokenizer is one of bytes, whose counts are plain to see."""
     ByT5Tokenizer().save_pretrained(tmp_path / "bytes")
-    monkeypatch.setattr(inspect, "DEFAULT_TOKENIZER", str(tmp_path / "bytes"))
+    monkeypatch.setattr(inspection, "DEFAULT_TOKENIZER", str(tmp_path / "bytes"))
 
     def run(data, *options):
         path = write_rows(tmp_path / "rows.jsonl", data) if isinstance(data, list) else data
@@ -51,7 +52,7 @@ def test_it_says_why_the_regularizer_will_do_nothing(run):
 
 
 def test_chat_rows_and_no_network(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(inspect, "DEFAULT_TOKENIZER", str(tmp_path))
+    monkeypatch.setattr(inspection, "DEFAULT_TOKENIZER", str(tmp_path))
     turns = [{"role": "user", "content": FALLING["state"]}, {"role": "assistant", "content": "simp"}]
     facts = run([{"messages": turns}], "--json")
     assert (facts["limited_tokens"], facts["tokenizer"][:16]) == (10, "one token a byte")

@@ -17,6 +17,8 @@ from hier_peft.lean import TheoremError, find_toolchain
 from tests.generation.serving import HANG, completions, serving
 from tests.launching import ENVIRONMENT, on_two_ranks, run_python
 
+pytestmark = pytest.mark.lean
+
 # Few imports keep Lean's start short.
 HEADER = "prelude\nimport Init.Core\n"
 STATEMENTS = {

@@ -14,6 +14,7 @@ from hier_peft.lean import find_toolchain
 from hier_peft.lean.extraction import extract_file
 
 
+@pytest.mark.lean
 def test_the_shipped_drills_are_what_the_script_and_lean_give(tmp_path):
     (tmp_path / "Drills.lean").write_text(write_drills(), encoding="utf-8")
     fresh = extract_file(tmp_path / "Drills.lean", "Drills.lean", find_toolchain())

@@ -8,6 +8,8 @@ import pytest
 from hier_peft import HierPeftError
 from hier_peft.lean import Failure, FileTheorem, Lean, MissingImportError, Proved, Statement, TheoremError
 
+pytestmark = pytest.mark.lean
+
 SWAP = Statement("swap", "theorem swap (p q : Prop) (h : p ∧ q) : q ∧ p")
 
 

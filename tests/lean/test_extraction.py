@@ -9,6 +9,8 @@ from hier_peft import get_tagger
 from hier_peft.lean import FileTheorem
 from hier_peft.lean.extraction import extract_file
 
+pytestmark = pytest.mark.lean
+
 DEMO = Path(hier_peft.__file__).parent / "demo_data"
 
 PROOFS = """\

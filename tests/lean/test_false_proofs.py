@@ -74,6 +74,8 @@ def test_only_the_three_standard_axioms(lean, header, statement, proof):
 
 WITH_META = """\
 import Lean.Elab.Tactic.Basic
+
+pytestmark = pytest.mark.lean
 open Lean.Elab.Tactic
 elab "drop_goals" : tactic => setGoals []
 elab "leave_hole" : tactic => do

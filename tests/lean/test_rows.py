@@ -11,6 +11,8 @@ from hier_peft.data import read_examples
 from hier_peft.lean import Statement, read_held_out, rows
 from tests.serving import QuietHandler, serving
 
+pytestmark = pytest.mark.lean
+
 # Few imports keep Lean's start short.
 HEADER = "prelude\nimport Init.Core\n"
 PROOF = "  intro h\n  exact h"

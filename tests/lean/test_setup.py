@@ -20,6 +20,8 @@ from hier_peft.lean import (
 )
 from hier_peft.lean.build import build_program
 
+pytestmark = pytest.mark.lean
+
 PROJECT = {
     "a dependency/lakefile.toml": 'name = "dep"\n[[lean_lib]]\nname = "Dep"\n',
     "a dependency/Dep.lean": "def triple (n : Nat) := 3 * n\n",
@@ -43,13 +45,15 @@ def test_a_lake_project_with_a_dependency_and_its_own_tactic(toolchain, tmp_path
         (tmp_path / name).write_text(text, encoding="utf-8")
     project = tmp_path / "my project"
     extract = ["extract", str(project), "--output", str(tmp_path / "steps.jsonl"), "--held-out", "1", "--workers", "1"]
-    with pytest.raises(SystemExit, match="1"):
+    with pytest.raises(SystemExit) as ending:
         main(extract)
+    assert ending.value.code == 1
     assert "lake build" in capsys.readouterr().err
 
     subprocess.run([toolchain.sysroot / "bin" / "lake", "build"], cwd=project, env=toolchain.environment, check=True)
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit) as ending:
         main(extract)
+    assert ending.value.code == 0
     first, _ = map(json.loads, (tmp_path / "steps.held_out.jsonl").read_bytes().splitlines())
     assert (first["file"], first["state"]) == ("Mine.lean", "⊢ (fun n ↦ triple n) = fun n ↦ n + n + n")
 
@@ -99,8 +103,9 @@ def test_a_toolchain_that_cannot_compile_the_program(toolchain, tmp_path, monkey
 
 def test_installing_again_changes_nothing(toolchain, capsys):
     built = build_program(toolchain).stat().st_mtime_ns
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit) as ending:
         main(["install-lean"])
+    assert ending.value.code == 0
     assert capsys.readouterr() == (f"{toolchain.version} is ready in {toolchain.sysroot}\n", "")
     assert build_program(toolchain).stat().st_mtime_ns == built
 

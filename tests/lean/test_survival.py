@@ -107,6 +107,8 @@ def test_lean_killed_between_tactics_costs_nothing(lean, state):
 
 OWNER = """
 from hier_peft.lean import Lean, Statement
+
+pytestmark = pytest.mark.lean
 lean = Lean()
 state = lean.pose(Statement("t", "theorem t : True"))
 print(flush=True)

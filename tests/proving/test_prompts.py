@@ -90,6 +90,7 @@ def prompts_of_search(requests, tokenizer, name, monkeypatch, context=4096):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.lean
 def test_a_step_search_asks_as_training_did(searched, monkeypatch, name):
     steps, requests = searched[0], searched[1]["best-first"]
     for tokenizer in [toy_tokenizers.chat()] + ([] if name == "chat" else [toy_tokenizers.sentencepiece()]):
@@ -105,11 +106,13 @@ def test_a_step_search_asks_as_training_did(searched, monkeypatch, name):
     assert [tokenizer.encode(body["prompt"]) for body in received] == prompts_of_training(steps, tokenizer, name)
 
 
+@pytest.mark.lean
 def test_a_files_header_is_its_imports_and_the_opens_in_force(searched):
     assert searched[0][0]["header"] == "import Init.Data.List\n\nopen Nat\nopen Function hiding comp\n\n"
 
 
 @pytest.mark.parametrize("name", ["deepseek-prover", "internlm-step-prover"])
+@pytest.mark.lean
 def test_a_prompt_that_is_too_long_is_shortened_alike(searched, monkeypatch, name):
     tokenizer, steps, request = toy_tokenizers.chat(), searched[0][:4], searched[1]["best-first"][3]
     whole = prepare_dataset(steps, tokenizer, name).dataset[3]
@@ -120,6 +123,7 @@ def test_a_prompt_that_is_too_long_is_shortened_alike(searched, monkeypatch, nam
         ]
 
 
+@pytest.mark.lean
 def test_a_whole_proof_search_asks_as_training_did(searched, monkeypatch):
     tokenizer, steps, requests = toy_tokenizers.chat(), searched[0], searched[1]["whole-proof"]
     first_steps = prompts_of_training(steps, tokenizer, "deepseek-prover")[:: len(TACTICS)]
@@ -129,6 +133,7 @@ def test_a_whole_proof_search_asks_as_training_did(searched, monkeypatch):
         assert asked == prompts_of_training(ROWS * 2, tokenizer, name)
 
 
+@pytest.mark.lean
 def test_lean_accepts_every_example_of_the_demo_file_in_its_theorems_place(tmp_path):
     prompt_format, source = get_prompt_format("deepseek-prover"), (DEMO_STEPS.parent / "Demo.lean").read_text("utf-8")
     examples = {}
@@ -208,6 +213,7 @@ def test_a_server_is_scored_on_its_first_tactic_too():
         ("whole proofs", "deepseek-prover"),
     ],
 )
+@pytest.mark.lean
 def test_a_model_is_saved_with_the_layout_that_it_saw(tmp_path, searched, run_recipe, steps_file, data, saved):
     rows = {"steps with statements": searched[0], "whole proofs": ROWS}.get(data)
     if rows:
@@ -220,6 +226,7 @@ def test_a_model_is_saved_with_the_layout_that_it_saw(tmp_path, searched, run_re
     assert HierarchyConfig.from_pretrained(tmp_path / "run").prompt_format == saved
 
 
+@pytest.mark.lean
 def test_a_released_adapter_and_its_unfinished_search_keep_their_prompt(tmp_path, run_recipe, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     run_recipe("lora", "adapter", "--max_steps", 1, "--eval_fraction", 0)
@@ -240,6 +247,7 @@ def test_a_released_adapter_and_its_unfinished_search_keep_their_prompt(tmp_path
 
 
 @pytest.mark.parametrize("name", ["deepseek-prover-steps", FORMATS[-1]])
+@pytest.mark.lean
 def test_suggest_takes_the_fields_and_warns_once_without_them(searched, tiny_base, recwarn, name):
     prover, read = load_prover(tiny_base, prompt_format=name), []
     prover.model.register_forward_pre_hook(lambda _, __, kwargs: read.append(kwargs["input_ids"]), with_kwargs=True)

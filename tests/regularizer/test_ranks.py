@@ -9,6 +9,8 @@ from tests.launching import on_two_ranks, run_python
 from tests.regularizer.setups import assert_expected_logs, assert_expected_weights, expected_run
 from tests.tiny import make_model
 
+pytestmark = pytest.mark.ranks
+
 
 @pytest.mark.parametrize(
     ("strategy", "wrapper", "zero_stage", "is_partitioned"),

@@ -22,6 +22,7 @@ def theorems_in(path, key="theorem"):
     return {json.loads(line)[key] for line in path.read_text().splitlines()}
 
 
+@pytest.mark.lean
 def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, steps_file, capsys):
     monkeypatch.chdir(tmp_path)
     # These names are in the training data too. `omega` proves all but the last.

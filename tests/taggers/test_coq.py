@@ -79,6 +79,7 @@ def test_headers_and_names(labelled):
     assert_tagged(labelled, "coq")
 
 
+@pytest.mark.coq
 def test_those_goals_are_what_coqtop_prints():
     if not shutil.which("coqtop"):
         assert os.environ.get("CI") != "true", "CI must install coq"

@@ -39,7 +39,7 @@ def leandojo_tarball():
     return packed.getvalue()
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.ranks)])
 def test_pythia_full(tmp_path, tiny_base, ranks):
     class Zenodo(QuietHandler):
         def do_GET(self):
@@ -76,6 +76,7 @@ def test_pythia_full(tmp_path, tiny_base, ranks):
         ("qlora", "deepseek-prover-v2-7b", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     ],
 )
+@pytest.mark.downloads
 def test_the_deepseek_settings_on_smollm2(tmp_path, script, preset, model):
     data = tmp_path / "steps.jsonl"
     data.write_text("".join(json.dumps(step) + "\n" for step in make_steps(4, limited=lambda _: True)))

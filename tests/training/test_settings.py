@@ -1,12 +1,11 @@
 import json
-import os
 
 import pytest
 from transformers import TrainingArguments
 
 from hier_peft import HierPeftError
 from hier_peft.training.arguments import CHECKPOINTING, SETTINGS, RecipeArguments, parse_settings
-from hier_peft.training.hardware import GIB, Hardware, fit_to_hardware, use_every_gpu
+from hier_peft.training.hardware import GIB, Hardware, fit_to_hardware
 
 
 def fitted(hardware, *argv, recipe="pythia_full"):
@@ -81,19 +80,6 @@ def test_what_is_adapted_is_said_and_what_the_user_chose_stays():
     chosen = fitted(gpus(1), "--deepspeed", "zero3", "--bf16", "--per_device_train_batch_size", "4").values
     assert (chosen["deepspeed"], chosen["fp16"], chosen["gradient_accumulation_steps"]) == ("zero3", False, 8)
     assert fitted(gpus(1), recipe="lora").values["dtype"] == "bfloat16"
-
-
-def test_a_bare_start_on_several_gpus_becomes_torchrun(monkeypatch):
-    started = []
-    monkeypatch.setattr(os, "execv", lambda program, argv: started.append(argv))
-    monkeypatch.delenv("WORLD_SIZE", raising=False)
-    use_every_gpu(gpus(1), [])
-    use_every_gpu(gpus(4), ["--seed", "1"])
-    monkeypatch.setenv("WORLD_SIZE", "4")
-    use_every_gpu(gpus(4), [])
-    (argv,) = started
-    assert argv[1:5] == ["-m", "torch.distributed.run", "--standalone", "--nproc_per_node=4"]
-    assert argv[-2:] == ["--seed", "1"]
 
 
 def test_flags_win_over_a_file_and_the_file_over_presets(tmp_path):

@@ -1,4 +1,4 @@
-"""What the commands that run Lean assume when they are not told."""
+"""What the jobs that run Lean assume when they are not told."""
 
 import os
 from pathlib import Path

@@ -1,0 +1,99 @@
+"""From the user's choice of a model, a server or a list, to a generator."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from hier_peft.config import CONFIG_NAME, HierarchyConfig
+from hier_peft.data.prompts import get_prompt_format
+from hier_peft.data.tokenizer import load_tokenizer
+from hier_peft.errors import HierPeftError
+from hier_peft.files import PathLike, as_name, as_path
+from hier_peft.generation.generator import FixedTactics, Generator
+from hier_peft.generation.server import API_KEY_VARIABLE, ServerGenerator
+from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
+
+if TYPE_CHECKING:
+    from hier_peft.models.prover import Prover
+
+Model: TypeAlias = "PathLike | Prover | Generator"
+
+
+@dataclass
+class TacticSource:
+    """The choice is checked at once. A local model is loaded only when `generator` is first asked for."""
+
+    model: "Model | None" = None
+    tactics: PathLike | Sequence[str] | None = None
+    server: str | None = None
+    prompt_format: str | None = None
+    base_model: PathLike | None = None
+    dtype: str | None = None
+    trust_remote_code: bool = False
+    batch_size: int = DEFAULT_BATCH_SIZE
+    server_timeout: float = 300.0
+    server_retries: int = 4
+
+    def __post_init__(self) -> None:
+        if (self.model is None) == (not self.tactics) or (self.tactics and self.server):
+            raise HierPeftError("Name one source of tactics: --model, --server with --model, or --tactics.")
+        if self.dtype not in (None, "float32", "bfloat16", "float16"):
+            raise HierPeftError(f"--dtype is float32, bfloat16 or float16, not {self.dtype!r}.")
+        if ((self.base_model or self.dtype) and (self.tactics or self.server)) or (self.prompt_format and self.tactics):
+            raise HierPeftError("--base-model and --dtype need a local model, and --prompt-format a model or a server.")
+        if self.tactics or self.server:
+            self.generator  # noqa: B018 (it takes no time, and a mistake should show before Lean starts)
+
+    @property
+    def has_beam(self) -> bool:
+        return self.server is None and getattr(self.model, "has_beam", True)
+
+    @property
+    def list_length(self) -> int | None:
+        return len(self.generator.tactics) if self.tactics and isinstance(self.generator, FixedTactics) else None
+
+    @cached_property
+    def generator(self) -> Generator:
+        if isinstance(self.tactics, str | os.PathLike):
+            return FixedTactics.from_file(as_path(self.tactics))
+        if self.tactics:
+            return FixedTactics(self.tactics)
+        if self.server:
+            return self._on_server(self.server, str(self.model))
+        return self.model if isinstance(self.model, Generator) else self._local()
+
+    def _on_server(self, url: str, model: str) -> Generator:
+        name = self.prompt_format
+        if name is None and Path(model, CONFIG_NAME).is_file():
+            name = HierarchyConfig.from_pretrained(model).prompt_format
+        if name is None:
+            raise HierPeftError("A server does not say how its model is prompted. Name that with --prompt-format.")
+        # Only a chat template needs the tokenizer.
+        prompt = get_prompt_format(name, load_tokenizer(model, self.trust_remote_code) if name == "chat" else None)
+        key = os.environ.get(API_KEY_VARIABLE)
+        return ServerGenerator(
+            url, model, prompt, api_key=key, timeout=self.server_timeout, retries=self.server_retries
+        )
+
+    def _local(self) -> Generator:
+        from hier_peft.generation.local import LocalGenerator  # Only a local model brings in torch.
+        from hier_peft.models.prover import Prover
+
+        model = self.model
+        if isinstance(model, str | os.PathLike):
+            options = {"base_model": self.base_model and as_name(self.base_model), "dtype": self.dtype}
+            given = {name: value for name, value in options.items() if value}
+            return LocalGenerator.load(
+                as_name(model), self.prompt_format, self.batch_size, trust_remote_code=self.trust_remote_code, **given
+            )
+        if not isinstance(model, Prover):
+            raise HierPeftError(
+                f"model must be a name, a folder or what load_prover returns, not a {type(model).__name__}. For a "
+                "model in memory, pass LocalGenerator(model, tokenizer, prompt_format) from hier_peft.proving."
+            )
+        if not (chosen := self.prompt_format or model.prompt_format):
+            raise HierPeftError("This model was saved without its prompt format. Pass it as prompt_format=.")
+        return LocalGenerator(model.model, model.tokenizer, chosen, self.batch_size)

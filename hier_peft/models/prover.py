@@ -1,0 +1,100 @@
+"""A loaded model with all that is needed to ask it for a tactic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from hier_peft.config import HierarchyConfig
+from hier_peft.data.prompts import PromptFormat
+from hier_peft.data.questions import Question
+from hier_peft.data.statements import context_from_text, is_statement
+from hier_peft.data.tokenizer import decode_continuation
+from hier_peft.errors import HierPeftError
+from hier_peft.terminal import warn
+
+
+@dataclass
+class Prover:
+    """A model with its tokenizer and its prompt, as `load_prover` returns it. `prove` and `prove_all` take one.
+
+    Args:
+        model: The model, with its adapter if it has one.
+        tokenizer: Its tokenizer.
+        config: The regularizer's settings that it was saved with, or the defaults.
+        prompt_format: How it is prompted. None if it was saved without that.
+        trained_with: The saved `weight`, `num_layers` and `schedule`. None if it was saved without the regularizer.
+
+    Example:
+        >>> hier_peft.load_prover("runs/mine").suggest("p : Prop\\nhp : p\\n⊢ p")
+    """
+
+    model: PeftModel | PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    config: HierarchyConfig
+    prompt_format: PromptFormat | None
+    trained_with: dict[str, float | str] | None = None
+    _has_warned: bool = field(default=False, init=False, repr=False, compare=False)
+
+    def suggest(
+        self,
+        state: str,
+        count: int = 4,
+        max_new_tokens: int = 64,
+        *,
+        name: str | None = None,
+        declaration: str | None = None,
+        proof_so_far: str | Sequence[str] | None = None,
+        header: str = "",
+    ) -> list[str]:
+        """Up to `count` different tactics for a proof state, likeliest first, by beam search.
+
+        The other arguments are for prompts that show them. One that is missing stays empty, with a warning.
+
+        Args:
+            name: The theorem's name.
+            declaration: The theorem up to its `:= by`.
+            proof_so_far: The tactics that lead to the state; `[]` at the start of a proof.
+            header: The imports and `open`s above the theorem.
+        """
+        if self.prompt_format is None:
+            raise HierPeftError(
+                "This model was saved without its prompt format. Pass the one that it was trained on, as in "
+                'load_prover(…, prompt_format="llmstep").'
+            )
+        given = context_from_text(name, header, declaration, proof_so_far)
+        is_source = is_statement(state)
+        missing = [field for field in self.prompt_format.fields if getattr(given, field) is None]
+        if missing and not is_source and not self._has_warned:
+            self._has_warned = True
+            message = (
+                f"This model's prompt also shows {' and '.join(missing)}. Pass that to suggest(), or it stays empty."
+            )
+            warn(message, stacklevel=2)
+        context = replace(given, declaration=given.declaration or "", proof_so_far=given.proof_so_far or ())
+        question = Question(self.prompt_format.at(context), state, wants_whole_proof=is_source)
+        model: Any = self.model
+        prompt = torch.tensor([question.format.prompt_ids(state, self.tokenizer)], device=model.device)
+
+        def answers(sequences: torch.Tensor) -> list[str]:
+            return [decode_continuation(self.tokenizer, ids) for ids in sequences[:, prompt.shape[1] :].tolist()]
+
+        def are_answered(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor(list(map(question.is_answered, answers(sequences))), device=sequences.device)
+
+        sequences = model.generate(
+            input_ids=prompt,
+            attention_mask=torch.ones_like(prompt),
+            max_new_tokens=max_new_tokens,
+            num_beams=count,
+            num_return_sequences=count,
+            do_sample=False,
+            use_cache=True,
+            eos_token_id=self.tokenizer.eos_token_id,
+            pad_token_id=self.tokenizer.pad_token_id,
+            stopping_criteria=[are_answered] if question.ends_early else None,
+        )
+        return list(dict.fromkeys(filter(None, map(question.parse, answers(sequences)))))

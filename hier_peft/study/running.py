@@ -1,0 +1,78 @@
+"""`hier_peft.run_study`: many runs, and their report."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hier_peft.errors import HierPeftError
+from hier_peft.files import PathLike, as_path, write_record, write_whole, writing
+from hier_peft.study.parts import run_parts
+from hier_peft.study.plan import STAGES, Plan
+from hier_peft.study.report import as_markdown
+from hier_peft.study.settings import FIXED_LIST, TEST, VALIDATION, read_study
+from hier_peft.study.statistics import summarize
+from hier_peft.terminal import note
+
+
+def run_study(
+    settings: PathLike,
+    output: PathLike,
+    *,
+    split: str = VALIDATION,
+    arm: str | Sequence[str] | None = None,
+    stage: str | Sequence[str] | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Train with and without the loss over several seeds, then evaluate, search and report. The same call resumes.
+
+    Args:
+        settings: The study's YAML file, which docs/study.md describes.
+        output: The study's folder.
+        split: `validation` or `test`: what to measure on. Turn to test once the settings are fixed.
+        arm: Run only the parts of this arm, or of these.
+        stage: Run only `train`, `evaluate` or `search`, or several of them.
+        dry_run: Only check the settings.
+
+    Returns:
+        The report, which is also written to `output`. After a dry run, or while parts are left, it has only the key
+        `parts`, with the `title` of each chosen part and whether it is `done`.
+
+    Example:
+        >>> hier_peft.run_study("studies/cpu.yaml", output="runs/study")["differences"]
+    """
+    study, folder = read_study(as_path(settings)), as_path(output)
+    arms, stages = ([choice] if isinstance(choice, str) else list(choice or ()) for choice in (arm, stage))
+    choices = {
+        "arm": (arms, [*study.arms, FIXED_LIST]),
+        "stage": (stages, STAGES),
+        "split": ([split], (VALIDATION, TEST)),
+    }
+    for kind, (names, known) in choices.items():
+        if unknown := [name for name in names if name not in known]:
+            raise HierPeftError(f"{settings} has no {kind} {unknown[0]!r}, only {', '.join(known)}.")
+    plan = Plan(study, folder, split)
+    chosen, everything = plan.parts(arms, stages), plan.parts()
+
+    def announce(title: str, place: Path) -> None:
+        done = sum(part.is_done for part in everything)
+        note(f"{time.strftime('%H:%M')} [{done}/{len(everything)} done] {title}, in {place}")
+
+    if not dry_run:
+        with writing(folder):
+            run_parts(chosen, announce)
+    left = sum(not part.is_done for part in everything)
+    for part in chosen if dry_run or left else everything:
+        part.require_same_settings()
+    if left and not dry_run:
+        note(
+            f"{left} of {len(everything)} parts are left, to another copy of this command or a later one. "
+            "Whichever finishes the last part writes the report."
+        )
+    if dry_run or left:
+        return {"parts": [{"title": part.title, "done": part.is_done} for part in chosen]}
+    summary, report = summarize(plan), folder / f"report-{split}.md"
+    write_whole(report, as_markdown(summary))
+    write_record(report.with_suffix(".json"), summary)
+    note(f"The report is in {report}, and as JSON beside it.")
+    return summary

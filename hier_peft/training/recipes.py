@@ -1,0 +1,82 @@
+"""`hier_peft.train`, and the frame of a recipe's script: the two ways to start a run."""
+
+import os
+import runpy
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import torch
+import yaml
+
+from hier_peft.errors import HierPeftError
+from hier_peft.files import PathLike, as_path
+from hier_peft.terminal import as_command, note
+from hier_peft.training.arguments import read_yaml
+from hier_peft.training.launching import run_python, script_of, torchrun
+from hier_peft.training.run import Run
+
+Setting = PathLike | float | bool | Sequence[str] | Mapping[str, object] | None
+
+
+def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> Path:
+    """Train a model with a recipe. The same call resumes one that was interrupted.
+
+    On several GPUs it starts a process for each, and waits for them.
+
+    Args:
+        recipe: `lora`, `qlora` or `pythia_full`.
+        config: A YAML file of settings, over which the keywords win.
+        settings: The recipe's flags, such as `model_name_or_path`, `train_data`, `output_dir` and `hierarchy_weight`,
+            and any of `TrainingArguments`. `hier-peft train lora --help` lists them.
+
+    Returns:
+        The folder with the adapter or model. Its `all_results.json` has the final losses.
+
+    Example:
+        >>> hier_peft.train("lora", train_data="steps.jsonl", hierarchy_weight="auto", output_dir="runs/mine")
+    """
+    script = script_of(recipe)
+    recipe = Path(script).stem
+    chosen = (read_yaml(as_path(config)) if config else {}) | {name: _plain(value) for name, value in settings.items()}
+    ranks, folder = Run.check(recipe, chosen)
+    if ranks == 1:
+        _carry_out(Run(recipe, chosen), runpy.run_path(script)["train"])
+        return folder
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        yaml.safe_dump(chosen, file, sort_keys=False)
+        note(f"Starting one process on each of {ranks} GPUs.")
+        if status := run_python([*torchrun(ranks), script, file.name]):
+            raise HierPeftError(
+                f"Training on {ranks} processes ended with status {status}. The cause is printed above."
+            )
+    return folder
+
+
+def run_recipe(recipe: str, train: Callable[[Run], object], description: str | None = None) -> None:
+    """The frame of a script: read its command line, check all that can be checked, and call `train`.
+
+    Started bare on several GPUs, it replaces this process with torchrun.
+    """
+    with as_command():
+        ranks, _ = Run.check(recipe, sys.argv[1:], description)
+        if ranks > 1:
+            note(f"Starting one process on each of {ranks} GPUs.")
+            os.execv(sys.executable, [sys.executable, *torchrun(ranks), *sys.argv])
+        _carry_out(Run(recipe, sys.argv[1:], description), train)
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+def _carry_out(run: Run, train: Callable[[Run], object]) -> None:
+    run.say(*run.plan())
+    if run.options.dry_run:
+        run.say(*run.estimate(), "Dry run: all checks passed, and nothing was trained.")
+    else:
+        train(run)
+
+
+def _plain(value: Setting) -> object:
+    """As YAML would hold it."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else list(value) if isinstance(value, tuple) else value

@@ -1,0 +1,64 @@
+"""Which checkpoint a run goes on from, and whether it is still the run that wrote it."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainingArguments
+
+from hier_peft.config import CONFIG_NAME, HierarchyConfig
+from hier_peft.errors import HierPeftError
+from hier_peft.files import changes
+from hier_peft.training.arguments import RecipeArguments
+from hier_peft.training.output_folder import OutputFolder, read_run_record, steps_done
+
+# Resuming takes these from the optimizer's and the adapter's files, whatever the flags say.
+_OPTIMIZER_SETTINGS = ("learning_rate", "optim", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
+_ADAPTER_SETTINGS = ("lora_r", "lora_alpha", "lora_target_modules")
+_WAYS_OUT = "--overwrite_output_dir to start again, or another --output_dir"
+
+
+def settings_that_a_checkpoint_keeps(recipe: str, args: TrainingArguments, options: RecipeArguments) -> dict[str, Any]:
+    adapter = {name: getattr(options, name) for name in _ADAPTER_SETTINGS if recipe != "pythia_full"}
+    return {name: getattr(args, name) for name in _OPTIMIZER_SETTINGS} | adapter
+
+
+def find_checkpoint(folder: OutputFolder, named: str | None, overwrites: bool, steps: int) -> Path | None:
+    """`named` is the value of --resume_from_checkpoint, and `steps` the step at which the run is to end."""
+    if overwrites:
+        if named:
+            raise HierPeftError("--overwrite_output_dir deletes checkpoints; leave it out to resume from one.")
+        return None
+    checkpoint = Path(named) if named and named.lower() != "true" else folder.last_checkpoint()
+    if named and not (checkpoint and steps_done(checkpoint) is not None):
+        raise HierPeftError(f"--resume_from_checkpoint: {checkpoint or folder.path} has no whole checkpoint.")
+    if checkpoint and folder.holds_result:
+        is_own = checkpoint.resolve().parent == folder.path.resolve()
+        if not is_own or steps < (steps_done(folder.path) or 0):
+            raise HierPeftError(
+                f"{folder.path} holds a finished run, which resuming {checkpoint} up to step {steps:,} would "
+                "replace and not extend. Choose another --output_dir."
+            )
+    return checkpoint
+
+
+def refuse_changes(checkpoint: Path, hierarchy: HierarchyConfig, identity: dict[str, Any], allows_some: bool) -> None:
+    recorded = read_run_record(checkpoint.resolve().parent).get("identity", {})
+    kept = {name: value for name, value in identity.items() if name in _OPTIMIZER_SETTINGS + _ADAPTER_SETTINGS}
+    if ignored := changes(recorded, kept):
+        raise HierPeftError(
+            f"{checkpoint} would be resumed, but {'; '.join(ignored)}, and a resumed run cannot change that. "
+            f"Pass the earlier value, {_WAYS_OUT}."
+        )
+    if allows_some:
+        return
+    if (checkpoint / CONFIG_NAME).is_file():
+        differences = hierarchy.differences(HierarchyConfig.from_pretrained(checkpoint))
+    else:
+        differences = ["it was trained without the regularizer"]
+    if identity["shortened examples"] and "shortened examples" not in recorded:
+        recorded.pop("training tokens", None)  # That release shortened in another way.
+    if differences := differences + changes(recorded, identity):
+        raise HierPeftError(
+            f"{checkpoint} would be resumed, but {'; '.join(differences)}. Pass --allow_changed_settings to resume "
+            f"all the same, {_WAYS_OUT}."
+        )
