@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import runpy
@@ -8,6 +9,8 @@ import pytest
 # Tests run side by side, a core each.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+# The libraries make millions of objects that never die, and the default would scan them again and again.
+gc.set_threshold(100_000)
 
 ROOT = Path(__file__).parent.parent
 DEMO_STEPS = ROOT / "hier_peft" / "demo_data" / "steps.jsonl"

@@ -61,4 +61,5 @@ def test_hints(text, hint):
     ids=["missing", "empty", "binary", "huge"],
 )
 def test_bad_input(arguments, given, message):
-    assert message in str(tag(*arguments, input=given).exception)
+    result = tag(*arguments, input=given)
+    assert (result.exit_code, message in result.stderr) == (2, True)

@@ -3,6 +3,8 @@ import pytest
 from hier_peft.lean import Failure, FileTheorem, Lean, Proved, Statement
 from hier_peft.lean.extraction import extract_file
 
+pytestmark = pytest.mark.lean
+
 FALSE = Statement("wrong", "theorem wrong : 1 = 2")
 
 
@@ -74,8 +76,6 @@ def test_only_the_three_standard_axioms(lean, header, statement, proof):
 
 WITH_META = """\
 import Lean.Elab.Tactic.Basic
-
-pytestmark = pytest.mark.lean
 open Lean.Elab.Tactic
 elab "drop_goals" : tactic => setGoals []
 elab "leave_hole" : tactic => do

@@ -12,6 +12,8 @@ import pytest
 
 from hier_peft.lean import Lean, Proved, Statement
 
+pytestmark = pytest.mark.lean
+
 HEADER = """\
 set_option maxHeartbeats 0
 macro "shout" : tactic => `(tactic| iterate 60 dbg_trace "%s")
@@ -107,8 +109,6 @@ def test_lean_killed_between_tactics_costs_nothing(lean, state):
 
 OWNER = """
 from hier_peft.lean import Lean, Statement
-
-pytestmark = pytest.mark.lean
 lean = Lean()
 state = lean.pose(Statement("t", "theorem t : True"))
 print(flush=True)

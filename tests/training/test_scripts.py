@@ -3,9 +3,8 @@
 import io
 import json
 import math
+import os
 import signal
-import subprocess
-import sys
 import tarfile
 
 import pytest
@@ -14,7 +13,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from hier_peft import HierarchyConfig, HierPeftError
-from tests.conftest import ROOT
+from hier_peft.cli import main
+from hier_peft.training.trainer import StepTrainer
 from tests.launching import on_two_ranks, run_python
 from tests.serving import QuietHandler, serving
 from tests.tiny import make_steps
@@ -109,27 +109,38 @@ def test_another_provers_data_is_noticed(tmp_path, run_recipe):
         run_recipe("lora", tmp_path, "--train_data", tmp_path / "coq.jsonl", "--eval_fraction", 0)
 
 
-def test_a_dry_run_needs_no_weights_and_writes_nothing(tmp_path, tiny_base, steps_file):
+def test_a_dry_run_needs_no_weights_and_writes_nothing(tmp_path, tiny_base, steps_file, capsys):
     for path in tiny_base.glob("*.json"):
         (tmp_path / path.name).write_bytes(path.read_bytes())
     flags = ["--model_name_or_path", tmp_path, "--train_data", steps_file, "--output_dir", tmp_path / "out"]
-    said = run_python("-m", "hier_peft", "train", "lora", *flags, "--dry_run")
+    with pytest.raises(SystemExit) as ending:
+        main(["train", "lora", *map(str, flags), "--dry_run"])
+    said = capsys.readouterr().out
+    assert ending.value.code == 0
     assert "for 9 steps on 72 examples" in said
     assert "of which 40,960 are trained" in said  # 4 layers × rank 16 × (64 + 192 + 3 × (64 + 64))
     assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_the_same_command_resumes(tmp_path, run_recipe, tiny_base, steps_file, number):
+def test_a_signal_saves_and_the_same_command_resumes(
+    tmp_path, run_recipe, tiny_base, steps_file, monkeypatch, capsys, number
+):
     flags = ["--max_steps", "60", "--hierarchy_weight", "auto", "--logging_steps", "1", "--lora_dropout", "0.1"]
     inputs = ["--model_name_or_path", tiny_base, "--train_data", steps_file, "--output_dir", tmp_path / "broken"]
-    command = [sys.executable, "-u", "recipes/lora.py", "--use_cpu", "--disable_tqdm", *inputs, *flags]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
-        for _ in range(5):
-            next(line for line in process.stdout if "'flow_loss'" in line)
-        process.send_signal(number)
-        assert "The same command resumes" in process.stdout.read()
-    assert process.returncode == 128 + number
+    take_step = StepTrainer.training_step
+
+    def signalled(trainer, *arguments):
+        if trainer.state.global_step == 5:
+            os.kill(os.getpid(), number)
+        return take_step(trainer, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(StepTrainer, "training_step", signalled)
+        with pytest.raises(SystemExit) as ending:
+            main(["train", "lora", "--use_cpu", *map(str, inputs), *flags])
+    assert "The same command resumes" in capsys.readouterr().out
+    assert ending.value.code == 128 + number
     (tmp_path / "broken" / "checkpoint-59").mkdir()  # As a kill in the middle of a save would leave it.
 
     with pytest.raises(
