@@ -43,6 +43,7 @@ def demo(tmp_path, tiny_base, capfd):
     return run
 
 
+@pytest.mark.ranks
 def test_json_on_a_users_data(demo, steps_file):
     facts = json.loads(demo("--data", steps_file, "--steps", 20, "--weight", 300, "--json"))
     for side in ("baseline", "hierarchy"):
@@ -51,5 +52,6 @@ def test_json_on_a_users_data(demo, steps_file):
     assert 0 < facts["hierarchy"]["flow_loss"] < facts["baseline"]["flow_loss"]
 
 
+@pytest.mark.ranks
 def test_an_error_in_a_run_ends_the_demo_with_its_message(demo):
     assert "error: gone.jsonl does not exist" in demo("--data", "gone.jsonl", status=2)
