@@ -2,38 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from hier_peft.lazy import lazy_getattr
+from hier_peft.lazy import lazy_exports
 
 __version__ = "0.1.0"
 
 # Exports are lazy so that tagging imports no torch, and the plug-in no `datasets`.
-_EXPORTS = {
-    "Level": "levels",
-    "Span": "levels",
-    "HierPeftError": "errors",
-    "HierarchyWarning": "errors",
-    "HierarchyConfig": "config",
-    "get_tagger": "taggers",
-    "register_tagger": "taggers",
-    "token_levels": "taggers",
-    "FlowLoss": "attention",
-    "HierarchyRegularizer": "regularizer.callback",
-    "add_hierarchy_loss": "regularizer.callback",
-    "load_prover": "models.loading",
-    "merge_adapter": "models.loading",
-    "push_folder": "models.sharing",
-    "prove": "proving",
-    "Prover": "models.prover",
-    "inspect_data": "data.inspection",
-    "extract": "lean.extract",
-    "train": "training.recipes",
-    "prove_all": "proving.many",
-    "compare": "analysis.comparison",
-    "analyze": "analysis.analyzing",
-    "run_study": "study.running",
-}
-__all__ = list(_EXPORTS)
-
 if TYPE_CHECKING:
     from hier_peft.analysis.analyzing import analyze as analyze
     from hier_peft.analysis.comparison import compare as compare
@@ -60,7 +33,7 @@ if TYPE_CHECKING:
     from hier_peft.training.recipes import train as train
 
 
-__getattr__ = lazy_getattr(__name__, _EXPORTS)
+__all__, __getattr__ = lazy_exports(__name__, __file__)
 
 
 def __dir__() -> list[str]:

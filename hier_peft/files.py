@@ -6,6 +6,7 @@ The rule that all writing follows: we delete or replace only what we wrote, and 
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -115,9 +116,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     target = path.resolve()  # A link stays one.
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     with writing(path):
+        if path.exists() and not path.is_file():  # A device, such as /dev/stdout, is written to and never replaced.
+            with path.open("wb") as file:
+                yield file
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -112,7 +112,9 @@ def test_train_returns_its_folder_and_uses_the_recipes_shortcuts(settings, monke
         return loss
 
     monkeypatch.setattr(StepTrainer, "compute_loss", watched)
-    folder = hier_peft.train("lora", **settings, columns={"state": "state"}, lora_target_modules=("query_key_value",))
+    folder = hier_peft.train(
+        "lora", **settings, limit=None, columns={"state": "state"}, lora_target_modules=("query_key_value",)
+    )
     logits, (rows, labels) = seen[:2]
     assert (rows < 8, logits) == (True, labels + 1)
     assert hier_peft.analyze(folder, settings["train_data"], limit=2)["trained_with"]["weight"] == 0.1

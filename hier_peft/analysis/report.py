@@ -25,7 +25,7 @@ class Drawings:
             raise HierPeftError(f"--plot-format is {' or '.join(IMAGE_FORMATS)}, not {plot_format!r}.")
         if self.report or self.plots:
             import_extra("matplotlib", "Drawing figures and reports")
-        if self.report and self.report.exists():
+        if self.report and (self.report.is_file() or self.report.is_dir()):
             with writing(self.report), self.report.open("rb") as file:
                 head = file.read(1000)
             if head and not any(title in head for title in _OUR_TITLES):

@@ -171,10 +171,17 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
+def base_of(model: Any) -> Any:
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def takes(model: Any, argument: str) -> bool:
+    return argument in inspect.signature(base_of(model).forward).parameters
+
+
 def last_logits_option(model: Any, count: int) -> dict[str, int]:
     """The argument that spares a forward pass all logits but the last `count`, if the model takes it."""
-    base = model.get_base_model() if hasattr(model, "get_base_model") else model
-    return {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(base.forward).parameters else {}
+    return {"logits_to_keep": count} if takes(model, "logits_to_keep") else {}
 
 
 def input_device(model: nn.Module) -> torch.device:
@@ -190,4 +197,4 @@ def count_virtual_tokens(model: nn.Module) -> int:
 
 
 def model_name(model: Any) -> str:
-    return type(model.get_base_model() if hasattr(model, "get_base_model") else model).__name__
+    return type(base_of(model)).__name__

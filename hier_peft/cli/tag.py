@@ -12,7 +12,7 @@ from hier_peft.cli import options
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level, Span
 from hier_peft.taggers import get_tagger, has_limited_pair, likelier_tagger
-from hier_peft.terminal import console, printable
+from hier_peft.terminal import console, note, printable
 
 MAX_CHARACTERS = 1_000_000
 LEVEL_COLOURS = {
@@ -55,7 +55,7 @@ def _read(state: str) -> str:
     try:
         if state == "-":
             if sys.stdin.isatty():
-                print("Paste a proof state, then press Ctrl-D.", file=sys.stderr)
+                note("Paste a proof state, then press Ctrl-D.")
             data = sys.stdin.buffer.read(4 * MAX_CHARACTERS + 1)
         elif is_one_word or (len(state.encode(errors="replace")) < 250 and Path(state).is_file()):
             with Path(state).open("rb") as file:

@@ -2,24 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from hier_peft.lazy import lazy_getattr
+from hier_peft.lazy import lazy_exports
 
 # Exports are lazy so that a prompt can be built without importing `datasets`.
-_EXPORTS = {
-    "Example": "data.examples",
-    "ProofContext": "data.examples",
-    "Report": "data.report",
-    "PromptFormat": "data.prompts",
-    "get_prompt_format": "data.prompts",
-    "load_tokenizer": "data.tokenizer",
-    "extract_archive": "data.archives",
-    "read_examples": "data.reading",
-    "Prepared": "data.preparing",
-    "prepare_dataset": "data.preparing",
-    "split_by_theorem": "data.splitting",
-}
-__all__ = list(_EXPORTS)
-
 if TYPE_CHECKING:
     from hier_peft.data.archives import extract_archive as extract_archive
     from hier_peft.data.examples import Example as Example
@@ -34,4 +19,4 @@ if TYPE_CHECKING:
     from hier_peft.data.tokenizer import load_tokenizer as load_tokenizer
 
 
-__getattr__ = lazy_getattr(__name__, _EXPORTS)
+__all__, __getattr__ = lazy_exports(__name__, __file__)

@@ -6,7 +6,6 @@ tried, in the order of trying. A mask lets each token see only its own ancestors
 place. Continuations then share all that they have in common, and dropping or forking one moves no keys.
 """
 
-import inspect
 from typing import Any
 
 import torch
@@ -14,38 +13,31 @@ from torch import Tensor
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
+from hier_peft.attention.layers import base_of, last_logits_option, takes
 from hier_peft.errors import HierPeftError
-
-
-def _base(model: Any) -> Any:
-    return model.get_base_model() if hasattr(model, "get_base_model") else model
-
-
-def _takes(model: Any, argument: str) -> bool:
-    return argument in inspect.signature(_base(model).forward).parameters
 
 
 def _cache_name(model: Any) -> str:
     """transformers is renaming it."""
-    return "cache" if _takes(model, "cache") else "past_key_values"
+    return "cache" if takes(model, "cache") else "past_key_values"
 
 
 def fits_tree(model: Any) -> bool:
     """Whether only the mask and `position_ids` say what precedes a token: no window, ALiBi or recurrent state."""
-    base = _base(model)
+    base = base_of(model)
     return (
         getattr(base, "_supports_attention_backend", False)
         and base.config._attn_implementation in ("sdpa", "eager")
-        and _takes(model, "position_ids")
+        and takes(model, "position_ids")
         and all(type(layer) is DynamicLayer for layer in DynamicCache(config=base.config).layers)
     )
 
 
 def _read_prompt(model: Any, prompt: list[int]) -> tuple[Tensor, Any]:
     ids = torch.tensor([prompt], device=model.device)
-    output = model(input_ids=ids, use_cache=True, **({"logits_to_keep": 1} if _takes(model, "logits_to_keep") else {}))
+    output = model(input_ids=ids, use_cache=True, **last_logits_option(model, 1))
     if (cache := getattr(output, _cache_name(model), None)) is None:
-        raise HierPeftError(f"{type(_base(model)).__name__} keeps no key-value cache. Serve it, and use --server.")
+        raise HierPeftError(f"{type(base_of(model)).__name__} keeps no key-value cache. Serve it, and use --server.")
     return output.logits[:, -1], cache
 
 

@@ -44,7 +44,7 @@ class Outputs:
 
     def refuse_to_replace(self, inputs: Iterable[str] = ()) -> None:
         """Raise unless each of the files is new, or is wholly that of an earlier extraction."""
-        if self.steps.is_dir() or self.steps.suffix == ".lean":
+        if (self.steps.exists() and not self.steps.is_file()) or self.steps.suffix == ".lean":
             raise HierPeftError(f"{self.steps}: the output must be a file for JSON Lines, such as steps.jsonl.")
         for name in inputs:
             if Path(name).resolve() in map(Path.resolve, self.files):

@@ -5,21 +5,7 @@ Only a local model brings in torch.
 
 from typing import TYPE_CHECKING
 
-from hier_peft.lazy import lazy_getattr
-
-_EXPORTS = {
-    "prove": "proving.single",
-    "compare_runs": "analysis.comparison",
-    "Result": "proving.results",
-    "SearchSettings": "proving.settings",
-    "Candidate": "generation.generator",
-    "FixedTactics": "generation.generator",
-    "Generator": "generation.generator",
-    "Request": "generation.generator",
-    "LocalGenerator": "generation.local",
-    "ServerGenerator": "generation.server",
-}
-__all__ = list(_EXPORTS)
+from hier_peft.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from hier_peft.analysis.comparison import compare_runs as compare_runs
@@ -34,4 +20,4 @@ if TYPE_CHECKING:
     from hier_peft.proving.single import prove as prove
 
 
-__getattr__ = lazy_getattr(__name__, _EXPORTS)
+__all__, __getattr__ = lazy_exports(__name__, __file__)

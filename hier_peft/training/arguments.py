@@ -135,6 +135,7 @@ class _Parser(HfArgumentParser):
     def given_in(self, mapping: dict[str, Any], source: str) -> dict[str, Any]:
         """The same for a YAML mapping. Going through the flags checks types, and reads `1e-5` as a number."""
         argv = []
+        mapping = {_ALIASES.get(f"--{name}", name.replace("-", "_")): value for name, value in mapping.items()}
         for name, value in mapping.items():
             if name == "columns" and isinstance(value, Mapping):
                 value = [f"{role}={column}" for role, column in value.items()]
