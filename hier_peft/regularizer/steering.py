@@ -30,7 +30,7 @@ FIRST, LOWEST, HIGHEST = 0.2, 0.001, 1.0
 A higher bound costs LM loss and buys little: under Adam, the learning rate then sets how fast the flow falls."""
 CEILING = 1e5
 NEGLIGIBLE = 0.01
-"""A flow term below this share of the LM loss does not change a run."""
+"""A flow term that starts below this share of the LM loss has little say in a short run."""
 
 
 @dataclass
@@ -83,7 +83,7 @@ class Steering:
             outcome = f"has missed its aim of {TARGET:.0%}"
         elif self.is_negligible(weight):
             # Training on the LM loss alone moves the flow by this much, up or down.
-            outcome = f"was under {NEGLIGIBLE:.0%} of the whole loss, too little to have acted"
+            outcome = "has fallen only part of the way, and perhaps by itself"
         else:
             return None
         advice = "Train for longer, or raise the learning rate" if is_auto else 'Raise the weight, or use weight="auto"'

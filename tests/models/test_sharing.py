@@ -48,6 +48,9 @@ hier_peft.push_folder(folder + "/checkpoint-3", "me/by-folder")
 for name in ("me/by-trainer", "me/by-model", "me/by-folder"):
     assert hier_peft.HierarchyConfig.from_pretrained(name).weight == 3
     assert torch.equal(hier_peft.load_prover(name).model(prompt).logits, model.eval()(prompt).logits)
+pushing = {"push_to_hub": True, "hub_model_id": "me/by-recipe", "max_steps": 3, "save_steps": 2, "use_cpu": True}
+trained = hier_peft.train("lora", model="me/base", train_data=sys.argv[2], output=folder + "-recipe", **pushing)
+assert torch.equal(*(hier_peft.load_prover(name).model(prompt).logits for name in (trained, "me/by-recipe")))
 try:
     hier_peft.HierarchyConfig.from_pretrained("me/base")
 except hier_peft.HierPeftError as error:
@@ -133,14 +136,17 @@ def test_qlora_has_real_4_bit_weights_and_merges(run_recipe, tmp_path):
     )
 
 
-def test_push_and_load_back(tiny_base, tmp_path):
+def test_push_and_load_back(tiny_base, steps_file, tmp_path):
     repositories = {"me/base": {path.name: path.read_bytes() for path in tiny_base.iterdir()}}
     with serving(hub_handler(repositories)) as address:
         hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": "hf_secret"}
-        said = run_python("-c", PUSHING, tmp_path / "run", **hub, HF_HUB_DISABLE_XET="1", HF_HUB_DISABLE_TELEMETRY="1")
+        said = run_python(
+            "-c", PUSHING, tmp_path / "run", steps_file, **hub, HF_HUB_DISABLE_XET="1", HF_HUB_DISABLE_TELEMETRY="1"
+        )
     assert "me/base is neither a folder nor a hub repository with a hierarchy_config.json" in said
-    for name in ("me/by-trainer", "me/by-folder"):
+    for name in ("me/by-trainer", "me/by-folder", "me/by-recipe"):
         files = repositories[name]
+        assert not [path for path in files if path.startswith("_")]
         assert {"adapter_model.safetensors", "tokenizer.json", "hierarchy_config.json"} < files.keys()
         card = ModelCard(files["README.md"].decode())
         assert card.data.base_model == "me/base"

@@ -76,7 +76,7 @@ def test_a_run_in_which_the_loss_did_little_warns_once_with_the_fix(train, limit
 def test_a_flow_that_fell_without_the_loss_is_not_credited_to_it():
     halved = Steering(limited_examples=99, start_lm_loss=3, start_flow=0.02, start_exposure=1)
     halved.recent_flow, halved.recent_exposure = 0.01, 1
-    assert "too little to have acted" in halved.shortfall(0.1)
+    assert "perhaps by itself" in halved.shortfall(0.1)
     assert halved.shortfall(100.0) is None
 
 
