@@ -108,7 +108,8 @@ class Inspection:
             return (
                 "The regularizer will do nothing on this data. It penalises attention to an earlier token of a higher "
                 "level, and here the levels of every example already rise from context to goal. Only a later goal with "
-                "its own locals or name, or a type declared after another local, gives it something to act on."
+                "its own locals or name, a type declared after another local, or a state below its theorem gives it "
+                "something to act on."
             )
         reach = (
             f"The regularizer acts on {self.limited_examples:,} of {examples:,} examples "

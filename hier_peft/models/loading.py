@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -118,9 +117,9 @@ def merge_adapter(
         # Merging into 4-bit weights would round most of the adapter away.
         model = PeftModel.from_pretrained(model.unload().dequantize(), name)
     with writing(output):
-        output.resolve().parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=output.resolve().parent) as scratch:
-            draft = Path(scratch, "merged")
+        output.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=output) as scratch:
+            draft = Path(scratch)
             try:
                 model.merge_and_unload(safe_merge=True).save_pretrained(draft)
             except SafetensorError as error:
@@ -130,9 +129,8 @@ def merge_adapter(
                 prover.config.save_pretrained(draft)
             if card := _find(name, "README.md"):
                 copy_card_for_merged_model(Path(card), draft)
-            output.mkdir(exist_ok=True)
-            for file in draft.iterdir():
-                shutil.move(file, output)
+            for file in list(draft.iterdir()):
+                file.rename(output / file.name)
     return output
 
 
