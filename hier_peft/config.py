@@ -106,7 +106,7 @@ class HierarchyConfig:
     def differences(self, saved: "HierarchyConfig") -> list[str]:
         """One phrase for each setting that is not what it was in `saved`."""
         before = saved.to_dict()
-        if self.prompt_format == DEEPSEEK and saved.prompt_format in (DEEPSEEK_STEPS, DEEPSEEK_BARE):
+        if is_narrowed(self.prompt_format, saved.prompt_format):
             before["prompt_format"] = DEEPSEEK
         del before["format_version"]
         return changes(before, self.to_dict())
@@ -133,6 +133,11 @@ def describe_settings(trained_with: Mapping[str, Any] | None) -> str:
     weight = trained_with["weight"]
     layers = f", L = {trained_with['num_layers']}, {trained_with['schedule']} α" if weight else ""
     return f"λ = {weight if isinstance(weight, str) else format(weight, 'g')}{layers}"
+
+
+def is_narrowed(named: str | None, saved: str | None) -> bool:
+    """Whether `saved` is the prompt format `named`, narrowed to the layout that the data was in."""
+    return named == DEEPSEEK and saved in (DEEPSEEK_STEPS, DEEPSEEK_BARE)
 
 
 def version_for(prompt_format: str | None) -> int:

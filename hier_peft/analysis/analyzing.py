@@ -84,14 +84,12 @@ def analyze(
 
 
 def analyze_prover(name: str, prover: Prover, dataset: Any, config: HierarchyConfig) -> dict[str, Any]:
-    """`dataset` has the columns `input_ids`, `theorem` and, for the LM loss, `labels`, from the prover's tokenizer."""
+    """`dataset` is as `prepare_dataset` makes it with the prover's tokenizer."""
     tagger = get_tagger(config.tagger, config.merge_levels)
     tag = TokenTagger(prover.tokenizer, tagger)
     examples = [(token_ids, tag(token_ids)) for token_ids in dataset["input_ids"]]
     statistics = measure_attention(prover.model, tracked(examples, "Measuring attention", len(examples)), config)
-    predictions: dict[str, Any] = dict.fromkeys(("lm_loss", "accuracy", "token_accuracy"))
-    if "labels" in dataset[0]:
-        predictions = measure_predictions(prover.model, tracked(dataset, "Measuring the LM loss", len(dataset)))
+    predictions = measure_predictions(prover.model, tracked(dataset, "Measuring the LM loss", len(dataset)))
 
     limited = [index for index, (_, levels) in enumerate(examples) if has_limited_pair(levels)]
     # To show: a short one, on which the loss can act if there is any.

@@ -119,7 +119,6 @@ def _proof_file(number: int, name: str) -> str:
 
 def _deciding(section: str, manifest: Mapping[str, Any]) -> dict[str, Any]:
     """The rest says what a run was for its reader, and decides no result."""
-    ignored = (
-        ("hier_peft", "python", "torch", "transformers", "peft") if section == "versions" else ("location", "training")
-    )
-    return {key: value for key, value in manifest.get(section, {}).items() if key not in ignored}
+    entries = manifest.get(section, {})
+    deciding = {"lean"} if section == "versions" else entries.keys() - {"location", "training"}
+    return {key: value for key, value in entries.items() if key in deciding}

@@ -101,8 +101,18 @@ def prove_all(
         >>> mine.summaries[0]["pass_rate"]
     """
     require_counts(limit=limit, workers=workers, batch_size=batch_size)
-    loading = (prompt_format, base_model, dtype, trust_remote_code, batch_size, server_timeout, server_retries)
-    source = TacticSource(model, tactics, server, *loading)
+    source = TacticSource(
+        model,
+        tactics,
+        server,
+        prompt_format=prompt_format,
+        base_model=base_model,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+        batch_size=batch_size,
+        server_timeout=server_timeout,
+        server_retries=server_retries,
+    )
     budgets = [
         SearchSettings.create(
             budget,

@@ -64,8 +64,9 @@ class Account:
     def shortfall(self, steering: Steering) -> str | None:
         """Why a run that met some limited pairs did little, and what to change; or None if it did not."""
         is_sparse = self.totals.limited_examples < WEAK_SHARE * self.totals.examples
-        if steering.has_trend and (not is_sparse or steering.shortfall(self.config.weight)):
-            return steering.shortfall(self.config.weight)
+        from_trend = steering.shortfall(self.config.weight) if steering.has_trend else None
+        if from_trend or (steering.has_trend and not is_sparse):
+            return from_trend
         count = round(steering.limited_examples)
         few = f"the run ended after only {count} example{'s' * (count != 1)} with a limited pair"
         outcome = f"The hierarchy loss did little: {f'it acted on only {self._reach()}' if is_sparse else few}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS
+from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, is_narrowed
 from hier_peft.data.prompts import deepseek_layout_of
 
 
@@ -31,7 +31,7 @@ class SeenData:
             self._layouts.add(deepseek_layout_of(text))
 
     def resume(self, saved_format: str | None) -> None:
-        if self._named == DEEPSEEK and saved_format in (DEEPSEEK_STEPS, DEEPSEEK_BARE):
+        if is_narrowed(self._named, saved_format):
             self._layouts.add(saved_format)
 
     def _may_see_more(self) -> bool:
