@@ -10,6 +10,7 @@ recipe: pythia_full
 train:
   model_name_or_path: EleutherAI/pythia-14m
   hierarchy_tagger: lean
+  fp16: false # So that a GPU computes in float32, as a CPU does.
   max_length: 384
   num_train_epochs: 2
   learning_rate: 1.0e-3

@@ -16,6 +16,7 @@ from hier_peft.training.launching import run_python
 # Pushes leave out names that start with an underscore.
 RECORD_NAME, LOG_NAME, LOCK_NAME = "_part.json", "_log.txt", "_lock"
 _LOG_LINES_SHOWN = 8
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Part:
     needs: "Part | None" = None
     start_together: "Callable[[list[Part]], Sequence[str | Path]] | None" = None
     """Parts that have the same one wait for each other, and it stands in for `start` for all that are left of them."""
+    is_awaited: bool = False
+    """A copy of the study waits while another is at this part, since it would otherwise end with nothing to do."""
 
     @property
     def is_ready(self) -> bool:
@@ -108,6 +111,9 @@ def run_parts(parts: list[Part], announce: Callable[[str, Path], None]) -> None:
     """Run parts until each is done, or is taken by another copy of the study, or needs one that is."""
     for part in parts:
         part.require_same_settings()
+    for part in parts:
+        while part.is_awaited and not part.is_done and not part.run_if_free(announce):
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def run_if_ready(part: Part) -> bool:
         group = [other for other in parts if part.start_together and other.start_together is part.start_together]

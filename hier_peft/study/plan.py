@@ -34,7 +34,8 @@ class Plan:
             "searched theorems": digest(sorted(theorem.name for theorem in searched)),
         }
         folder = output / "_data"
-        self.data = Part("Splitting the data", folder, self._data_settings, lambda: splits.write_steps(study, folder))
+        write_steps = partial(splits.write_steps, study, folder)
+        self.data = Part("Splitting the data", folder, self._data_settings, write_steps, is_awaited=True)
         # Seed by seed, so that a study that is cut short has whole pairs.
         self.trainings = {(arm, seed): self._training(arm, seed) for seed in study.seeds for arm in study.arms}
         self.evaluations = {run: self._evaluation(*run) for run in self.trainings}

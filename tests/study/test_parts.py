@@ -1,11 +1,13 @@
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from hier_peft import HierPeftError
 from hier_peft.errors import Stopped
-from hier_peft.study.parts import Part, run_parts
+from hier_peft.files import locked
+from hier_peft.study.parts import LOCK_NAME, Part, run_parts
 
 FORMAT_1 = '{"format_version": 1, "done": true, "seconds": 12.5, "settings": {"steps": 1}}'
 
@@ -54,6 +56,17 @@ def test_a_second_copy_takes_only_parts_that_are_free_and_ready(tmp_path):
     run_parts(parts, quiet)
     assert by_second_copy == ["free"]
     assert all(part.is_done for part in parts)
+
+
+def test_a_copy_that_starts_while_the_data_is_split_waits_and_then_works(tmp_path):
+    first = Part("first", tmp_path / "first", {}, lambda: None, is_awaited=True)
+    later = Part("later", tmp_path / "later", {}, lambda: None, needs=first)
+    with ThreadPoolExecutor(1) as pool:
+        with locked(first.folder / LOCK_NAME, if_busy="taken"):
+            copy = pool.submit(run_parts, [first, later], quiet)
+            assert not wait([copy], timeout=0.3).done
+        copy.result()
+    assert later.is_done
 
 
 def test_sigterm_reaches_the_child_and_is_waited_for(tmp_path):
