@@ -3,6 +3,7 @@
     python benchmarks/whole_proofs.py steps.jsonl > proofs.jsonl
 
 Each theorem gets a new name and stands alone, so Lean will reject those that need their file's variables.
+Only what is declared with `theorem` in the namespaces below is taken, so instances are not.
 """
 
 import json
@@ -18,12 +19,12 @@ NAMESPACES = ("Int", "List", "Nat", "Option")
 def main():
     for number, step in enumerate(read_examples(sys.argv[1])):
         namespace, context = step.theorem.partition(".")[0], step.context
-        if namespace in NAMESPACES and context.proof_so_far == ():
-            signature = re.search(r"theorem\s+\S+(.*)", context.declaration, re.DOTALL)[1]
+        theorem = re.search(r"theorem\s+\S+(?P<signature>.*)", context.declaration, re.DOTALL)
+        if theorem and namespace in NAMESPACES and context.proof_so_far == ():
             row = {
                 "name": step.theorem,
                 "header": f"set_option autoImplicit true\nopen {namespace}\n\n",
-                "formal_statement": f"theorem thm_{number}{signature}\n",
+                "formal_statement": f"theorem thm_{number}{theorem['signature']}\n",
                 "formal_proof": textwrap.indent("\n".join(context.rest_of_proof), "  "),
             }
             print(json.dumps(row))
