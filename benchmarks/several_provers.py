@@ -49,7 +49,7 @@ def main():
         for number, prover in enumerate(args.provers):
             before, now = (rows_in(folder / str(number)) for folder in (apart, together))
             same = sum(old["proof"] == new["proof"] for old, new in zip(before, now, strict=True))
-            print(f"{prover.name}: {sum(row['proved'] for row in now)} proved; the same on {same} of {len(now)}")
+            print(f"{prover}: {sum(row['proved'] for row in now)} proved; the same on {same} of {len(now)}")
             for key in ("load_seconds", "lean_seconds", "model_seconds"):
                 print(f"  {key}: {sum(row[key] for row in before):.0f} → {sum(row[key] for row in now):.0f}")
     print(f"One search each: {theirs:.0f} s. Together: {ours:.0f} s, {ours / theirs:.2f}×.")

@@ -19,7 +19,7 @@ from hier_peft.proving.folder import RunFolder
 from hier_peft.proving.problems import Problem, digests_of
 from hier_peft.proving.results import FORMAT_VERSION, Ending, Result
 from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
-from hier_peft.proving.workers import Contender, search_all
+from hier_peft.proving.workers import Contender, search_all, sharing_cores
 from hier_peft.terminal import progress
 
 # Neighbours tend to share a file, which every rank that gets one of them has to elaborate.
@@ -144,7 +144,9 @@ def execute(runs: Sequence[tuple[SearchRun, Generator]], rank: Rank) -> None:
             proved += newly_proved
             advance(done, description=f"{title}, {proved} proved")
 
-        search_all(share, first.leans, [stack.enter_context(run.started(source, rank, count)) for run, source in runs])
+        provers = [stack.enter_context(run.started(source, rank, count)) for run, source in runs]
+        with sharing_cores([prover.generator for prover in provers], len(first.leans)):
+            search_all(share, first.leans, provers)
 
 
 def _had_candidates(result: Result) -> bool:

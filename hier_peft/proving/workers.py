@@ -4,8 +4,9 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,6 +90,23 @@ class _LoadingAhead:
 
     def describe(self) -> dict[str, Any]:
         return self.generator.describe()
+
+
+@contextmanager
+def sharing_cores(generators: Sequence[Generator], workers: int) -> Iterator[None]:
+    """Divide torch's threads among the local models that can run at once. Each would otherwise ask for every core."""
+    at_once = min(workers, sum(generator.describe().get("kind") == "model" for generator in generators))
+    if at_once < 2:
+        yield
+        return
+    import torch  # Only a local model brings in torch.
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(threads // at_once, 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def search_all(problems: Sequence[Problem], leans: Sequence[Lean], provers: Sequence[Contender]) -> None:

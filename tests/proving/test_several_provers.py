@@ -1,8 +1,10 @@
 """Provers that share Lean's work get the results that each would get alone."""
 
 import threading
+from functools import partial
 
 import pytest
+import torch
 
 import hier_peft
 from hier_peft import HierPeftError
@@ -80,6 +82,27 @@ def test_lean_loads_the_next_theorem_while_the_model_works(tmp_path, monkeypatch
     theorems = [hier_peft.lean.FileTheorem(name, str(tmp_path / "A.lean"), line) for name, line in (("a", 2), ("b", 4))]
     run = hier_peft.prove_all(theorems, tmp_path / "run", model=Model(), workers=1)
     assert (reached, run.results[0]["b"].proof) == ([4], ["omega"])
+
+
+@pytest.mark.lean
+@pytest.mark.parametrize(("models", "threads_each"), [(1, 4), (3, 2)])
+def test_models_that_run_at_once_share_the_cores(tmp_path, request, models, threads_each):
+    (tmp_path / "A.lean").write_text("theorem b (n : Nat) : n ≤ n + 1 := sorry")
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(4)
+    seen = set()
+
+    class Model:
+        def describe(self):
+            return {"kind": "model"}
+
+        def generate(self, request):
+            seen.add(torch.get_num_threads())
+            return FixedTactics(["omega"]).generate(request)
+
+    provers = {f"model-{number}": Model() for number in range(models)} | {"list": ["omega"]}
+    hier_peft.prove_all(tmp_path / "A.lean", tmp_path / "run", prover=provers, workers=2)
+    assert (seen, torch.get_num_threads()) == ({threads_each}, 4)
 
 
 def test_provers_need_names_of_their_own(tmp_path):

@@ -79,7 +79,7 @@ def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, s
 def test_the_published_studies_have_the_five_arms(name):
     study = read_study(STUDIES / f"{name}.yaml")
     baseline, *others = (study.recipe_options(arm).hierarchy_config() for arm in study.arms)
-    assert baseline.weight == 0 and len(others) == 4
+    assert (baseline.weight, len(others)) == (0, 4)
     assert {(config.weight, config.schedule, config.tagger) for config in others} == {
         (0.1, "linear", "lean"),
         ("auto", "linear", "lean"),
