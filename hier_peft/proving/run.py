@@ -106,7 +106,7 @@ class SearchRun:
                 advance(1, result.proved)
 
             with _once_the_model_answers(record, any(map(_had_candidates, done.values()))) as on_result:
-                yield Contender(generator, self.settings, pending, on_result)
+                yield Contender(generator, self.settings, pending, on_result, described.get("kind") == "model")
             self.results = self.folder.finish(list(numbers))
 
     def summary(self, results: dict[str, Result]) -> dict[str, Any]:
@@ -145,7 +145,7 @@ def execute(runs: Sequence[tuple[SearchRun, Generator]], rank: Rank) -> None:
             advance(done, description=f"{title}, {proved} proved")
 
         provers = [stack.enter_context(run.started(source, rank, count)) for run, source in runs]
-        with sharing_cores([prover.generator for prover in provers], len(first.leans)):
+        with sharing_cores(provers, len(first.leans)):
             search_all(share, first.leans, provers)
 
 

@@ -63,6 +63,7 @@ class Contender:
     settings: SearchSettings
     pending: Container[str]
     on_result: Callable[[Result], None]
+    is_local_model: bool = False
 
 
 class _LoadingAhead:
@@ -93,9 +94,9 @@ class _LoadingAhead:
 
 
 @contextmanager
-def sharing_cores(generators: Sequence[Generator], workers: int) -> Iterator[None]:
+def sharing_cores(provers: Sequence[Contender], workers: int) -> Iterator[None]:
     """Divide torch's threads among the local models that can run at once. Each would otherwise ask for every core."""
-    at_once = min(workers, sum(generator.describe().get("kind") == "model" for generator in generators))
+    at_once = min(workers, sum(prover.is_local_model for prover in provers))
     if at_once < 2:
         yield
         return
