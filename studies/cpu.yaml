@@ -24,13 +24,13 @@ arms:
   baseline: { hierarchy_weight: 0 }
   paper: { hierarchy_weight: 0.1 }
   auto: { hierarchy_weight: auto }
-  auto-shuffled: { hierarchy_weight: auto, hierarchy_tagger: lean-shuffled }
   # The choice of cpu-tuning.yaml.
   auto-all-layers: { hierarchy_weight: auto, hierarchy_num_layers: 6, hierarchy_schedule: uniform }
+  auto-shuffled: { hierarchy_weight: auto, hierarchy_tagger: lean-shuffled }
 
 search:
   theorems: steps.theorems.jsonl
-  arms: [baseline, paper, auto, auto-shuffled, auto-all-layers]
+  arms: [baseline, paper, auto, auto-all-layers, auto-shuffled]
   together: true
   fixed_tactics: [rfl, simp, simp_all, omega, decide, grind, intro h, constructor]
   options: { k: 8, expansions: 3, max_new_tokens: 24, tactic_timeout: 10, time_limit: 600, workers: 2 }

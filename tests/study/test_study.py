@@ -78,14 +78,14 @@ def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, s
 @pytest.mark.parametrize("name", ["cpu", "paper"])
 def test_the_published_studies_have_the_five_arms(name):
     study = read_study(STUDIES / f"{name}.yaml")
-    baseline, *others = (study.recipe_options(arm).hierarchy_config() for arm in study.arms)
-    assert (baseline.weight, len(others)) == (0, 4)
-    assert {(config.weight, config.schedule, config.tagger) for config in others} == {
+    configs = [study.recipe_options(arm).hierarchy_config() for arm in study.arms]
+    assert [(config.weight, config.schedule, config.tagger) for config in configs] == [
+        (0, "linear", "lean"),
         (0.1, "linear", "lean"),
         ("auto", "linear", "lean"),
         ("auto", "uniform", "lean"),
         ("auto", "linear", "lean-shuffled"),
-    }
+    ]
 
 
 def test_the_cpu_study_keeps_the_settings_that_it_was_tuned_with():
