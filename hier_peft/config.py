@@ -12,7 +12,7 @@ from hier_peft import USER_AGENT
 from hier_peft.errors import HierPeftError
 from hier_peft.files import as_path, changes, read_record, write_record
 from hier_peft.hub import find_file
-from hier_peft.levels import Level
+from hier_peft.levels import AUTO, PROVERS, Level
 
 if TYPE_CHECKING:
     from hier_peft.taggers import Tagger
@@ -24,6 +24,10 @@ Version 3 adds `start_token`. A file has the oldest version that can hold it."""
 SCHEDULES = ("linear", "uniform")
 DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE = "deepseek-prover", "deepseek-prover-steps", "deepseek-prover-bare"
 """The first leaves the layout to the data. A model is saved with the one that it saw."""
+
+
+class Unchosen(str):
+    """A default that can be told from the same value as a user's choice."""
 
 
 class HierarchySettings(TypedDict, total=False):
@@ -44,23 +48,25 @@ class HierarchyConfig:
     Args:
         weight: λ in `loss = lm_loss + λ · flow_loss`. At 0 the flow loss is measured but not trained on.
             "auto" lets a Trainer's regularizer steer λ, within bounds, towards 8% of the starting flow loss.
+            If none is given, it is "auto", or for a resumed run the one that it began with.
         num_layers: L. Only the first L layers that have attention can be regularized.
         schedule: "linear" gives layer l = 1 … L the weight α = 1 − l/L; "uniform" gives each of them 1.
-        tagger: The name of a tagger, or any object with `tag(text)`. Only a name is ever saved.
+        tagger: The name of a tagger, or any object with `tag(text)`. Only a name is ever saved. With "auto",
+            each example gets the tagger of the prover that printed it.
         merge_levels: Names of neighbouring levels to treat as one, such as `("case", "type", "instance")`.
         prompt_format: The name or template of the prompt that the model is trained on, for those who load it.
         start_token: Whether training examples began with the tokenizer's start token. Saving fills it in. With None,
             a prompt gets whatever transformers makes of the tokenizer's files.
 
     Example:
-        >>> HierarchyConfig(weight="auto", num_layers=4).layer_weights()
+        >>> HierarchyConfig(num_layers=4).layer_weights()
         [0.75, 0.5, 0.25]
     """
 
-    weight: float | str = 0.1
+    weight: float | str = Unchosen("auto")
     num_layers: int = 4
     schedule: str = "linear"
-    tagger: "str | Tagger" = "lean"
+    tagger: "str | Tagger" = AUTO
     merge_levels: Sequence[str] = ()
     prompt_format: str | None = None
     start_token: bool | None = field(default=None, compare=False)
@@ -120,6 +126,8 @@ class HierarchyConfig:
         before = saved.to_dict()
         if is_narrowed(self.prompt_format, saved.prompt_format):
             before["prompt_format"] = DEEPSEEK
+        if self.tagger == AUTO and saved.tagger in PROVERS:  # A save names the one that the data chose.
+            before["tagger"] = AUTO
         del before["format_version"]
         before.pop("start_token", None)
         return changes(before, self.to_dict())
@@ -134,7 +142,7 @@ class HierarchyConfig:
         settings = read_record(path, FORMAT_VERSION)
         migrate_prompt_format(settings, settings.pop("format_version"))
         try:
-            return cls().updated(**settings)
+            return cls(weight=0.1, tagger="lean").updated(**settings)  # What a file that lacks these has always meant.
         except ValueError as error:
             raise HierPeftError(f"{path}: {error}") from error
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 NO_LEVEL = -1
 """The level of padding."""
+AUTO, PROVERS = "auto", ("lean", "coq", "isabelle")
+"""The default tagger, and those among which it chooses."""
 
 
 class Level(IntEnum):

@@ -1,6 +1,6 @@
 """LoRA with the hierarchy loss, on any causal LM.
 
-python recipes/lora.py --model_name_or_path EleutherAI/pythia-70m --train_data steps.jsonl --hierarchy_weight 300
+python recipes/lora.py --model_name_or_path EleutherAI/pythia-70m --train_data steps.jsonl
 python recipes/lora.py --preset deepseek-prover-v1.5 --train_data steps.jsonl
 """
 

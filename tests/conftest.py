@@ -68,7 +68,8 @@ def run_recipe(tiny_base, steps_file):
     def run(recipe, output_dir, *flags):
         from hier_peft.training.run import Run
 
-        inputs = ["--model_name_or_path", tiny_base, "--train_data", steps_file, "--output_dir", output_dir]
+        inputs = ["--model_name_or_path", tiny_base, "--output_dir", output_dir]
+        inputs += [] if "--train_data" in flags else ["--train_data", steps_file]
         argv = [*map(str, inputs), "--use_cpu", "--disable_tqdm", *map(str, flags)]
         return runpy.run_path(str(ROOT / "recipes" / f"{recipe}.py"))["train"](Run(recipe, argv))
 

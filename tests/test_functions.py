@@ -117,7 +117,7 @@ def test_train_returns_its_folder_and_uses_the_recipes_shortcuts(settings, monke
     )
     logits, (rows, labels) = seen[:2]
     assert (rows < 8, logits) == (True, labels + 1)
-    assert hier_peft.analyze(folder, settings["train_data"], limit=2)["trained_with"]["weight"] == 0.1
+    assert hier_peft.analyze(folder, settings["train_data"], limit=2)["trained_with"]["weight"] == "auto"
 
 
 def test_train_raises_where_a_script_would_exit(settings, monkeypatch):

@@ -1,7 +1,7 @@
 """Two runs, or two sets of runs at several K, to the dict that `hier-peft compare --json` prints."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,9 @@ class _StoredRun:
             words = generator.get("location") or generator.get("kind") or "not recorded"
             words += f" ({describe_settings(training['trained_with'])})" if training else ""
         return {"prover": words, **{key: training.get(key) for key in ("trained_with", "lm_loss", "flow_loss")}}
+
+    def without(self, names: Collection[str]) -> "_StoredRun":
+        return replace(self, results={name: result for name, result in self.results.items() if name not in names})
 
     def holds(self, k: int) -> bool:
         """Attempts are seeded one by one, so the first n of them are the run that n attempts would have given."""
@@ -89,14 +92,20 @@ def compare(
     return comparison
 
 
-def compare_runs(baseline: PathLike, ours: PathLike, ks: Sequence[int] = ()) -> dict[str, Any]:
-    """`compare`, with no figures."""
+def compare_runs(
+    baseline: PathLike, ours: PathLike, ks: Sequence[int] = (), unscored: Collection[str] = ()
+) -> dict[str, Any]:
+    """`compare`, with no figures. The theorems in `unscored` are left out, as are those that a model has seen."""
     paths = as_path(baseline), as_path(ours)
     baseline_runs, our_runs = map(_read_side, paths)
     for run in baseline_runs[1:] + our_runs:
         _require_same_theorems(baseline_runs[0], run)
-    theorems = len(our_runs[0].results)
-    notes: list[str] = []
+    seen = {name for run in baseline_runs + our_runs for name, result in run.results.items() if result.seen}
+    seen.update(unscored)
+    baseline_runs, our_runs = ([run.without(seen) for run in side] for side in (baseline_runs, our_runs))
+    if not (theorems := len(our_runs[0].results)):
+        raise HierPeftError(f"There is nothing to compare: a model has been trained on each theorem of {paths[1]}.")
+    notes = [f"Left out on both sides: {len(seen):,} theorems that a model has been trained on."] * bool(seen)
     budgets = []
     for (first, first_k), (second, second_k) in _pairs(baseline_runs, our_runs, ks, notes):
         budget = {

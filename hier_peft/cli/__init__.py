@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from hier_peft.errors import HierPeftError
 from hier_peft.terminal import as_command
 
 COMMANDS = (
@@ -25,6 +26,16 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     return app
 
 
+def _refuse_second_input(argv: list[str]) -> None:
+    """These look as if they took several, and the last would take the others' place."""
+    flags = [word.partition("=")[0] for word in argv]
+    for flag in ("--theorems", "--tactics", "--data"):
+        if flags.count(flag) > 1:
+            raise HierPeftError(f"{flag} takes one source, and was given {flags.count(flag)} times.")
+
+
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
+    with as_command():
+        _refuse_second_input(argv)
     build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)(argv, prog_name="hier-peft")

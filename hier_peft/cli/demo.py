@@ -21,7 +21,7 @@ def command(
     data: Annotated[str | None, typer.Option(metavar="FILE", help="Your own proof steps, in place of ours.")] = None,
     model: Annotated[str, typer.Option(help="A hub name or a folder.")] = MODEL,
     steps: Annotated[int | None, typer.Option(min=1, help=_STEPS_HELP)] = None,
-    weight: Annotated[str, typer.Option(help="λ, or auto. The paper's 0.1 barely acts in so short a run.")] = "auto",
+    weight: Annotated[str, typer.Option(help="λ, or auto.")] = "auto",
     output: Annotated[Path, typer.Option(help="The demo-* entries of this folder are replaced.")] = Path("runs"),
     as_json: options.Json = False,
     seed: Annotated[int, typer.Option(help="Picks the unseen theorems, the first weights and the order.")] = 0,

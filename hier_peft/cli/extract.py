@@ -35,6 +35,7 @@ def command(
         int, typer.Option(min=1, help="Seconds for a file's imports, and for each declaration.")
     ] = DEFAULT_TIMEOUT,
     memory_limit: options.MemoryLimit = DEFAULT_MEMORY_LIMIT_MB,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Let rows run code.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Turn Lean proofs into training steps. Run it again to resume. The exit status is 1 if a file had errors."""
@@ -50,8 +51,6 @@ def _describe(summary: Extraction, outputs: Outputs) -> str:
     if outputs.held_out_share:
         lines.append(f"{summary.held_out_steps:,} held-out steps are in {outputs.held_out_steps}")
         lines.append(f"{summary.held_out_theorems:,} held-out theorems are in {outputs.held_out_theorems}")
-    elif outputs.held_out_theorems.exists():
-        lines.append(f"{outputs.held_out_theorems} is from an earlier run: its theorems are no longer held out.")
     if summary.kept_earlier_output:
         lines = ["Nothing was written. Mend the cause and run again, or choose another --output."]
     if summary.resumed_files:

@@ -51,7 +51,7 @@ def command(
     memory_limit: flags.MemoryLimit = DEFAULT_MEMORY_LIMIT_MB,
     as_json: Annotated[bool, typer.Option("--json", help="Print a report on each hole, with the diff in it.")] = False,
 ) -> None:
-    """Search each sorry where it stands, and print a diff. The exit status is 1 if a file had to be left out."""
+    """Search each sorry where it stands, and print a diff. The exit status is 1 if a file or a hole was left out."""
     outcome = hier_peft.fill(**options.keywords(locals()))
     if as_json:
         print(json.dumps(outcome.to_dict()))

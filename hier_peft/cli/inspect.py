@@ -23,8 +23,8 @@ def command(
     prompt_format: Annotated[
         str | None, typer.Option(help=f"{', '.join(PROMPT_FORMATS)}, or a template with {{state}}.")
     ] = None,
-    tagger: options.Tagger = "lean",
-    merge_levels: options.MergeLevels = "",
+    tagger: options.Tagger = "auto",
+    merge_levels: options.MergeLevels = None,
     max_length: options.MaxLength = 1024,
     split: options.Split = None,
     columns: options.Columns = None,

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Tagger = Annotated[str, typer.Option(help="lean, lean-paper, coq (or rocq), isabelle, or an installed tagger.")]
-MergeLevels = Annotated[str, typer.Option(help="Levels to treat as one, such as case,type,instance.")]
+Tagger = Annotated[str, typer.Option(help="auto, lean, lean-paper, coq (or rocq), isabelle, or an installed tagger.")]
+MergeLevels = Annotated[list[str] | None, typer.Option(help="Levels to treat as one, such as case,type,instance.")]
 Split = Annotated[str | None, typer.Option(help="The data's split, if it has several: train, val or test.")]
 Columns = Annotated[list[str] | None, typer.Option(help="Your columns by role, as in ROLE=COLUMN,ROLE=COLUMN.")]
 Header = Annotated[

@@ -72,19 +72,24 @@ def command(
     """Search for proofs that Lean accepts. Run it again to resume. The exit status is 1 if no theorem elaborates."""
     for summary in hier_peft.prove_all(**options.keywords(locals())).summaries:
         print(json.dumps(summary) if as_json else printable(_describe(summary)))
-        if len(summary["not_elaborated"]) == summary["theorems"]:
+        if len(summary["not_elaborated"]) == summary["theorems"] + len(summary["seen"]):
             typer.echo("error: no theorem elaborates. Check their header, and --project.", err=True)
             raise typer.Exit(1)
 
 
 def _describe(summary: dict[str, Any]) -> str:
-    low, high = summary["interval"]
-    lines = [
-        f"Proved {summary['proved']:,} of {summary['theorems']:,} at K = {summary['k']}: {summary['pass_rate']:.2%} "
-        f"(95% interval {low:.1%} to {high:.1%}), {summary['proved_in_several_steps']:,} in several steps."
-    ]
+    lines = ["There is no pass rate."]
+    if summary["theorems"]:
+        low, high = summary["interval"]
+        lines = [
+            f"Proved {summary['proved']:,} of {summary['theorems']:,} at K = {summary['k']}: "
+            f"{summary['pass_rate']:.2%} (95% interval {low:.1%} to {high:.1%}), "
+            f"{summary['proved_in_several_steps']:,} in several steps."
+        ]
     if failures := [f"{count:,} {_FAILURES.get(kind, kind)}" for kind, count in summary["failures"].items()]:
         lines.append(f"Of the others, {', '.join(failures)}.")
+    if summary["seen"]:
+        lines.append(f"Not scored: {len(summary['seen']):,} theorems that the model has been trained on.")
     for key, verdict in (("not_elaborated", "did not elaborate"), ("rests_on_sorry", "cannot be proved")):
         for name, message in list(summary[key].items())[:_SHOWN_STATEMENTS]:
             lines.append(f"  {name} {verdict}: {' '.join(str(message).removeprefix(f'{name}: ').split())[:200]}")

@@ -13,6 +13,7 @@ from hier_peft.data.download import local_copy
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level, Span
 from hier_peft.taggers import get_tagger, has_limited_pair, likelier_tagger
+from hier_peft.taggers.guess import narrowed, prover_of
 from hier_peft.terminal import console, note, printable
 
 MAX_CHARACTERS = 1_000_000
@@ -27,13 +28,14 @@ LEVEL_COLOURS = {
 
 def command(
     state: Annotated[str, typer.Argument(help="A state or prompt, or a file or URL. Default: standard input.")] = "-",
-    tagger: options.Tagger = "lean",
-    merge_levels: options.MergeLevels = "",
+    tagger: options.Tagger = "auto",
+    merge_levels: options.MergeLevels = None,
     as_json: options.Json = False,
 ) -> None:
     """Show the level of each part of a proof state."""
     chosen = get_tagger(tagger, merge_levels or ())
     text = _read(state)
+    tagger = narrowed(tagger, [prover_of(text)])
     spans = list(chosen.tag(text))
     is_limited = has_limited_pair(span.level for span in spans)
     if as_json:

@@ -29,6 +29,17 @@ def local_copy(source: str) -> str:
     return str(download(source)) if is_url(source) else source
 
 
+def local_source(source: str, trust_remote_code: bool) -> str:
+    """`local_copy`, for what Lean is to read. A Lean file runs as the user's own would."""
+    local = local_copy(source)
+    if is_url(source) and local.lower().endswith(".lean") and not trust_remote_code:
+        raise HierPeftError(
+            f"{source.partition('?')[0]} is a Lean file, which can run any code. Read {local}, and if you trust it, "
+            "pass --trust-remote-code."
+        )
+    return local
+
+
 def download(url: str) -> Path:
     name = re.sub(r"[^\w.-]", "_", Path(urllib.parse.urlsplit(url).path).name).strip(".") or "data"
     folder = cached_assets_path("hier_peft", "downloads", hashlib.sha256(url.encode()).hexdigest()[:16])

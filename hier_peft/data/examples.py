@@ -49,6 +49,12 @@ class Example:
     """A step's place in its proof; or, of a whole proof, the header with which `text` starts."""
     reasoning: tuple[str, ...] = ()
     """If any turn has reasoning apart from its content: that of each of `messages`, and last that of the target."""
+    is_held_out: bool = field(default=False, compare=False)
+    """Whether it is of a held-out or benchmark theorem."""
+
+    @property
+    def question(self) -> str:
+        return self.messages[-1][1] if self.messages else self.text
 
 
 class BadRow(Exception):

@@ -12,7 +12,7 @@ _SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "v
 # LeanDojo's premises and `datasets`' own bookkeeping lie beside the examples.
 _NOT_EXAMPLES = ("corpus.jsonl", "metadata.json", "dataset_info.json", "dataset_infos.json")
 # What `extract` writes beside STEPS.jsonl.
-_HELD_OUT_STEPS, _HELD_OUT_THEOREMS = ".held_out.jsonl", ".theorems.jsonl"
+HELD_OUT_STEPS, HELD_OUT_THEOREMS = ".held_out.jsonl", ".theorems.jsonl"
 FOUND_STEPS_NAME = "found_steps.jsonl"
 """In a folder of `prove` or `fill`, the one file to train on."""
 _OF_A_SEARCH = ("results.jsonl", "manifest.json", "searches.jsonl")
@@ -85,7 +85,7 @@ def _data_files(names: Iterable[str]) -> list[PurePosixPath]:
         and not (path.name in _OF_A_SEARCH and str(path.with_name(FOUND_STEPS_NAME)) in names)
         and not any(part.startswith(".") or part.endswith(".jsonl.parts") for part in path.parts)
         and not (
-            path.name.endswith(_HELD_OUT_THEOREMS) and str(path).replace(_HELD_OUT_THEOREMS, _HELD_OUT_STEPS) in names
+            path.name.endswith(HELD_OUT_THEOREMS) and str(path).replace(HELD_OUT_THEOREMS, HELD_OUT_STEPS) in names
         )
     ]
 
@@ -93,7 +93,7 @@ def _data_files(names: Iterable[str]) -> list[PurePosixPath]:
 def _split_words(paths: list[PurePosixPath]) -> dict[PurePosixPath, list[str]]:
     """What may name each file's split: `train.json`, `lean_train-00001.parquet`, `train/0.parquet`."""
     words = {path: [*name_words(path.name), path.parent.name.lower()] for path in paths}
-    held_out = [path for path in paths if path.name.endswith(_HELD_OUT_STEPS)]
+    held_out = [path for path in paths if path.name.endswith(HELD_OUT_STEPS)]
     # Beside held-out steps, files of no split are training data, as all are in a folder that names no split.
     if held_out and not any(is_split_name(word) for path in paths if path not in held_out for word in words[path]):
         words = {path: ["train"] for path in paths}

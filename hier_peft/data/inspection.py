@@ -20,8 +20,9 @@ from hier_peft.data.statements import before_last_theorem
 from hier_peft.data.tokenizer import load_tokenizer
 from hier_peft.errors import HierPeftError, require_counts
 from hier_peft.files import PathLike, as_name
-from hier_peft.levels import Level
+from hier_peft.levels import AUTO, Level
 from hier_peft.taggers import Tagger, TokenTagger, get_tagger, has_limited_pair, likelier_tagger, tagger_name
+from hier_peft.taggers.guess import narrowed, prover_of
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -145,8 +146,8 @@ def inspect_data(
     model: "PathLike | PreTrainedTokenizerBase | None" = None,
     *,
     prompt_format: str | None = None,
-    tagger: str | Tagger = "lean",
-    merge_levels: str | Sequence[str] = (),
+    tagger: str | Tagger = AUTO,
+    merge_levels: str | Sequence[str] | None = (),
     max_length: int = 1024,
     split: str | None = None,
     columns: Columns = None,
@@ -183,18 +184,21 @@ def inspect_data(
     first = next(examples)
     prompt_format = prompt_format or (DEEPSEEK if first.kind == "proof" else "llmstep")
     inspection = Inspection(report, prompt_format, tagger_name(tagger))
-    inspection.likelier_tagger = likelier_tagger(_question(first), inspection.tagger)
+    inspection.likelier_tagger = likelier_tagger(first.question, inspection.tagger)
 
     def count_loss(uncut: list[int], kept: list[int]) -> None:
         inspection.shortening.add(token_tagger(uncut), token_tagger(kept))
 
     encoder = Encoder(tokenizer, get_prompt_format(prompt_format, tokenizer), max_length, report, count_loss)
+    provers: set[str | None] = set()
     for batch in encoder.batches(itertools.islice(itertools.chain([first], examples), limit)):
         for prompt_ids, target_ids, example in batch:
             levels = token_tagger(prompt_ids + target_ids)
             inspection.add(levels, len(prompt_ids))
+            provers.add(prover_of(example.question))
             inspection.whole_proofs += example.kind == "proof" and example.target is not None
             inspection.untagged_examples += _is_untagged(example, levels, token_tagger.tagger)
+    inspection.tagger = narrowed(inspection.tagger, provers)
     if not report.examples:
         raise HierPeftError(f"No example fits a length of {max_length} tokens in {report}")
     if limit is not None and next(examples, None):
@@ -220,15 +224,11 @@ def _load_tokenizer(name: "PathLike | PreTrainedTokenizerBase | None", trust_rem
     return tokenizer, label
 
 
-def _question(example: Example) -> str:
-    return example.messages[-1][1] if example.messages else example.text
-
-
 def _is_untagged(example: Example, levels: list[int], tagger: Tagger) -> bool:
     # `[PROOFSTEP]` makes the rest goal level even with no state before it, so the bare text has the last word.
     if any(Level.CONTEXT < level < Level.GOAL for level in set(levels)):
         return False
-    return all(span.level is Level.CONTEXT for span in tagger.tag(_question(example)))
+    return all(span.level is Level.CONTEXT for span in tagger.tag(example.question))
 
 
 def _as_prompted(examples: Iterable[Example], prompt_format: str | None, report: Report) -> Iterator[Example]:

@@ -51,7 +51,11 @@ _END_TOKEN = "<|endoftext|>"
 def parse_columns(columns: Columns) -> dict[str, str]:
     if not isinstance(columns, Mapping):
         pairs = ",".join([columns] if isinstance(columns, str) else columns or ()).split(",")
-        columns = {role.strip(): name.strip() for role, _, name in (pair.partition("=") for pair in pairs if pair)}
+        named: dict[str, str] = {}
+        for role, _, name in (map(str.strip, pair.partition("=")) for pair in pairs if pair):
+            if named.setdefault(role, name) != name:
+                raise HierPeftError(f"The role {role} has two columns, {named[role]!r} and {name!r}. Name one.")
+        columns = named
     for role, name in columns.items():
         if role not in COLUMNS_BY_ROLE or not name:
             raise HierPeftError(

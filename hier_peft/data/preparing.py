@@ -16,17 +16,20 @@ from hier_peft import __version__
 from hier_peft.data.encoding import Encoded, Encoder
 from hier_peft.data.examples import IGNORED_LABEL, Example
 from hier_peft.data.folders import evaluation_split, same_split
+from hier_peft.data.held_out import MARK
 from hier_peft.data.layouts import Columns, parse_columns
 from hier_peft.data.prompts import TEMPLATES, PromptFormat, get_prompt_format
 from hier_peft.data.reading import read_examples
 from hier_peft.data.report import NESTED, NO_PROOF, TOO_LONG, Report
 from hier_peft.data.sources import open_source
+from hier_peft.data.splitting import WHOLE_PROOF
 from hier_peft.data.tokenizer import check_tokenizer, tokenizer_fingerprint, warn_of_lost_start
 from hier_peft.errors import HierPeftError
 from hier_peft.files import digest, locked, read_record, replacing, write_record
+from hier_peft.taggers.guess import prover_of
 from hier_peft.terminal import progress, warn
 
-CACHE_FORMAT_VERSION = 4
+CACHE_FORMAT_VERSION = 5
 """Raise it whenever the same input would be prepared differently."""
 _FIXES = {
     TOO_LONG: "Raise max_length.",
@@ -39,13 +42,16 @@ _SCHEMA = pyarrow.schema(
         "labels": pyarrow.list_(pyarrow.int32()),
         "length": pyarrow.int32(),
         "theorem": pyarrow.string(),
+        MARK: pyarrow.bool_(),
+        WHOLE_PROOF: pyarrow.bool_(),
     }
 )
 
 
 class Prepared(NamedTuple):
     dataset: datasets.Dataset
-    """Columns `input_ids`, `labels` (-100 on the prompt), `length` and `theorem` (empty if the data names none)."""
+    """Columns `input_ids`, `labels` (-100 on the prompt), `length` and `theorem` (empty if the data names none), and
+    for `split_by_theorem`, `held_out` and `is_whole_proof`."""
     report: Report
 
 
@@ -128,6 +134,12 @@ def _with_targets(examples: Iterable[Example], encoder: Encoder) -> Iterator[Exa
         yield example
 
 
+def _is_whole_proof(example: Example) -> bool:
+    if example.kind in ("step", "proof"):
+        return example.kind == "proof"
+    return prover_of(example.question) is None  # A finished prompt or a chat is a step if it shows a state.
+
+
 def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) -> None:
     # Replacing leaves an older file intact for a process that has it mapped.
     with replacing(path) as file, pyarrow.ipc.new_stream(file, _SCHEMA) as writer, progress("Preparing") as advance:
@@ -137,6 +149,8 @@ def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) ->
                 [[IGNORED_LABEL] * len(prompt) + target for prompt, target, _ in batch],
                 [len(prompt) + len(target) for prompt, target, _ in batch],
                 [example.theorem for _, _, example in batch],
+                [example.is_held_out for _, _, example in batch],
+                [_is_whole_proof(example) for _, _, example in batch],
             ]
             writer.write_batch(pyarrow.record_batch(columns, schema=_SCHEMA))
             advance(len(batch))

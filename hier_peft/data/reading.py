@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow, Example
+from hier_peft.data.held_out import is_held_out
 from hier_peft.data.layouts import Columns, Fields, Layout
 from hier_peft.data.report import Report
 from hier_peft.data.rows import RowReader
@@ -47,7 +49,9 @@ def _examples(reader: RowReader, skip_bad_rows: bool) -> Iterator[Placed]:
     report, linker = reader.report, StepLinker()
     for name, place, read in reader:
         row, items = ({}, [read]) if isinstance(read, BadRow) else (read[0].row, _items(*read, report))
-        report.held_out_rows += row.get("held_out") in (True, "True", "true")
+        if not isinstance(read, BadRow) and is_held_out(read[0], name, reader.split):
+            report.held_out_rows += 1
+            items = [item if isinstance(item, BadRow) else replace(item, is_held_out=True) for item in items]
         for item in items:
             try:
                 if isinstance(item, BadRow):

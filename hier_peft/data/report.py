@@ -27,7 +27,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     unused_columns: list[str] = field(default_factory=list)
     held_out_rows: int = 0
-    """Those that a search has marked as steps of held-out or benchmark theorems."""
+    """Those of held-out or benchmark theorems."""
     splits: list[str] = field(default_factory=list)
     """Those that a column names."""
     prompt_formats: list[str | None] = field(default_factory=list)

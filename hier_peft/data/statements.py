@@ -5,6 +5,7 @@ import re
 import string
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hier_peft.data.examples import ProofContext
 from hier_peft.levels import Level
@@ -72,6 +73,21 @@ def context_from_text(
         open_statement(declaration).strip() if declaration else None,
         None if tactics is None else tuple(textwrap.dedent(tactic).strip() for tactic in tactics if tactic.strip()),
     )
+
+
+def completed(context: ProofContext, state: str) -> ProofContext:
+    """The context, with what it lacks made up from the state: a theorem that states the first goal, just begun.
+
+    A model whose prompts show the theorem has never seen one with an empty place there.
+    """
+    name, declaration = context.name or "goal", context.declaration
+    if not declaration:
+        goal, turnstile, conclusion = textwrap.dedent(state).strip().partition("⊢")
+        entries = (" ".join(entry.replace("✝", "").split()) for entry in re.split(r"\n(?=\S)", goal))
+        binders = "".join(f" ({entry})" for entry in entries if " :" in entry)
+        conclusion = " ".join(re.split(r"\n(?=\S|\n)", conclusion)[0].replace("✝", "").split())
+        declaration = f"theorem {name}{binders} : {conclusion} := by" if turnstile else ""
+    return replace(context, name=name, declaration=declaration, proof_so_far=context.proof_so_far or ())
 
 
 @functools.lru_cache(maxsize=1)  # Each step of a theorem may repeat its statement.

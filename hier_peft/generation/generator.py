@@ -32,6 +32,8 @@ class Request:
     """What each candidate must begin with."""
     is_abandoned: Callable[[], bool] | None = field(default=None, compare=False)
     """Once it is true, nobody waits for the answer, and a generator may stop with what it has."""
+    on_wait: Callable[[float], None] = field(default=lambda seconds: None, compare=False, repr=False)
+    """Takes seconds that were not spent on this request, which then do not count against a search's time limit."""
 
     @property
     def is_given_up(self) -> bool:

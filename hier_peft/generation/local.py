@@ -2,12 +2,13 @@
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -25,6 +26,7 @@ from hier_peft.generation.prefix import Opening, Vocabulary
 from hier_peft.generation.settings import BEAM, DEFAULT_BATCH_SIZE
 from hier_peft.models.history import last_evaluation
 from hier_peft.models.loading import load_prover
+from hier_peft.seen import seen_by
 from hier_peft.terminal import warn
 
 _FINGERPRINT_VALUES = 64
@@ -33,12 +35,20 @@ _MARK = "@@end@@"
 MAX_TREE_DEPTH = 512
 
 
+class _Waiting(NamedTuple):
+    request: Request
+    answer: Future[list[Candidate]]
+    since: float
+
+
 class LocalGenerator:
     """Requests that arrive while the model is busy go through it together, up to `batch_size` candidates.
 
     No pass takes more. A larger request's samples are drawn a batch after another, and a wider beam takes several
     passes for each token. The model is put into evaluation mode.
     """
+
+    reports_waits = True
 
     def __init__(
         self,
@@ -54,11 +64,12 @@ class LocalGenerator:
         self.batch_size, self.location = max(batch_size, 1), location
         self.training: dict[str, Any] | None = None
         """What the model's folder says of its training, for reports."""
+        self.seen_theorems = seen_by(model)
         self._fits_tree = fits_tree(model)
         self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         more_ends = getattr(model.generation_config, "eos_token_id", None)
         self.end_ids = {tokenizer.eos_token_id, *(more_ends if isinstance(more_ends, list) else [more_ends])}
-        self._waiting: deque[tuple[Request, Future[list[Candidate]]]] = deque()
+        self._waiting: deque[_Waiting] = deque()
         self._turn = threading.Condition()
         self._is_busy = False
 
@@ -101,17 +112,20 @@ class LocalGenerator:
 
     def generate(self, request: Request) -> list[Candidate]:
         answer: Future[list[Candidate]] = Future()
-        self._waiting.append((request, answer))
+        self._waiting.append(_Waiting(request, answer, time.monotonic()))
         while batch := self._next_batch(answer):
             try:
-                answers = self.generate_batch([waiting for waiting, _ in batch])
-                for (_, future), candidates in zip(batch, answers, strict=True):
+                start = time.monotonic()
+                answers = self.generate_batch([waiting.request for waiting in batch])
+                others_share = (time.monotonic() - start) * (1 - 1 / len(batch))
+                for (asked, future, since), candidates in zip(batch, answers, strict=True):
+                    asked.on_wait(start - since + others_share)
                     if candidates is None:
                         future.set_exception(PromptTooLongError(f"The prompt does not fit {self.context} tokens."))
                     else:
                         future.set_result(candidates)
             except BaseException as error:
-                for _, future in batch:
+                for _, future, _ in batch:
                     if not future.done():
                         future.set_exception(error)
                 raise
@@ -121,7 +135,7 @@ class LocalGenerator:
                     self._turn.notify_all()
         return answer.result()
 
-    def _next_batch(self, answer: Future[list[Candidate]]) -> list[tuple[Request, Future[list[Candidate]]]]:
+    def _next_batch(self, answer: Future[list[Candidate]]) -> list[_Waiting]:
         """Nothing once `answer` is there. Otherwise the model is this thread's, to run for the longest waiting."""
         with self._turn:
             self._turn.wait_for(lambda: answer.done() or not self._is_busy)

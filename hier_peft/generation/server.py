@@ -4,6 +4,8 @@ import itertools
 import json
 import math
 import re
+import time
+from collections.abc import Callable
 from typing import Any
 
 from hier_peft.data.prompts import PromptFormat
@@ -13,6 +15,7 @@ from hier_peft.generation.endpoint import API_KEY_VARIABLE, Endpoint, Reply, Try
 from hier_peft.generation.generator import Candidate, PromptTooLongError, Request
 from hier_peft.generation.served_names import name_to_send
 from hier_peft.generation.settings import BEAM
+from hier_peft.seen import SeenTheorems
 from hier_peft.terminal import warn
 
 # A server fills what a request leaves out from the model's generation_config.json, or from defaults of its own.
@@ -59,6 +62,7 @@ class ServerGenerator:
         self.url = f"{self._endpoint.url}/completions"
         self.model, self.format = model, prompt_format
         self.timeout, self.retries, self.first_pause = timeout, retries, first_pause
+        self.seen_theorems = SeenTheorems()
         # What the server turns out to take.
         self._served_name: str | None = None
         self._most_at_once: int | None = None
@@ -85,7 +89,7 @@ class ServerGenerator:
             count = min(missing, at_once, self._most_at_once or missing)
             body = self._body(request, question) | {"n": count, "seed": request.seed + len(drawn)}
             try:
-                drawn = drawn + self._complete(body, question)[: 1 if at_once == 1 else missing]
+                drawn = drawn + self._complete(body, question, request.on_wait)[: 1 if at_once == 1 else missing]
             except _BadRequest as refusal:
                 self._give_way(body, refusal)
         return drawn
@@ -115,8 +119,13 @@ class ServerGenerator:
         else:
             raise refusal
 
-    def _complete(self, body: dict[str, Any], question: Question) -> list[Candidate]:
+    def _complete(self, body: dict[str, Any], question: Question, on_wait: Callable[[float], None]) -> list[Candidate]:
+        last_start = time.monotonic()
+
         def attempt() -> list[Candidate]:
+            nonlocal last_start
+            on_wait(time.monotonic() - last_start)  # A try that failed, and the pause after it, are the server's fault.
+            last_start = time.monotonic()
             self._served_name = self._served_name or name_to_send(self._endpoint, self.model, self.timeout)
             reply = self._endpoint.send("completions", {"model": self._served_name, **body}, self.timeout)
             if reply.status >= 300:
@@ -144,6 +153,8 @@ class ServerGenerator:
         if not candidates:
             said = self._endpoint.quote(reply.decode(errors="replace"))
             raise TryAgain(f"the reply holds no completion: {said or 'empty'}")
+        if broken := [reason for choice in choices if (reason := choice.get("finish_reason")) in ("abort", "error")]:
+            raise TryAgain(f"the server broke a completion off ({broken[0]})")
         for text in (choice["text"] or "" for choice in choices):
             if " " not in text and _UNDECODED_SPACE.search(text) and not _UNDECODED_SPACE.search(question.text):
                 raise HierPeftError(

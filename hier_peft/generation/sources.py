@@ -18,6 +18,8 @@ from hier_peft.generation.endpoint import API_KEY_VARIABLE
 from hier_peft.generation.generator import FixedTactics, Generator
 from hier_peft.generation.server import ServerGenerator
 from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
+from hier_peft.hub import find_file
+from hier_peft.seen import SEEN_NAME
 
 if TYPE_CHECKING:
     from hier_peft.models.prover import Prover
@@ -96,9 +98,11 @@ class TacticSource:
             raise HierPeftError(f"{error}{hint}") from error
         prompt = get_prompt_format(name, tokenizer)
         key = os.environ.get(API_KEY_VARIABLE)
-        return ServerGenerator(
+        generator = ServerGenerator(
             url, model, prompt, api_key=key, timeout=self.server_timeout, retries=self.server_retries
         )
+        generator.seen_theorems.read(*(find_file(place, SEEN_NAME) for place in (folder, source) if place))
+        return generator
 
     def _local(self) -> Generator:
         from hier_peft.generation.local import LocalGenerator  # Only a local model brings in torch.

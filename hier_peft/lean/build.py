@@ -1,6 +1,7 @@
 """Compiling our Lean program, once for each toolchain."""
 
 import hashlib
+import os
 import tempfile
 from pathlib import Path
 
@@ -57,7 +58,8 @@ def _compile(toolchain: Toolchain, folder: Path) -> Path:
     shared = ["-leanshared"] if (release_in(toolchain.version) or NEWEST) >= (4, 17) else []
     link = [*shared, "-lleanshared", "-Xlinker", "-rpath", "-Xlinker", str(library), "-o", "program"]
     leanc = toolchain.sysroot / "bin" / "leanc"
-    done = run_to_end([leanc, "-O1", "-DNDEBUG", *(f"{module}.c" for module in MODULES), *link], environment, folder)
+    command: list[str | Path] = [leanc, "-O1", "-DNDEBUG", *(f"{module}.c" for module in MODULES), *link]
+    done = run_to_end(command, os.environ | environment, folder)  # A C compiler has variables of its own.
     if done.returncode != 0:
         raise HierPeftError(
             f"{leanc} could not build hier_peft's Lean program. It needs a working C compiler.\n"

@@ -43,7 +43,7 @@ class Lean:
 
     `tactic_timeout`, `check_timeout` and `load_timeout` are the seconds allowed for one tactic, for one whole proof,
     and for the imports or one command before a theorem. Lean keeps the `max_states` most recently used states; an
-    older one is rebuilt from its tactics when it is needed.
+    older one is rebuilt from its tactics when it is needed. A `Statement` may run code only with `trust_remote_code`.
     """
 
     def __init__(
@@ -55,6 +55,7 @@ class Lean:
         load_timeout: float = 600.0,
         memory_limit_mb: int = DEFAULT_MEMORY_LIMIT_MB,
         max_states: int = 2048,
+        trust_remote_code: bool = False,
     ) -> None:
         limits = (tactic_timeout, check_timeout, load_timeout, memory_limit_mb, max_states)
         if not all(limit > 0 for limit in limits):
@@ -65,7 +66,10 @@ class Lean:
         self.load_timeout = load_timeout
         self.memory_limit_mb = memory_limit_mb
         self.max_states = max_states
+        self.trust_remote_code = trust_remote_code
         self.starts = 0
+        self.machine_faults: list[str] = []
+        """Why the process has been lost, each time that the machine was at fault and not the text."""
         self._worker: Worker | None = None
         self._sources: OrderedDict[Statement | str, Source] = OrderedDict()
         self._states: OrderedDict[StateKey, int] = OrderedDict()
@@ -235,7 +239,7 @@ class Lean:
     def _running(self) -> Worker:
         if self._worker is None or self._worker.has_ended():
             self.close()
-            self._worker = Worker(self.toolchain, self.memory_limit_mb)
+            self._worker = Worker(self.toolchain, self.memory_limit_mb, machine_faults=self.machine_faults)
             self.starts += 1
         return self._worker
 
@@ -247,7 +251,8 @@ class Lean:
             else:
                 path = locate(Path(key), [self.toolchain.project, self.toolchain.sources, Path()])
                 text, file, (module, options) = read_text(path), key, self.toolchain.module_of(path)
-            arguments = (self.toolchain, text, file, module, options, self.load_timeout)
+            is_trusted = self.trust_remote_code or not isinstance(key, Statement)
+            arguments = (self.toolchain, text, file, module, options, self.load_timeout, is_trusted)
             try:
                 source = Source.open(self._running(), *arguments)
             except RequestError as error:

@@ -14,9 +14,10 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from hier_peft.data.held_out import MARK
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
 from hier_peft.errors import HierPeftError
-from hier_peft.files import json_line, locked, replacing, write_whole
+from hier_peft.files import json_line, locked, replacing, write_whole, writing
 from hier_peft.lean.build import build_program
 from hier_peft.lean.extraction import FileSteps, extract_file
 from hier_peft.lean.outputs import Extraction, Outputs
@@ -83,7 +84,13 @@ def _describe(file: Path, toolchain: Toolchain) -> LeanFile:
 
 
 def extract_corpus(
-    jobs: Sequence[Job], toolchain: Toolchain, outputs: Outputs, workers: int, timeout: float, memory_limit_mb: int
+    jobs: Sequence[Job],
+    toolchain: Toolchain,
+    outputs: Outputs,
+    workers: int,
+    timeout: float,
+    memory_limit_mb: int,
+    trusts_rows: bool,
 ) -> Extraction:
     """Do `jobs` and write their steps in order. Finished ones wait in `outputs.parts` until all have succeeded."""
     extraction = Extraction(
@@ -91,7 +98,7 @@ def extract_corpus(
     )
     lock = outputs.parts / "lock"
     with locked(lock, if_busy=f"Another extraction is writing {outputs.steps}."):
-        build = build_program(toolchain).name
+        build = f"{build_program(toolchain).name} {trusts_rows}"
         parts = {job: outputs.parts / f"{_fingerprint(job, build)}.json" for job in jobs}
         pending = []
         for job in jobs:
@@ -102,7 +109,9 @@ def extract_corpus(
                 pending.append(job)
         said: set[str] = set()  # Every batch of a data set would report the same missing import.
         with (
-            contextlib.closing(_extract_all(pending, toolchain, workers, timeout, memory_limit_mb)) as results,
+            contextlib.closing(
+                _extract_all(pending, toolchain, workers, timeout, memory_limit_mb, trusts_rows)
+            ) as results,
             progress("Extracting", sum(_row_count(job) or 1 for job in pending)) as advance,
         ):
             for job, result in results:
@@ -147,11 +156,13 @@ def _load(part: Path) -> FileSteps:
 
 
 def _extract_all(
-    jobs: Sequence[Job], toolchain: Toolchain, workers: int, timeout: float, memory_limit_mb: int
+    jobs: Sequence[Job], toolchain: Toolchain, workers: int, timeout: float, memory_limit_mb: int, trusts_rows: bool
 ) -> Generator[tuple[Job, FileSteps], None, None]:
     stop = threading.Event()
     # A thread keeps its process from batch to batch, and with it the header that is loaded.
-    extractors: dict[int, RowExtractor] = defaultdict(lambda: RowExtractor(toolchain, timeout, memory_limit_mb, stop))
+    extractors: dict[int, RowExtractor] = defaultdict(
+        lambda: RowExtractor(toolchain, timeout, memory_limit_mb, stop, trusts_rows)
+    )
 
     def extract(job: Job) -> tuple[Job, FileSteps]:
         if isinstance(job, RowBatch):
@@ -194,7 +205,7 @@ def _write(
                     if (theorem := _theorem_of(steps[0], job)) not in held:
                         held.add(theorem)
                         held_theorems.write(json_line(held_out_row(theorem, project, outputs.held_out_theorems)))
-                    held_steps.writelines(map(json_line, steps))
+                    held_steps.writelines(json_line(step | {MARK: True}) for step in steps)
                     extraction.held_out_steps += len(steps)
                 else:
                     kept.writelines(map(json_line, steps))
@@ -205,6 +216,11 @@ def _write(
             extraction.kept_earlier_output = True
             note(f"{outputs.steps} stays as it was: it has {len(missing):,} theorems that this run did not give.")
             raise _WouldLoseTheorems
+        # Before the new steps are there, so that no interruption leaves these beside them.
+        for stale in outputs.stale_files():
+            with writing(stale):
+                stale.unlink()
+            note(f"Removed {stale}, which an earlier extraction wrote: its theorems are no longer held out.")
 
 
 def _theorem_of(first_step: dict[str, Any], job: Job) -> Theorem:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from hier_peft.data.download import local_copy
+from hier_peft.data.download import local_source
 from hier_peft.data.files import DATA_SUFFIXES
 from hier_peft.data.layouts import Columns
 from hier_peft.data.report import Report
@@ -36,6 +36,7 @@ def extract(
     workers: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     memory_limit: int = DEFAULT_MEMORY_LIMIT_MB,
+    trust_remote_code: bool = False,
 ) -> Extraction:
     """Run proofs in Lean, and write each state with its tactic. The same call resumes one that was interrupted.
 
@@ -53,6 +54,7 @@ def extract(
         workers: Lean processes. By default there is one a core, and 8 at most.
         timeout: Seconds for a file's imports, and for each declaration.
         memory_limit: Megabytes for each Lean process.
+        trust_remote_code: Let rows, and a Lean file from a URL, run code.
 
     Returns:
         The counts, with the `errors` of files and the `rejected` rows. As a path, it is `output`.
@@ -64,7 +66,7 @@ def extract(
     if not 0 <= held_out <= 1:
         raise HierPeftError(f"--held-out is a share from 0 to 1, not {held_out}.")
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    if not (names := list(dict.fromkeys(local_copy(as_name(path)) for path in given))):
+    if not (names := list(dict.fromkeys(local_source(as_name(path), trust_remote_code) for path in given))):
         raise HierPeftError("Name at least one Lean file, folder or data set to extract.")
     toolchain = find_toolchain(project or project_around(Path(names[0])))
     outputs = Outputs(as_path(output), held_out, seed)
@@ -82,7 +84,9 @@ def extract(
             raise HierPeftError(f"{_why_not_lean(Path(name))}{error}") from error
         note(report)
     jobs: list[Job] = [*files[:limit], *in_batches(rows[:limit])]
-    extraction = extract_corpus(jobs, toolchain, outputs, workers or default_workers(), timeout, memory_limit)
+    extraction = extract_corpus(
+        jobs, toolchain, outputs, workers or default_workers(), timeout, memory_limit, trust_remote_code
+    )
     extraction.data_sets = [vars(report) for report in reports.values()]
     return extraction
 

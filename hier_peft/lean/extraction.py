@@ -57,7 +57,8 @@ def extract_file(
     try:
         text = read_text(path)
         module, options = toolchain.module_of(path)
-        source = Source.open(worker, toolchain, text, label, module, options | RECORDING_OPTIONS, timeout)
+        options |= RECORDING_OPTIONS
+        source = Source.open(worker, toolchain, text, label, module, options, timeout, is_trusted=True)
         while not (command := source.commands[-1]).is_end:
             where = f"{label}, line {command.line}"
             _extract_command(source, command, label, result)

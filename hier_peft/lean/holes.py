@@ -61,6 +61,7 @@ class HoleLean(Lean):
         self._module = toolchain.module_of(path)
         self._source_now: Source | None = None
         self._filled: tuple[int, Reply] | None = None
+        self._filled_shapes: dict[int, int] = {}
         self._has_visits = self._is_stopped = False
 
     def walk(self) -> Iterator[Command]:
@@ -73,7 +74,6 @@ class HoleLean(Lean):
             source = self._here()
             if self._filled:
                 source.replace_last(*self._filled)
-            source.worker.free(source.commands[self.position].place)
             self.position += 1
             self._arrive(source)
 
@@ -113,6 +113,21 @@ class HoleLean(Lean):
         self._filled, self.fillings[self.position] = filled, filling
         return filled[1]["resting"]
 
+    def misread_line(self, text: str) -> int | None:
+        """After a walk: the line of the first command that `text`, the file with the fillings in it, does not have
+        exactly as it was checked.
+        """
+        source = self._here()
+        places = [command.place for command in source.commands]
+        before, after = (
+            source.worker.request("shapes", self.load_timeout, places=places, text=version)[1]["shapes"]
+            for version in (self.data.decode(), text)
+        )
+        for position, command in enumerate(source.commands):
+            if after[position] != (self._filled_shapes if position in self.fillings else before)[position]:
+                return command.line
+        return None
+
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
         tactics = (proof,) if isinstance(proof, str) else tuple(proof)
         return (self.check_in_place and self.check_in_place(tactics)) or Proved(tactics, "", "")
@@ -140,7 +155,7 @@ class HoleLean(Lean):
         worker = self._running()
         if self._source_now is None or self._source_now.worker is not worker:
             file, text = str(self.path), self.data.decode()
-            source = Source.open(worker, self.toolchain, text, file, *self._module, self.load_timeout)
+            source = Source.open(worker, self.toolchain, text, file, *self._module, self.load_timeout, is_trusted=True)
             for position in range(self.position):
                 source.elaborate_last()
                 if filling := self.fillings.get(position):
@@ -160,4 +175,6 @@ class HoleLean(Lean):
         # With the next command in sight, a proof that would swallow some of it shows.
         tail = source.text(command.stop, len(self.data) if following.is_end else following.stop)
         fields = {"place": command.place, "next": following.place, "text": filling.text + tail, "parts": filling.parts}
-        return source.worker.request("fill", self.load_timeout, **fields)
+        place, reply = source.worker.request("fill", self.load_timeout, **fields)
+        self._filled_shapes[position] = reply["shape"]
+        return place, reply

@@ -32,6 +32,9 @@ def _find_last(source: Source, theorem: Statement) -> Command:
         if command.declaration and command.declaration.value_start is None and not command.parse_errors:
             keyword = command.declaration.keyword
             raise NotATheoremError(f"{theorem.name}: its last declaration, `{keyword}`, has no proof to search for.")
+        if not command.parse_errors and not source.is_trusted:
+            statement = source.in_place_of(command, source.with_proof(command, "sorry"))
+            source.worker.request("vet", source.timeout, **statement)
         return command
     for _, message in source.errors + source.commands[-1].parse_errors:
         raise TheoremError(f"{theorem.name}: {message}")

@@ -4,10 +4,12 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hier_peft.data.folders import HELD_OUT_STEPS, HELD_OUT_THEOREMS
 from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, writing
 
@@ -29,11 +31,11 @@ class Outputs:
 
     @property
     def held_out_steps(self) -> Path:
-        return self.steps.with_name(f"{self.steps.stem}.held_out.jsonl")
+        return self.steps.with_name(self.steps.stem + HELD_OUT_STEPS)
 
     @property
     def held_out_theorems(self) -> Path:
-        return self.steps.with_name(f"{self.steps.stem}.theorems.jsonl")
+        return self.steps.with_name(self.steps.stem + HELD_OUT_THEOREMS)
 
     @property
     def files(self) -> list[Path]:
@@ -57,7 +59,17 @@ class Outputs:
         self.earlier_theorems()
 
     def earlier_theorems(self) -> set[str]:
-        return {row["theorem"] for path in self.files for row in _our_rows(path) if "theorem" in row}
+        paths = [*self.files, *self.stale_files()]
+        return {row["theorem"] for path in paths for row in _our_rows(path) if "theorem" in row}
+
+    def stale_files(self) -> list[Path]:
+        """What an earlier extraction held out, if this one holds nothing out. No file of the user's is listed."""
+        stale = []
+        for path in (self.held_out_steps, self.held_out_theorems):
+            with suppress(HierPeftError):
+                if path not in self.files and path.is_file() and all(_our_rows(path)):
+                    stale.append(path)
+        return stale
 
 
 def _our_rows(path: Path) -> Iterator[dict[str, Any]]:

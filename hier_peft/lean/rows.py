@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from hier_peft.data.held_out import MARK
 from hier_peft.data.layouts import Columns
 from hier_peft.data.reading import read_placed_examples
 from hier_peft.data.report import NO_PROOF, Report
@@ -33,6 +34,7 @@ class ProofRow:
     name: str
     statement: str
     proof: str
+    is_held_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def read_proof_rows(
             continue
         own = example.context.header if example.context else ""
         statement = example.text if header is None else as_header(header) + example.text.removeprefix(own)
-        yield ProofRow(file, place, example.theorem, statement, example.target)
+        yield ProofRow(file, place, example.theorem, statement, example.target, example.is_held_out)
     if not report.examples:
         raise HierPeftError(f"There is no proof to extract in {report}")
 
@@ -80,8 +82,10 @@ class RowExtractor:
     """One Lean process, which loads again only what a row does not share with the row before it."""
 
     def __init__(
-        self, toolchain: Toolchain, timeout: float, memory_limit_mb: int, stop: threading.Event | None = None
+        self, toolchain: Toolchain, timeout: float, memory_limit_mb: int, stop: threading.Event, is_trusted: bool
     ) -> None:
+        self._is_trusted = is_trusted
+        self._machine_faults: list[str] = []
         self._toolchain, self._timeout, self._memory_limit_mb, self._stop = toolchain, timeout, memory_limit_mb, stop
         self._worker: Worker | None = None
         self._source: Source | None = None
@@ -89,15 +93,17 @@ class RowExtractor:
     def extract(self, batch: RowBatch) -> FileSteps:
         result = FileSteps()
         for row in batch.rows:
+            self._machine_faults.clear()
             try:
                 self._extract_row(row, result)
             except MissingImportError as error:
                 return FileSteps(errors=[str(error)])
             except RequestError as error:
-                if self._stop is not None and self._stop.is_set():
+                if self._stop.is_set():
                     return FileSteps(errors=[f"{batch.label}: {error}"])
                 name = f" ({row.name})" if row.name else ""
-                result.rejected.append(f"{row.file}, {row.place}{name}: {' '.join(str(error).split())[:500]}")
+                causes = result.errors if self._machine_faults else result.rejected
+                causes.append(f"{row.file}, {row.place}{name}: {' '.join(str(error).split())[:500]}")
         return result
 
     def close(self) -> None:
@@ -120,21 +126,23 @@ class RowExtractor:
         command, reply = recorded
         line = int(re.sub(r"\D", "", row.place))
         name = row.name or (command.declaration and command.declaration.name) or f"{row.file}:{line}"
-        origin = {"theorem": name, "file": row.file, "line": line}
+        origin = {"theorem": name, "file": row.file, "line": line} | ({MARK: True} if row.is_held_out else {})
         add_steps(source, command, reply, origin, source.text(0, command.start).lstrip(), result)
 
     def _open(self, row: ProofRow, statement_end: int) -> Source:
         text = row.statement + row.proof
         if self._worker is None or self._worker.has_ended():
             self.close()
-            self._worker = Worker(self._toolchain, self._memory_limit_mb, self._stop)
+            self._worker = Worker(self._toolchain, self._memory_limit_mb, self._stop, self._machine_faults)
         if self._source is not None:
             if self._source.change_text(text, statement_end):
                 return self._source
             self._source.close()
             self._source = None
         try:
-            self._source = Source.open(self._worker, self._toolchain, text, row.file, "_stdin", _OPTIONS, self._timeout)
+            self._source = Source.open(
+                self._worker, self._toolchain, text, row.file, "_stdin", _OPTIONS, self._timeout, self._is_trusted
+            )
         except RequestError as error:
             if error.kind != "other_imports":
                 raise

@@ -57,6 +57,8 @@ class Source:
     worker: Worker
     data: bytes
     timeout: float
+    is_trusted: bool
+    """If not, Lean refuses to elaborate a command of it that could run code."""
     imports: str = ""
     commands: list[Command] = field(default_factory=list)
     errors: list[tuple[int, str]] = field(default_factory=list)
@@ -66,7 +68,15 @@ class Source:
 
     @classmethod
     def open(
-        cls, worker: Worker, toolchain: Toolchain, text: str, file: str, module: str, options: Options, timeout: float
+        cls,
+        worker: Worker,
+        toolchain: Toolchain,
+        text: str,
+        file: str,
+        module: str,
+        options: Options,
+        timeout: float,
+        is_trusted: bool,
     ) -> "Source":
         try:
             opened = worker.request("open", timeout, text=text, file=file, module=module, options=[*options.items()])
@@ -74,7 +84,7 @@ class Source:
             if error.kind == "missing_import":
                 raise _missing_import(str(error), file, toolchain) from None
             raise
-        source = cls(worker, text.encode(), timeout)
+        source = cls(worker, text.encode(), timeout, is_trusted)
         source.imports = source.text(*opened[1]["imports"])
         source._append(*opened)
         return source
@@ -102,7 +112,7 @@ class Source:
     def in_place_of(self, command: Command, text: str) -> dict[str, Any]:
         """The fields of a request about `text`, as if it stood where the command does."""
         # Lean's syntax depends on columns, so the text starts in the one where the command did.
-        return {"place": command.place, "text": " " * self.column(command.start) + text}
+        return {"place": command.place, "text": " " * self.column(command.start) + text, "trusted": self.is_trusted}
 
     def is_theorem(self, command: Command) -> bool:
         """Whether the command declares something whose type is a proposition."""
@@ -185,7 +195,8 @@ class Source:
         return self.commands[-1].is_end or self.commands[-1].line >= line
 
     def elaborate_last(self, record: bool = False) -> Reply:
-        place, reply = self.worker.request("elaborate", self.timeout, place=self.commands[-1].place, record=record)
+        fields = {"place": self.commands[-1].place, "record": record, "trusted": self.is_trusted}
+        place, reply = self.worker.request("elaborate", self.timeout, **fields)
         self.errors += reply["errors"]
         self._append(place, reply)
         return reply
@@ -198,7 +209,7 @@ class Source:
     def branch(self, command: Command, code: str) -> "Source":
         """A source of its own, with `code` in place of the command and all after it. Close it when done."""
         text = self.text(0, command.start) + code
-        branch = Source(self.worker, text.encode(), self.timeout, self.imports)
+        branch = Source(self.worker, text.encode(), self.timeout, self.is_trusted, self.imports)
         branch._append(*self.worker.request("reread", self.timeout, place=command.place, text=text))
         return branch
 

@@ -96,6 +96,8 @@ def read_held_out(path: str | Path) -> list[Theorem]:
     for where, row in read_rows(Path(path), HELD_OUT_FORMAT_VERSION):
         match row:
             case {"name": str(name), "path": str(file), "line": int(start), "tactics": [*tactics]}:
+                if not file.lower().endswith(".lean"):  # A file is trusted, so it must not be the data itself.
+                    raise HierPeftError(f"{where}: {file!r:.100} is not a .lean file.")
                 theorems.append(FileTheorem(name, file, start, tuple(tactics)))
             case {"name": str(name), "statement": str(statement), "header": str(header)}:
                 theorems.append(Statement(name, statement, header))

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +17,11 @@ from hier_peft.lean.results import MissingImportError
 from hier_peft.lean.versions import note_if_newer, require_supported
 
 Options = dict[str, bool | int | str]
+
+_NEEDED_VARIABLE = re.compile(
+    r"PATH|HOME|USER|LANG|LC_\w+|TZ|TMPDIR|XDG_CACHE_HOME|(LEAN|LAKE|ELAN)(_\w+)?|(LD|DYLD)_LIBRARY_PATH|NIX_LD\w*"
+)
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|URL|ENDPOINT")
 
 
 class LeanNotFoundError(HierPeftError):
@@ -80,19 +87,28 @@ class Toolchain:
 def find_toolchain(project: PathLike | None = None) -> Toolchain:
     """The toolchain of the Lake project in the folder `project`, or without one, the default Lean."""
     if project is None:
-        return _describe(_find_lean(), None, dict(os.environ))
+        return _describe(_find_lean(), None, _needed(os.environ))
     project = as_path(project).resolve()
     if not is_project(project):
         raise HierPeftError(f"{project} is not a Lake project: it has no lakefile.toml or lakefile.lean.")
     require_supported(pinned_toolchain(project), f"{project / 'lean-toolchain'} asks for")
     require_dependencies(project)
     # Started inside the project, elan's `lake` picks the version that lean-toolchain names.
-    listing = _output([_find_lake(), "env"], dict(os.environ), project)
+    listing = _output([_find_lake(), "env"], _needed(os.environ), project)
     settings = dict(line.split("=", 1) for line in listing.splitlines() if "=" in line)
-    environment = os.environ | {name: value for name, value in settings.items() if value}
+    environment = _needed(os.environ | {name: value for name, value in settings.items() if value})
     toolchain = _describe(Path(settings["LEAN_SYSROOT"]) / "bin" / "lean", project, environment)
     _require_pinned_version(toolchain, project)
     return toolchain
+
+
+def _needed(variables: Mapping[str, str]) -> dict[str, str]:
+    """What Lean and Lake get of an environment. Whatever runs in them could read the rest."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if _NEEDED_VARIABLE.fullmatch(name) and not _SECRET_VARIABLE.search(name)
+    }
 
 
 def _find_lean() -> Path:

@@ -4,7 +4,9 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import selectors
+import signal
 import subprocess
 import threading
 import time
@@ -23,6 +25,9 @@ POLL_SECONDS = 0.05
 GRACE_SECONDS = 1.0
 MAX_REPLY_BYTES = 64 * 2**20
 MAX_MESSAGE_CHARS = 2000
+RUNAWAY_MB = 4096
+"""A request that takes this much by itself has only itself to blame for the memory limit, as for a time limit."""
+_OUT_OF_RESOURCES = re.compile(r"out of memory|bad_alloc|failed to create thread")
 
 Reply = dict[str, Any]
 
@@ -41,10 +46,21 @@ class RequestError(Exception):
 
 
 class Worker:
-    """Setting `stop`, from any thread, makes the request in progress and all later ones fail."""
+    """Setting `stop`, from any thread, makes the request in progress and all later ones fail.
 
-    def __init__(self, toolchain: Toolchain, memory_limit_mb: int, stop: threading.Event | None = None) -> None:
+    `machine_faults` gets the cause if the process is killed or runs short of memory, since a request that fails so
+    may well succeed another time.
+    """
+
+    def __init__(
+        self,
+        toolchain: Toolchain,
+        memory_limit_mb: int,
+        stop: threading.Event | None = None,
+        machine_faults: list[str] | None = None,
+    ) -> None:
         program = build_program(toolchain)
+        self._machine_faults = [] if machine_faults is None else machine_faults
         self._stop = stop or threading.Event()
         self._closed = False
         self._memory_limit_mb = memory_limit_mb
@@ -116,7 +132,7 @@ class Worker:
     def _exchange(self, handle: int, unsent: bytes, timeout: float) -> tuple[bytearray, bool]:
         deadline = time.monotonic() + timeout
         received = bytearray()
-        cancelled = False
+        cancelled, first_memory = False, 0.0
         while not received.endswith(b"\n"):
             if unsent:
                 unsent = unsent[_write_some(self._requests, unsent) :]
@@ -135,8 +151,11 @@ class Worker:
                 raise RequestError("too_large", f"Lean's reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
             if now - self._memory_checked > POLL_SECONDS:
                 self._memory_checked = now
-                if self.memory_mb() > self._memory_limit_mb:
-                    raise RequestError("memory", f"Lean went over its memory limit of {self._memory_limit_mb} MB")
+                memory = self.memory_mb()
+                first_memory = first_memory or memory
+                if memory > self._memory_limit_mb:
+                    cause = f"Lean went over its memory limit of {self._memory_limit_mb} MB"
+                    raise self._lost("memory", cause, by_machine=memory - first_memory < RUNAWAY_MB)
             if now > deadline and not received:
                 if cancelled:
                     raise _timed_out(timeout)
@@ -147,7 +166,16 @@ class Worker:
     def _crashed(self) -> RequestError:
         self._group.kill()
         output = (self._last_output + self._output.read())[-1000:].decode(errors="replace").strip()
-        return RequestError("crash", f"Lean ended with status {self._process.returncode}. {output}".strip())
+        status = self._process.returncode
+        # A text that overflows Lean's stack does so on any machine.
+        is_own_doing = status in (-signal.SIGSEGV, -signal.SIGABRT) and not _OUT_OF_RESOURCES.search(output)
+        how = "was killed" if status == -signal.SIGKILL else f"ended with status {status}"
+        return self._lost("crash", f"Lean {how}. {output}".strip(), by_machine=not is_own_doing)
+
+    def _lost(self, kind: str, cause: str, by_machine: bool) -> RequestError:
+        if by_machine:
+            self._machine_faults.append(cause)
+        return RequestError(kind, cause)
 
     def interrupt(self) -> None:
         """End Lean from another thread. A request in progress fails as a crash."""

@@ -17,23 +17,17 @@ from hier_peft.config import HierarchyConfig
 from hier_peft.data.prompts import get_prompt_format
 from hier_peft.errors import HierPeftError
 from hier_peft.files import write_whole
+from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from hier_peft.models.card_blocks import OURS, TRAINERS
-from hier_peft.models.embeddings import ADAPTER_WEIGHTS, saved_vocabulary_size
+from hier_peft.models.card_losses import losses_of_saved_weights, step_of_saved_weights
+from hier_peft.models.embeddings import saved_vocabulary_size
 from hier_peft.models.quantization import QUANTIZATION_NAME, quantization_of
-from hier_peft.models.usage import REPOSITORY_PLACEHOLDER, Loading, loading_whole_model, naming, usage
+from hier_peft.models.usage import REPOSITORY_PLACEHOLDER, Loading, loading_whole_model, naming, naming_base, usage
 from hier_peft.terminal import warn
 
 TAGS = ["hier_peft", "theorem-proving", "arxiv:2504.19188"]
-LOSSES = {
-    "lm_loss": "LM loss, last training log",
-    "flow_loss": "Flow loss, last training log",
-    "hierarchy_weight": "λ, last training log",
-    "train_lm_loss": "LM loss, mean over training",
-    "train_flow_loss": "Flow loss, mean over training",
-    "train_limited_example_share": "Share of training examples with a limited pair",
-    "eval_loss": "LM loss, last evaluation",
-    "eval_flow_loss": "Flow loss, last evaluation",
-}
+CARD_NAME = "README.md"
+_LOCAL_MODEL = "a local model"
 _METHOD = "[hierarchical attention](https://huggingface.co/papers/2504.19188)"
 _TRL_QUICK_START = re.compile(
     r'## Quick start\s+```python\s+from transformers import pipeline\s+question = "If you had a time machine[^`]*```\s*'
@@ -52,12 +46,16 @@ class Training:
     data_description: str | None
     earlier_adapter: str | None
     had_limited_pairs: bool
+    evaluates_on_seen: bool
+    resumed_at: int
+    """The steps that had been taken when this run began."""
+    changes_on_resuming: list[str]
     was_continued_elsewhere: bool = False
 
 
-def write_card(folder: Path, training: Training) -> None:
-    """Put our section into the folder's README.md, keeping what others wrote there."""
-    path = folder / "README.md"
+def write_card(folder: Path, adapter: Path, training: Training) -> None:
+    """Put our section into the folder's README.md, keeping what others wrote there. `adapter` is where one would be."""
+    path = folder / CARD_NAME
     if fault := _fault_of(path):
         warn(f"{path} stays as it is, without our section, because its front matter cannot be read: {fault}")
         return
@@ -65,17 +63,13 @@ def write_card(folder: Path, training: Training) -> None:
     trainer = training.trainer
     model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
     base = str(getattr(getattr(model, "config", None), "name_or_path", "") or "")
-    tags = [*(card.data.get("tags") or []), *TAGS]
-    text = "" if _is_blank_form(card.text) else _TRL_QUICK_START.sub("", card.text)
+    card.data["tags"] = list(dict.fromkeys([*(card.data.get("tags") or []), *TAGS]))
+    card.text = "" if _is_blank_form(card.text) else _TRL_QUICK_START.sub("", card.text)
     if is_hub_name(base):
         card.data["base_model"] = base
     else:
-        if card.data.get("base_model") == base:
-            card.data.pop("base_model")
-        tags = [tag for tag in tags if not tag.startswith("base_model:")]
-        text = TRAINERS.changed(text, lambda theirs: theirs.replace(base, Path(base).name)) if "/" in base else text
-    is_adapter = (folder / "adapter_config.json").is_file()
-    card.data["tags"] = list(dict.fromkeys(tags))
+        _drop_local_base(card, base)
+    text, is_adapter = card.text, (adapter / ADAPTER_CONFIG).is_file()
     card.data["library_name"] = "peft" if is_adapter else "transformers"
     card.data["pipeline_tag"] = "text-generation"
 
@@ -88,12 +82,20 @@ def write_card(folder: Path, training: Training) -> None:
         f"{_summary(training)}\n",
         "| | |\n|---|---|",
         *(f"| {label} | {value} |" for label, value in facts.items()),
-        f"\n{_usage(folder, training, model, is_adapter)}",
+        f"\n{_usage(folder, adapter, training, model)}",
     ]
     if OURS.is_edited(text):
         warn(f"Our section of {path} was edited. It now stands as your own text, below the one for this save.")
     card.text = OURS.put(text, "\n".join(section), at_top=True)
     write_whole(path, str(card))
+
+
+def _drop_local_base(card: ModelCard, base: str) -> None:
+    if card.data.get("base_model") == base:
+        card.data.pop("base_model")
+    card.data["tags"] = [tag for tag in card.data.get("tags") or [] if not tag.startswith("base_model:")]
+    if "/" in base:
+        card.text = TRAINERS.changed(card.text, lambda theirs: theirs.replace(base, Path(base).name))
 
 
 def _is_blank_form(text: str) -> bool:
@@ -127,28 +129,32 @@ def _facts(training: Training) -> dict[str, str]:
     trainer, dataset = training.trainer, training.trainer.train_dataset
     rows = f"{len(dataset):,} rows" if hasattr(dataset, "__len__") else "not recorded"
     settings = {key: value for key, value in training.config.to_dict().items() if key != "format_version"}
-    logged = {key: value for entry in trainer.state.log_history for key, value in entry.items()}
+    steps, kept, resumed_at = trainer.state.global_step, step_of_saved_weights(trainer), training.resumed_at
+    earlier = f", before which {as_code('; '.join(training.changes_on_resuming))}" * bool(training.changes_on_resuming)
+    # A resumed run has its checkpoint's rates, whatever the arguments say.
+    rates = getattr(trainer.lr_scheduler, "base_lrs", None) if resumed_at else None
     return {
         **({"Continued from": _describe_model(training.earlier_adapter)} if training.earlier_adapter else {}),
         "Data": training.data_description or rows,
-        "Steps": f"{trainer.state.global_step:,}",
-        "Peak learning rate": f"{trainer.args.learning_rate:g}",
+        "Steps": f"{steps:,}" if kept == steps else f"{kept:,}, the best checkpoint of a run of {steps:,}",
+        **({"Resumed": f"after step {resumed_at:,}{earlier}"} if resumed_at else {}),
+        "Peak learning rate": f"{max(rates or [trainer.args.learning_rate]):g}",
         "Batch size, all devices and accumulation": str(trainer.get_total_train_batch_size(trainer.args)),
         **{
             f"`{key}`": as_code(json.dumps(value, ensure_ascii=False))
             for key, value in settings.items()
             if value is not None
         },
-        **{label: f"{logged[key]:.4g}" for key, label in LOSSES.items() if key in logged},
+        **losses_of_saved_weights(trainer, resumed_at, training.evaluates_on_seen),
     }
 
 
 def _describe_model(name: str) -> str:
-    return as_code(name) if is_hub_name(name) else f"a local model, {as_code(Path(name).name)}"
+    return as_code(name) if is_hub_name(name) else f"{_LOCAL_MODEL}, {as_code(Path(name).name)}"
 
 
-def _usage(folder: Path, training: Training, model: Any, is_adapter: bool) -> str:
-    trainer, weights = training.trainer, folder / ADAPTER_WEIGHTS
+def _usage(folder: Path, adapter: Path, training: Training, model: Any) -> str:
+    trainer, weights, is_adapter = training.trainer, adapter / ADAPTER_WEIGHTS, (adapter / ADAPTER_CONFIG).is_file()
     is_mixed = trainer.args.bf16 or trainer.args.fp16
     loading = Loading(
         trainer.hub_model_id or trainer.args.hub_model_id or REPOSITORY_PLACEHOLDER,
@@ -156,6 +162,7 @@ def _usage(folder: Path, training: Training, model: Any, is_adapter: bool) -> st
         saved_vocabulary_size(weights, model) if is_adapter and weights.is_file() else None,
         has_tokenizer=(folder / "tokenizer_config.json").is_file(),
         in_float32=getattr(model, "dtype", None) == torch.float32 and not is_mixed,
+        subfolder="" if adapter == folder else adapter.relative_to(folder).as_posix(),
     )
     with suppress(HierPeftError):  # A misspelt format must not cost the save.
         if training.example_format:
@@ -167,7 +174,7 @@ def _usage(folder: Path, training: Training, model: Any, is_adapter: bool) -> st
 @contextmanager
 def keeping_card(folder: Path, from_trainer: bool) -> Iterator[None]:
     """PEFT replaces a card's tags, and a Trainer all of it. What either writes in the block is added to the card."""
-    path = folder / "README.md"
+    path = folder / CARD_NAME
     if _fault_of(path):
         with _sparing_broken_card(folder):
             yield
@@ -200,7 +207,7 @@ def keeping_card(folder: Path, from_trainer: bool) -> Iterator[None]:
 @contextmanager
 def _sparing_broken_card(folder: Path) -> Iterator[None]:
     """PEFT and the Trainer stop saving at a README.md that they cannot parse. Inside the block they do not see it."""
-    path = folder / "README.md"
+    path = folder / CARD_NAME
     aside = path.rename(folder / f"README.{uuid.uuid4().hex}.md") if _fault_of(path) else None
     try:
         yield
@@ -218,8 +225,26 @@ def _fault_of(card: Path) -> str | None:
     return None
 
 
-def with_repository_name(card_text: str, name: str) -> str:
-    return OURS.changed(card_text, lambda section: naming(section, name))
+def says_base_is_local(card: Path) -> bool:
+    return card.is_file() and f"| Base model | {_LOCAL_MODEL}".encode() in card.read_bytes()
+
+
+def card_to_publish(path: Path, repo_id: str, local_base: str | None) -> str:
+    """The card, if there is one, for readers who have the repository and not the machine that it was trained on."""
+    if fault := _fault_of(path):
+        raise HierPeftError(f"The hub cannot take {path}, whose front matter cannot be read: {fault}")
+    card = ModelCard.load(path) if path.is_file() else ModelCard(f"---\n{ModelCardData(tags=TAGS).to_yaml()}\n---\n")
+    if local_base is not None:
+        _drop_local_base(card, local_base)
+        card.text = (
+            "\n**The base of this adapter is not on the hub, so it must be named.** Load your copy of it and pass that "
+            "to `PeftModel.from_pretrained`, or give its folder to `hier_peft` as `base_model=` or `--base-model`.\n"
+        ) + OURS.changed(card.text, naming_base)
+    card.text = OURS.changed(card.text, lambda section: naming(section, repo_id))
+    text = str(card)
+    for place in (Path(local_base or ""), path.parent.absolute(), path.parent.resolve()):
+        text = text.replace(str(place), place.name) if place.is_absolute() and place.name else text
+    return text
 
 
 def copy_card_for_merged_model(adapter_card: Path, folder: Path) -> None:
@@ -228,13 +253,13 @@ def copy_card_for_merged_model(adapter_card: Path, folder: Path) -> None:
         return loading_whole_model(section.replace(f" as in `{QUANTIZATION_NAME}`", " and dequantized for the merge"))
 
     if _fault_of(adapter_card):
-        write_whole(folder / "README.md", adapter_card.read_bytes())
+        write_whole(folder / CARD_NAME, adapter_card.read_bytes())
         return
     card = ModelCard.load(adapter_card)
     card.data["library_name"] = "transformers"
     card.data["tags"] = [tag for tag in card.data.get("tags") or [] if not tag.startswith("base_model:adapter:")]
     card.text = OURS.changed(card.text, for_merged)
-    write_whole(folder / "README.md", str(card))
+    write_whole(folder / CARD_NAME, str(card))
 
 
 def is_hub_name(name: str) -> bool:

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import PeftModel
 from safetensors import safe_open
 from safetensors.torch import load_file, save
+from torch.distributed.tensor import DTensor
 
-from hier_peft.errors import HierPeftError
+from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.files import write_whole
 from hier_peft.hub import find_file
-from hier_peft.terminal import warn
 
-ADAPTER_WEIGHTS = "adapter_model.safetensors"
 # Below an embedding layer's name: the weights that have a row or a column for each token, and which of the two.
 _TOKEN_AXIS = {
     "weight": 0,
@@ -42,26 +42,46 @@ def _ends(model: Any) -> dict[str, Any]:
     return {name: module for name, module in model.named_modules() if any(module is end for end in ends)}
 
 
-def save_resized_embeddings(weights: Path, model: Any) -> None:
+def resized_embeddings(model: Any, gather: bool) -> dict[str, torch.Tensor]:
+    """Both ends of an adapter's base by name, if it was resized. To `gather` sharded ones, every rank must call it."""
+    if not isinstance(model, PeftModel) or not _was_resized(model.config):
+        return {}
+    return {
+        f"{name}.{key}": _gathered(value) if gather else value
+        for name, end in _ends(model).items()
+        for key, value in end.named_parameters()
+        if key in ("weight", "bias", "base_layer.weight", "base_layer.bias")
+    }
+
+
+def _gathered(weight: Any) -> torch.Tensor:
+    if hasattr(weight, "ds_id"):
+        with import_extra("deepspeed", "Saving a sharded model").zero.GatheredParameters(weight):
+            return weight.detach().to("cpu", copy=True)
+    return weight.full_tensor() if isinstance(weight, DTensor) else weight
+
+
+def save_resized_embeddings(weights: Path, embeddings: dict[str, torch.Tensor]) -> None:
     """Add what PEFT leaves out of a resized model's adapter: offline both ends, and the one that LoRA is not on.
 
     The new rows began at random, so without them the adapter would never give its logits again.
     """
-    if not weights.is_file() or not _was_resized(model.config):
+    if not embeddings or not weights.is_file():
         return
     with safe_open(weights, "pt") as file:
         saved, metadata = set(file.keys()), file.metadata()
-    missing = {
-        f"{name}.{key}": value
-        for name, end in _ends(model).items()
-        for key, value in end.named_parameters()
-        if key in ("weight", "bias", "base_layer.weight", "base_layer.bias") and f"{name}.{key}" not in saved
-    }
-    if missing and all(type(value) is torch.nn.Parameter and value.numel() for value in missing.values()):
+    missing = {key: value for key, value in embeddings.items() if key not in saved}
+    if any(
+        isinstance(value, DTensor) or value.ndim < 1 + key.endswith("weight") or not value.numel()
+        for key, value in missing.items()
+    ):
+        raise HierPeftError(
+            f"{weights} would lack the resized embeddings, which are sharded. Save with trainer.save_model(), or name "
+            "them in LoraConfig(modules_to_save=…)."
+        )
+    if missing:
         tensors = load_file(weights) | {key: value.detach().to("cpu", copy=True) for key, value in missing.items()}
         write_whole(weights, save(tensors, metadata))
-    elif missing:
-        warn(f"{weights} lacks the resized embeddings, which are sharded. Name them in LoraConfig(modules_to_save=…).")
 
 
 def _was_resized(config: Any) -> bool:

@@ -7,19 +7,18 @@ from typing import Any, TypedDict, Unpack
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM
 
 from hier_peft.config import CONFIG_NAME, HierarchyConfig, saved_config
 from hier_peft.data.prompts import get_prompt_format
 from hier_peft.errors import HierPeftError
 from hier_peft.files import as_name, as_path, writing
-from hier_peft.models.card import copy_card_for_merged_model
+from hier_peft.models.card import CARD_NAME, copy_card_for_merged_model
 from hier_peft.models.embeddings import merged
 from hier_peft.models.precision import HALF_PRECISIONS, in_sound_precision
 from hier_peft.models.prover import Prover
 from hier_peft.models.quantization import QUANTIZATION_NAME, load_quantization
 from hier_peft.models.saved import SavedModel
-from hier_peft.models.saved import loading as loading
+from hier_peft.seen import seen_by
 from hier_peft.terminal import warn
 
 
@@ -69,11 +68,7 @@ def load_prover(
     dtype = chosen or ("auto" if torch.cuda.is_available() and not trains_all else torch.float32)
 
     def load(dtype: object) -> Any:
-        hint = " If the adapter's base is somewhere else now, name it with base_model= or --base-model."
-        with loading(saved.base, hint if saved.is_adapter else ""):
-            model = AutoModelForCausalLM.from_pretrained(
-                saved.base, dtype=dtype, trust_remote_code=trust_remote_code, **options
-            )
+        model = saved.load_base(dtype=dtype, trust_remote_code=trust_remote_code, **options)
         return saved.with_adapter(model, trainable) if saved.is_adapter else model
 
     model = load(dtype)
@@ -137,7 +132,7 @@ def merge_adapter(
         raise HierPeftError(f"{output} is not empty. Merge into a new folder.")
     if isinstance(dtype := options.get("dtype"), str) and dtype != "auto" and not hasattr(torch, dtype):
         raise HierPeftError(f"dtype is float32, bfloat16 or float16, not {dtype!r}.")
-    saved = SavedModel.find(as_name(adapter), options)
+    saved = SavedModel.find(as_name(adapter), options, options.get("base_model"))
     if not saved.is_adapter:
         raise HierPeftError(f"{adapter} is a whole model already, not an adapter.")
     prover = load_prover(adapter, check_precision=False, **options)
@@ -160,9 +155,10 @@ def merge_adapter(
             except SafetensorError as error:
                 raise OSError(str(error)) from error
             prover.tokenizer.save_pretrained(draft)
+            seen_by(model).save(draft)
             if saved.file(CONFIG_NAME):
                 prover.config.save_pretrained(draft)
-            if card := saved.file("README.md"):
+            if card := saved.file(CARD_NAME):
                 copy_card_for_merged_model(card, draft)
             for file in list(draft.iterdir()):
                 file.rename(output / file.name)

@@ -1,7 +1,7 @@
 """A loaded model with all that is needed to ask it for a tactic."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from hier_peft.attention.kernels import without_cudnn
 from hier_peft.config import HierarchyConfig
 from hier_peft.data.prompts import PromptFormat
 from hier_peft.data.questions import Question
-from hier_peft.data.statements import context_from_text, is_statement
+from hier_peft.data.statements import completed, context_from_text, is_statement
 from hier_peft.data.tokenizer import decode_continuation
 from hier_peft.errors import HierPeftError
 from hier_peft.terminal import warn
@@ -53,7 +53,7 @@ class Prover:
     ) -> list[str]:
         """Up to `count` different tactics for a proof state, likeliest first, by beam search.
 
-        The other arguments are for prompts that show them. One that is missing stays empty, with a warning.
+        The other arguments are for prompts that show them. Those that are missing are made up from the state.
 
         Args:
             name: The theorem's name.
@@ -71,11 +71,9 @@ class Prover:
         missing = [field for field in self.prompt_format.fields if getattr(given, field) is None]
         if missing and not is_source and not self._has_warned:
             self._has_warned = True
-            message = (
-                f"This model's prompt also shows {' and '.join(missing)}. Pass that to suggest(), or it stays empty."
-            )
+            message = f"This model's prompt also shows {' and '.join(missing)}. Pass that, or suggest() makes it up."
             warn(message, stacklevel=2)
-        context = replace(given, declaration=given.declaration or "", proof_so_far=given.proof_so_far or ())
+        context = given if is_source else completed(given, state)
         question = Question(self.prompt_format.at(context), state, wants_whole_proof=is_source)
         model: Any = self.model
         prompt = torch.tensor([question.format.prompt_ids(state, self.tokenizer)], device=model.device)

@@ -11,8 +11,11 @@ from hier_peft.files import read_record, write_record
 QUANTIZATION_NAME = "base_quantization.json"
 
 
-def save_quantization(folder: Path, model: Any) -> None:
-    if (config := quantization_of(model)) is not None and (folder / "adapter_config.json").is_file():
+def save_quantization(folder: Path, adapted: Any) -> None:
+    """`adapted` is the model whose adapter the folder holds, if it holds one."""
+    if (config := quantization_of(adapted)) is None:
+        (folder / QUANTIZATION_NAME).unlink(missing_ok=True)  # That of an earlier save would quantize this one's base.
+    else:
         settings = {name: value for name, value in config.to_dict().items() if not name.startswith("_")}
         write_record(folder / QUANTIZATION_NAME, {"bitsandbytes": settings})
 

@@ -1,32 +1,24 @@
 """Push a saved folder to the hub."""
 
-import json
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, HfApi
-from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub import CommitOperationAdd, HfApi, RepoUrl
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 from hier_peft import USER_AGENT
 from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
-from hier_peft.files import as_path
-from hier_peft.models.card import is_hub_name, with_repository_name
-from hier_peft.terminal import warn
-
-# What only resuming needs. Some of these are pickles, and hold local paths or the hub token.
-PRIVATE_FILES = (
-    *("_*", ".*", "*.pt", "*.pth", "training_args.bin", "trainer_state.json", "latest", "zero_to_fp32.py"),
-    # The checkpoints of FSDP and of accelerate.
-    *("optimizer*", "*optim_state*", "*.distcp", "pytorch_model_fsdp*"),
-    *("scheduler*.bin", "sampler*.bin", "random_states*"),
-)
+from hier_peft.files import PathLike, as_path
+from hier_peft.models.public_files import public_files
+from hier_peft.terminal import note
 
 
-def push_folder(
-    folder: str | os.PathLike[str], repo_id: str, *, private: bool | None = None, token: str | None = None
-) -> str:
-    """Upload a saved adapter, model or checkpoint in one commit, without what only resuming needs.
+def push_folder(folder: PathLike, repo_id: str, *, private: bool | None = None, token: str | None = None) -> str:
+    """Upload the weights, configs, tokenizer and card of a saved adapter, model or checkpoint, and list what is sent.
+
+    Nothing else in the folder is uploaded, and local paths are taken out of what is.
 
     Args:
         folder: What training saved.
@@ -45,36 +37,40 @@ def push_folder(
     if not folder.is_dir():
         raise HierPeftError(f"{folder} is not a folder.")
     HierarchyConfig.from_pretrained(folder)
-    if not any(folder.glob("*.safetensors")):
+    if not public_files(folder, repo_id):
         raise HierPeftError(f"{folder} has no weights. Push a finished run, or one of its checkpoints.")
-    if (folder / "adapter_config.json").is_file():
-        base = json.loads((folder / "adapter_config.json").read_bytes()).get("base_model_name_or_path") or ""
-        if not is_hub_name(base):
-            message = f"The adapter's base, {base!r}, is not on the hub, so others must name theirs to load it."
-            warn(message, stacklevel=2)
-
-    api = HfApi(token=token, user_agent=USER_AGENT)
-    try:
-        repository = api.create_repo(repo_id, private=private, exist_ok=True)
-        if private:
-            refuse_if_public(repository.repo_id, token)
-        operations = []
-        for path in sorted([*folder.iterdir(), *folder.glob("additional_chat_templates/*")]):
-            if path.is_file() and not any(map(path.match, PRIVATE_FILES)):
-                content: Path | bytes = path
-                if path.name == "README.md":
-                    content = with_repository_name(path.read_text(encoding="utf-8"), repository.repo_id).encode()
-                operations.append(CommitOperationAdd(path.relative_to(folder).as_posix(), content))
-        api.create_commit(repository.repo_id, operations, commit_message="Upload with hier_peft")
-    except HfHubHTTPError as error:
-        raise HierPeftError(f"The hub refused {repo_id}. Have you run `hf auth login`? {error}") from error
+    repository = open_repository(repo_id, private, token)
+    upload_model(folder, repository.repo_id, token)
     return str(repository)
 
 
-def refuse_if_public(repo_id: str, token: str | None = None) -> None:
-    """Asking the hub for a private repository leaves one that exists as it is."""
-    if not HfApi(token=token, user_agent=USER_AGENT).model_info(repo_id).private:
+def open_repository(repo_id: str, private: bool | None, token: str | None = None) -> RepoUrl:
+    with _hub(repo_id, token) as api:
+        repository = api.create_repo(repo_id, private=private, exist_ok=True)
+        # Asking the hub for a private repository leaves one that exists as it is.
+        is_exposed = private and not api.model_info(repository.repo_id).private
+    if is_exposed:
         raise HierPeftError(
             f"{repo_id} exists and is public, so nothing was uploaded. Make it private in its settings on the hub, "
             "or choose another name."
         )
+    return repository
+
+
+def upload_model(folder: Path, repo_id: str, token: str | None = None, revision: str | None = None) -> None:
+    """In one commit. A folder with no weights, as a sharded checkpoint is, sends nothing."""
+    if files := public_files(folder, repo_id):
+        note(f"Sending {folder} to {repo_id}: {', '.join(files)}.")
+        with _hub(repo_id, token) as api:
+            operations = [CommitOperationAdd(name, content) for name, content in files.items()]
+            api.create_commit(repo_id, operations, commit_message="Upload with hier_peft", revision=revision)
+
+
+@contextmanager
+def _hub(repo_id: str, token: str | None) -> Iterator[HfApi]:
+    try:
+        yield HfApi(token=token, user_agent=USER_AGENT)
+    except HFValidationError as error:
+        raise HierPeftError(str(error)) from error
+    except HfHubHTTPError as error:
+        raise HierPeftError(f"The hub refused {repo_id}. Have you run `hf auth login`? {error}") from error

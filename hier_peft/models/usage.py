@@ -10,6 +10,7 @@ from hier_peft.data.prompts import PromptFormat
 from hier_peft.data.tokenizer import encode, start_ids, with_start
 
 REPOSITORY_PLACEHOLDER = "this-folder-or-repository"
+_NAMING_BASE = 'config.base_model_name_or_path = "your-copy-of-the-base"'
 _STATE = "p q : Prop\nh : p ∧ q\n⊢ q ∧ p"
 _CONTEXT = ProofContext(name="swap", declaration="theorem swap (p q : Prop) (h : p ∧ q) : q ∧ p := by", proof_so_far=())
 _LOADING = re.compile(r"(?s)(?<=```python\n)from (?:peft|transformers) import .*?\ntokenizer = .*?\)(?=\r?\n)")
@@ -25,13 +26,19 @@ class Loading:
     has_tokenizer: bool = True
     in_float32: bool = False
     """A base loads in the precision that it was published in, which ruins some small ones."""
+    subfolder: str = ""
+    """Of an adapter that has a name of its own."""
+    names_base: bool = False
+    """Whether the reader has to say where the base is."""
 
     def __str__(self) -> str:
         name, dtype = json.dumps(self.name), ', dtype="float32"' * self.in_float32
         whole = "from transformers import AutoModelForCausalLM, AutoTokenizer\n"
+        place = name + f", subfolder={json.dumps(self.subfolder)}" * bool(self.subfolder)
+        is_one_line = self.vocabulary_size is None and not (self.subfolder or self.names_base)
         if not self.is_adapter:
             lines = [whole, f"model = AutoModelForCausalLM.from_pretrained({name})"]
-        elif self.vocabulary_size is None:
+        elif is_one_line:
             lines = [
                 "from peft import AutoPeftModelForCausalLM\nfrom transformers import AutoTokenizer\n",
                 f"model = AutoPeftModelForCausalLM.from_pretrained({name}){'.float()' * self.in_float32}",
@@ -39,10 +46,11 @@ class Loading:
         else:
             lines = [
                 f"from peft import PeftConfig, PeftModel\n{whole}",
-                f"config = PeftConfig.from_pretrained({name})",
+                f"config = PeftConfig.from_pretrained({place})",
+                *[_NAMING_BASE] * self.names_base,
                 f"base = AutoModelForCausalLM.from_pretrained(config.base_model_name_or_path{dtype})",
-                f"base.resize_token_embeddings({self.vocabulary_size})",
-                f"model = PeftModel.from_pretrained(base, {name})",
+                *[f"base.resize_token_embeddings({self.vocabulary_size})"] * (self.vocabulary_size is not None),
+                f"model = PeftModel.from_pretrained(base, {place})",
             ]
         takes_bases = self.is_adapter and not self.has_tokenizer and self.vocabulary_size is None
         source = "model.config.name_or_path" if takes_bases else name
@@ -92,6 +100,19 @@ def _literal(text: str) -> str:
 
 def naming(section: str, name: str) -> str:
     return _NAMED.sub(lambda found: found[1] + json.dumps(name), section)
+
+
+def naming_base(section: str) -> str:
+    """The section with a line in which the reader names the adapter's base."""
+
+    def with_line(found: re.Match[str]) -> str:
+        code = found[0]
+        if "AutoPeftModel" not in code:
+            return code.replace("\nbase = ", f"\n{_NAMING_BASE}\nbase = ")
+        has_tokenizer, in_float32 = "name_or_path" not in code, ".float()" in code
+        return str(Loading(is_adapter=True, has_tokenizer=has_tokenizer, in_float32=in_float32, names_base=True))
+
+    return _LOADING.sub(with_line, section.replace("\r\n", "\n"), count=1)
 
 
 def loading_whole_model(section: str) -> str:

@@ -40,7 +40,7 @@ class FillOutcome(NamesPath):
     """The folder in which `git apply` takes the diff."""
     written: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    """One for each file that Lean could not get through, or that could not be written."""
+    """One for each file that could not be got through or written, and for each search that the machine cut short."""
 
     def count(self, status: Status) -> int:
         return sum(hole.status == status for hole in self.holes)
@@ -128,6 +128,7 @@ def fill(
     with folder.claimed():
         run = FillRun(source.generator, settings, folder, memory_limit) if texts else None
         found = run.fill_all(texts, toolchains, workers or default_workers()) if run else []
+        outcome.errors += run.machine_faults if run else []
         outcome.holes = [hole for holes in found if not isinstance(holes, str) for hole in holes]
         outcome.steps = folder.add_steps(
             [

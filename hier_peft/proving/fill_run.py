@@ -12,6 +12,7 @@ from dataclasses import asdict
 from hier_peft.data.examples import ProofContext
 from hier_peft.files import digest
 from hier_peft.generation.generator import Generator
+from hier_peft.generation.turns import reporting_waits
 from hier_peft.lean.holes import HoleGoal, HoleLean
 from hier_peft.lean.projects import build_fingerprint
 from hier_peft.lean.results import MissingImportError
@@ -20,6 +21,7 @@ from hier_peft.lean.worker import RequestError
 from hier_peft.proving.fill_folder import FillFolder, Searched
 from hier_peft.proving.filler import Filler, HoleResult
 from hier_peft.proving.patch import LeanText
+from hier_peft.proving.results import TRY_AGAIN, Ending
 from hier_peft.proving.search import search
 from hier_peft.proving.settings import SearchSettings
 from hier_peft.terminal import progress
@@ -34,7 +36,10 @@ class _Stopped(Exception):
 
 class FillRun:
     def __init__(self, generator: Generator, settings: SearchSettings, folder: FillFolder, memory_limit: int) -> None:
-        self._generator, self._settings, self._folder, self._memory_limit = generator, settings, folder, memory_limit
+        self._generator = reporting_waits(generator)
+        self._settings, self._folder, self._memory_limit = settings, folder, memory_limit
+        self.machine_faults: list[str] = []
+        """A message for each hole whose search says nothing, because Lean was lost."""
         described = {key: value for key, value in generator.describe().items() if key not in ("location", "training")}
         self._identity = digest(described, asdict(settings))
         self._fingerprint_of = functools.cache(build_fingerprint)
@@ -83,14 +88,18 @@ class FillRun:
                 )
                 self._clock()  # One that was cut short says nothing.
                 searched = Searched(result.proof, result.states, result.message or "")
-                self._folder.add(key, searched)
+                if result.failure == Ending.MACHINE:
+                    cause = searched.message.rstrip(".")
+                    self.machine_faults.append(f"{text.path}, line {goal.line}: {cause}. {TRY_AGAIN}")
+                else:
+                    self._folder.add(key, searched)
             return searched
 
         self._leans.append(lean)
         self._clock()
         with lean:
             try:
-                return Filler(lean, str(text.path), search_hole, on_hole).run()
+                return Filler(lean, text, search_hole, on_hole).run()
             except (RequestError, MissingImportError) as error:
                 return f"{text.path}: {error}"
 

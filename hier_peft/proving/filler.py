@@ -3,7 +3,7 @@
 import re
 import textwrap
 from bisect import bisect_left
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -13,7 +13,8 @@ from hier_peft.lean.holes import Filling, Hole, HoleGoal, HoleLean
 from hier_peft.lean.results import Failure
 from hier_peft.proving.fill_folder import Searched
 from hier_peft.proving.found_steps import Row, step_rows
-from hier_peft.proving.layout import Edit, Part, forms_for, one_for_all, write_in
+from hier_peft.proving.layout import Edit, Part, forms_for, one_for_all, without_stray_comments, write_in
+from hier_peft.proving.patch import LeanText, as_lean_reads
 from hier_peft.terminal import warn
 
 _EARLIER_PROOF_BYTES = 2000
@@ -50,8 +51,10 @@ class HoleResult:
 
 
 class Filler:
-    def __init__(self, lean: HoleLean, name: str, search: Search, on_hole: Callable[[HoleResult], None]) -> None:
-        self._lean, self._name, self._search, self._on_hole = lean, name, search, on_hole
+    def __init__(self, lean: HoleLean, text: LeanText, search: Search, on_hole: Callable[[HoleResult], None]) -> None:
+        self._lean, self._text, self._name, self._search, self._on_hole = lean, text, str(text.path), search, on_hole
+        self._earlier_edits: list[Edit] = []
+        """Those of the commands before the one at hand."""
         self._filled: dict[int, list[HoleResult]] = {}
         """By the command's number: the results of its parts, in order."""
         self._results: dict[int, HoleResult] = {}
@@ -66,7 +69,8 @@ class Filler:
             if command.has_holes:
                 self._fill_command()
         unread = [line for line, _ in lean.command.parse_errors]
-        own = self._drop_what_breaks_later_commands() if has_later_error else errors.keys()
+        is_broken = has_later_error or self._misreading()
+        own = self._drop_what_breaks_later_commands() if is_broken else errors.keys()
         if lines := [line for position, line in errors.items() if position in own] + unread:
             warn(f"{self._name}, line {lines[0]} has an error. A hole in text that Lean cannot read is not listed.")
         return list(self._results.values())
@@ -88,6 +92,17 @@ class Filler:
                 found.append(Part(hole, result.proof, forms_for(lean.data, hole, result.proof)[0]))
             self._on_hole(result)
         self._settle(found)
+        self._earlier_edits += self._edits([lean.position] if self._parts else [])
+
+    def _edits(self, positions: Iterable[int]) -> list[Edit]:
+        return [result.edit for position in positions for result in self._filled[position] if result.edit]
+
+    def _misreading(self) -> str | None:
+        """After a walk: the last check, of the very bytes that its fillings make of the file."""
+        if edits := self._edits(self._lean.fillings):
+            line = self._lean.misread_line(as_lean_reads(self._text.edited(edits)))
+            return f"line {line} would be read differently" if line else None
+        return None
 
     def _find_proof(self, hole: Hole, in_place: bool) -> bool:
         result, context = self._results[hole.start], self._context(hole)
@@ -97,7 +112,7 @@ class Filler:
             if not searched.proof:
                 result.leave(f"no proof was found ({searched.message})")
                 return False
-        result.proof = one_for_all([searched.proof for searched in searches])
+        result.proof = without_stray_comments(self._lean.data, hole, one_for_all([one.proof for one in searches]))
         result.steps = [step_rows(context, searched.states, searched.proof, hole.line) for searched in searches]
         return True
 
@@ -137,7 +152,7 @@ class Filler:
         self._results[hole.start].leave(f"`{part.tactics[-1]:.60}` closes it, but not in place: {failure.message}")
 
     def _add_in_some_form(self, hole: Hole, tactics: Sequence[str]) -> Failure | None:
-        failure = None
+        failure, tactics = None, without_stray_comments(self._lean.data, hole, tactics)
         for form in forms_for(self._lean.data, hole, tactics):
             if (failure := self._add([Part(hole, tactics, form)])) is None:
                 break
@@ -145,7 +160,7 @@ class Filler:
 
     def _add(self, parts: list[Part]) -> Failure | None:
         together = dict(sorted((self._parts | {part.hole.start: part for part in parts}).items()))
-        filling, edits = write_in(self._lean.data, self._lean.command, list(together.values()))
+        filling, edits = write_in(self._lean.data, self._lean.command, list(together.values()), self._earlier_edits)
         if isinstance(resting := self._lean.fill(filling), Failure):
             return resting
         self._parts = together
@@ -184,6 +199,8 @@ class Filler:
                 else:
                     _judge(self._filled[lean.position], resting)
             yield from ((lean.position, f"line {line} has an error: {message}") for line, message in errors[:1])
+        if misreading := self._misreading():
+            yield lean.position, misreading
 
 
 def _judge(results: list[HoleResult], resting: list[int]) -> None:

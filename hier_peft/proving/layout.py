@@ -1,13 +1,14 @@
 """How a proof is written in place of a hole. These are only proposals: Lean checks each where it stands."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.holes import Filling, Hole
 from hier_peft.lean.source import Command
+from hier_peft.taggers.lean_syntax import COMMENT, mask
 
 LINE_WIDTH = 100
 # After these, a `by` needs no brackets.
@@ -72,10 +73,28 @@ def one_for_all(proofs: Sequence[Sequence[str]]) -> list[str]:
     return ["first" + "".join(arms)]
 
 
-def write_in(data: bytes, command: Command, parts: Sequence[Part]) -> tuple[Filling, list[Edit]]:
-    """The command with `parts` in it, which are in the order of their holes."""
-    # Lean's syntax depends on columns, so the text starts in the one where the command did.
-    text, copied = bytearray(b" " * column_of(data, command.start)), command.start
+def without_stray_comments(data: bytes, hole: Hole, tactics: Sequence[str]) -> list[str]:
+    """A comment before a tactic moves it out of its column, and one that ends a proof takes in the rest of the line."""
+    *earlier, last = (one[-len(mask(one).lstrip(COMMENT + " ")) :] if one.startswith("/-") else one for one in tactics)
+    if data[hole.stop : hole.stop + 1] not in (b"", b"\n"):
+        last = last[: len(mask(last).rstrip(COMMENT + " \n"))] or last
+    return [*earlier, last]
+
+
+def _column_after(data: bytes, position: int, edits: Sequence[Edit]) -> int:
+    """In which column a position is once these edits, which precede it in order, have been made."""
+    copied, line = data.rfind(b"\n", 0, position) + 1, ""
+    for edit in edits[bisect_left(edits, copied, key=lambda edit: edit.start) :]:
+        line, copied = line + data[copied : edit.start].decode() + edit.text, edit.stop
+    return len((line + data[copied:position].decode()).rpartition("\n")[2])
+
+
+def write_in(
+    data: bytes, command: Command, parts: Sequence[Part], earlier: Sequence[Edit]
+) -> tuple[Filling, list[Edit]]:
+    """The command with `parts` in it, which are in the order of their holes. `earlier` are the file's edits so far."""
+    # Lean's syntax depends on columns, so the text starts in the one where the command will.
+    text, copied = bytearray(b" " * _column_after(data, command.start, earlier)), command.start
     places, edits = [], []
     for part in parts:
         text += data[copied : part.hole.start]

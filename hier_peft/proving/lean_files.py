@@ -15,7 +15,7 @@ from hier_peft.lean.corpus import lean_files_below
 from hier_peft.lean.locating import OpenDeclarations
 from hier_peft.lean.projects import is_project
 from hier_peft.proving.folder import PROOFS_NAME
-from hier_peft.proving.results import MANIFEST_NAME
+from hier_peft.proving.results import MANIFEST_NAME, TRY_AGAIN
 from hier_peft.terminal import tracked
 
 
@@ -40,9 +40,12 @@ def open_theorems(
 
     def read(file: Path) -> OpenDeclarations:
         lean = idle.get()
+        faults = len(lean.machine_faults)
         try:
             return lean.open_declarations(file)
-        except TheoremError:
+        except TheoremError as error:
+            if len(lean.machine_faults) > faults:
+                raise HierPeftError(f"{str(error).rstrip('.')}. {TRY_AGAIN}") from error
             if file == path:
                 raise
             # One file that Lean cannot get through must neither stop a benchmark nor shrink it.

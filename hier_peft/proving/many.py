@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hier_peft.data.download import local_copy
+from hier_peft.data.download import local_source
 from hier_peft.data.layouts import Columns
 from hier_peft.data.report import Report
 from hier_peft.errors import require_counts
@@ -87,7 +87,8 @@ def prove_all(
         split, header, columns: For rows of statements: which to read, what to put before each, and your columns.
         limit: Take only the first so many theorems.
         project: The Lake project that has the imports. By default it is that of `theorems`.
-        prompt_format, base_model, dtype, trust_remote_code: As in `load_prover`.
+        prompt_format, base_model, dtype: As in `load_prover`.
+        trust_remote_code: Run the model's own code, and let rows of statements run code in Lean.
         server_timeout, server_retries: Seconds for a whole reply, and further tries before the run stops.
         strategy: `best-first`, `sampling` or `whole-proof`.
         k: The budget K = attempts × samples. Several get a subfolder each.
@@ -119,11 +120,14 @@ def prove_all(
     rank, report, outcome = Rank.from_environment(), Report(), SearchOutcome(as_path(output), [], [])
     given = as_name(theorems) if isinstance(theorems, str | os.PathLike) else theorems
     location = given.partition("?")[0] if isinstance(given, str) else ""  # A URL's query may hold a key.
-    given = local_copy(given) if isinstance(given, str) else given
+    given = local_source(given, trust_remote_code) if isinstance(given, str) else given
     toolchain = find_toolchain(project or project_of(given))
     with ExitStack() as stack:
         count = workers or default_workers()
-        leans = [stack.enter_context(Lean(toolchain, memory_limit_mb=memory_limit)) for _ in range(count)]
+        leans = [
+            stack.enter_context(Lean(toolchain, memory_limit_mb=memory_limit, trust_remote_code=trust_remote_code))
+            for _ in range(count)
+        ]
         problems = read_problems(given, leans, split, header, report, columns, limit)
         notes = [*report.notes, *rewrite_notes(problems)]
         note(*(f"note: {text}" for text in notes))

@@ -26,8 +26,8 @@ def tally(results: Collection[Result]) -> dict[str, Any]:
     return {
         "theorems": len(results),
         "proved": proved,
-        "pass_rate": proved / len(results),
-        "interval": pass_interval(proved, len(results)),
+        "pass_rate": proved / len(results) if results else None,
+        "interval": pass_interval(proved, len(results)) if results else None,
         "proved_in_several_steps": sum(len(result.proof) > 1 for result in results),
     }
 

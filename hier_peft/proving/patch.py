@@ -14,20 +14,32 @@ _CONTEXT_LINES = 3
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
+def as_lean_reads(content: bytes) -> str:
+    return content.decode("utf-8-sig").replace("\r\n", "\n")
+
+
 class LeanText:
     def __init__(self, path: Path) -> None:
         read_text(path)  # It names the cause if the file is too large, or not UTF-8.
         self.path, self.content = path, path.read_bytes()
-        self.text = self.content.decode("utf-8-sig").replace("\r\n", "\n")
-        """What Lean reads, and what edits refer to."""
+        self.text = as_lean_reads(self.content)
+        """What edits refer to."""
 
     def require_unchanged(self) -> None:
         if not self.path.is_file() or self.path.read_bytes() != self.content:
             raise HierPeftError(f"{self.path} has changed during the search, and is left alone. Run this again.")
 
-    def write(self, edits: Sequence[Edit]) -> None:
+    def edited(self, edits: Sequence[Edit]) -> bytes:
         old, new = self._lines(edits)
-        write_whole(self.path, b"".join(new.get(number, line) for number, line in enumerate(old)))
+        return b"".join(new.get(number, line) for number, line in enumerate(old))
+
+    def write(self, edits: Sequence[Edit]) -> None:
+        if (names := self.path.stat().st_nlink) > 1:
+            raise HierPeftError(
+                f"{self.path} is one of {names} hard links to a file, and is left alone, since replacing it would "
+                "part it from the others. Leave out --write to get the diff."
+            )
+        write_whole(self.path, self.edited(edits))
 
     def diff(self, edits: Sequence[Edit], name: str) -> str:
         """In the unified format. The changed lines are known, so there is nothing to search for."""

@@ -3,12 +3,13 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hier_peft.data.assembling import is_repeated
 from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow
+from hier_peft.data.held_out import is_held_out
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, fold
 from hier_peft.data.report import Report
 from hier_peft.data.rows import RowReader
@@ -22,7 +23,7 @@ from hier_peft.lean.outputs import is_held_out_row
 from hier_peft.lean.projects import project_around
 from hier_peft.lean.theorems import clean_text, imports_of, locate, project_of_held_out
 from hier_peft.proving.benchmarks import BENCHMARKS, MINIF2F_HEADER, current_header, current_statement
-from hier_peft.proving.found_steps import is_benchmark_file, names_evaluation
+from hier_peft.proving.found_steps import is_benchmark_file
 from hier_peft.proving.lean_files import names_lean_source, open_theorems
 from hier_peft.taggers.lean_syntax import mask
 
@@ -45,7 +46,12 @@ class Problem:
     row: Statement | None = field(default=None, repr=False)
     """The row before that, for a theorem that comes from one."""
     is_held_out: bool = True
-    """Whether it may be meant for evaluation, so that training on its proof draws a warning."""
+    """Whether it may be meant for evaluation, so that training leaves its proof out."""
+
+    def is_among(self, names: Container[str]) -> bool:
+        """Other data may know a row's theorem by the name that it declares."""
+        declared = declared_name(self.theorem.statement) if isinstance(self.theorem, Statement) else None
+        return self.theorem.name in names or (declared is not None and declared in names)
 
     @property
     def environment(self) -> str:
@@ -123,8 +129,10 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
             problem = _problem(read[0], header, usual_header, report)
         except BadRow as fault:
             raise HierPeftError(f"{name}, {place}: {fault}.") from None
-        own_split = str(read[0].value("split") or split or "")
-        problem = replace(problem, is_held_out=not own_split or names_evaluation(own_split, Path(source).name))
+        has_split = read[0].value("split") or split
+        problem = replace(
+            problem, is_held_out=is_benchmark or not has_split or is_held_out(read[0], name, reader.split)
+        )
         problems.append(_for_todays_mathlib(problem, keep_header=header is not None) if is_benchmark else problem)
     splits = ", ".join(sorted(reader.splits_seen))
     if not problems:

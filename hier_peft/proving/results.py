@@ -16,6 +16,7 @@ MANIFEST_VERSION = 2
 RESULTS_NAME = "results.jsonl"
 MANIFEST_NAME = "manifest.json"
 PROMPT_TOO_LONG = "prompt_too_long"
+TRY_AGAIN = "The same command tries again. If memory was short, raise --memory-limit or lower --workers."
 
 
 class Ending(StrEnum):
@@ -26,6 +27,8 @@ class Ending(StrEnum):
     EXHAUSTED = "exhausted"
     BUDGET = "budget"
     TIME = "time"
+    MACHINE = "machine"
+    """Lean was killed or ran short of memory. That says nothing of the prover, so no run stores it."""
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Result:
     reasons: dict[str, str] = field(default_factory=dict)
     """By the kinds in `rejected`: why the first whole answer failed, and why a prompt was too long."""
 
+    seen: bool = False
+    """Whether the model has been trained on this theorem. If so, it counts in no pass rate."""
     states: list[str] = field(default_factory=list, repr=False, compare=False)
     """The state before each tactic of `proof`, unless that was written whole. Rows hold neither these nor the rest."""
     context: ProofContext | None = field(default=None, repr=False, compare=False)
@@ -76,6 +81,7 @@ _OPTIONAL_TYPES: dict[str, Any] = {
     "lean_seconds": int | float,
     "load_seconds": int | float,
     "proof_file": str,
+    "seen": bool,
 }
 
 

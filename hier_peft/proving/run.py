@@ -12,15 +12,16 @@ from typing import Any, Self
 
 from hier_peft import __version__
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, version_for
+from hier_peft.data.folders import listed
 from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.proving.folder import RunFolder
 from hier_peft.proving.problems import Problem, digests_of
-from hier_peft.proving.results import FORMAT_VERSION, Ending, Result
+from hier_peft.proving.results import FORMAT_VERSION, TRY_AGAIN, Ending, Result
 from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
 from hier_peft.proving.workers import Contender, search_all, sharing_cores
-from hier_peft.terminal import progress
+from hier_peft.terminal import note, progress
 
 # Neighbours tend to share a file, which every rank that gets one of them has to elaborate.
 _NEIGHBOURS = 4
@@ -71,11 +72,16 @@ class SearchRun:
         self.folder, self.problems, self.settings, self.leans = RunFolder(output), problems, settings, leans
         self.results: dict[str, Result] = {}
         """After a search: the rows of all ranks so far."""
+        self.machine_faults: dict[str, str] = {}
+        """The cause for each theorem that has no row because Lean was lost."""
         toolchain = leans[0].toolchain
         self.manifest: dict[str, Any] = {
             "k": settings.k,
             "search": asdict(settings),
-            "theorems": {"location": source, "count": len(problems), **digests_of(problems, toolchain)},
+            "theorems": {
+                **{"location": source, "count": len(problems), "trust_remote_code": leans[0].trust_remote_code},
+                **digests_of(problems, toolchain),
+            },
             "versions": {"lean": toolchain.version, **_versions()},
             "notes": list(notes),
         }
@@ -85,7 +91,13 @@ class SearchRun:
     def started(self, generator: Generator, rank: Rank, advance: Callable[..., None]) -> Iterator[Contender]:
         """Hold the folder, for a search of this rank's theorems that have no row yet. `advance(count, proved)`."""
         numbers = {problem.name: number for number, problem in enumerate(self.problems, 1)}
-        described = generator.describe()
+        described, trained_on = generator.describe(), getattr(generator, "seen_theorems", None)
+        seen = {problem.name for problem in self.problems if trained_on and problem.is_among(trained_on)}
+        if seen:
+            note(
+                f"note: the model has been trained on {len(seen):,} of the {len(numbers):,} theorems "
+                f"({listed(sorted(seen))}). They are searched, but not scored."
+            )
         if self.settings.strategy == WHOLE_PROOF and described.get("prompt_format") == DEEPSEEK:
             described = {**described, "prompt_format": DEEPSEEK_BARE}  # they ask for a whole proof in the same words
         version = version_for(described.get("prompt_format"))
@@ -102,7 +114,11 @@ class SearchRun:
             advance(len(share) - len(pending), sum(result.proved for result in done.values()))
 
             def record(result: Result) -> None:
-                self.folder.add(result, numbers[result.name], manifest)
+                result.seen = result.name in seen
+                if result.failure == Ending.MACHINE:
+                    self.machine_faults[result.name] = str(result.message)
+                else:
+                    self.folder.add(result, numbers[result.name], manifest)
                 advance(1, result.proved)
 
             with _once_the_model_answers(record, any(map(_had_candidates, done.values()))) as on_result:
@@ -113,12 +129,14 @@ class SearchRun:
         """For a finished run."""
         from hier_peft.proving.metrics import tally  # SciPy takes a second to import
 
+        scored = [result for result in results.values() if not result.seen]
         return {
             "format_version": FORMAT_VERSION,
             "output": str(self.folder.path),
             "k": self.settings.k,
-            **tally(results.values()),
-            "failures": Counter(str(result.failure) for result in results.values() if not result.proved),
+            **tally(scored),
+            "seen": [name for name, result in results.items() if result.seen],
+            "failures": Counter(str(result.failure) for result in scored if not result.proved),
             **{
                 key: {name: result.message for name, result in results.items() if result.failure == ending}
                 for key, ending in (("not_elaborated", Ending.STATEMENT), ("rests_on_sorry", Ending.RESTS_ON_SORRY))
@@ -147,6 +165,11 @@ def execute(runs: Sequence[tuple[SearchRun, Generator]], rank: Rank) -> None:
         provers = [stack.enter_context(run.started(source, rank, count)) for run, source in runs]
         with sharing_cores(provers, len(first.leans)):
             search_all(share, first.leans, provers)
+    if faults := {name: cause for run, _ in runs for name, cause in run.machine_faults.items()}:
+        raise HierPeftError(
+            f"The machine cut the search short for {len(faults):,} of {len(share):,} theorems ({listed(faults)}): "
+            f"{next(iter(faults.values())).rstrip('.')}. They have no result, so there is no pass rate yet. {TRY_AGAIN}"
+        )
 
 
 def _had_candidates(result: Result) -> bool:

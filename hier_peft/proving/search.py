@@ -64,10 +64,17 @@ def search(
 
     `context` is what prompts show of the first state's surroundings, where that is not the start of a theorem. With
     `shared`, the theorem's states stay in Lean, and the caller releases them.
+
+    A search that the machine disturbed counts only if it found a proof. Otherwise it is made once more, in a new
+    process, and then ends as `Ending.MACHINE`.
     """
-    result = Result(name or theorem.name)
     try:
-        return _Search(theorem, lean, generator, settings, result, informal, clock, shared or SharedWork()).run(context)
+        for _ in range(2):
+            result, faults, work = Result(name or theorem.name), len(lean.machine_faults), shared or SharedWork()
+            _Search(theorem, lean, generator, settings, result, informal, clock, work).run(context)
+            if result.proved or len(lean.machine_faults) == faults:
+                return result
+        return replace(result, failure=Ending.MACHINE, message=lean.machine_faults[-1])
     finally:
         if shared is None:
             lean.release(theorem)
@@ -205,7 +212,10 @@ class _Search:
         self.time_left()
         seed = int(digest(self.settings.seed, self.result.name, self.attempt, position), 16) % 2**31
         context = replace(self.context, proof_so_far=(*(self.context.proof_so_far or ()), *state.tactics))
-        request = Request(statement or state.text, count, seed, self.settings, context, statement and state.text)
+        text, first_state = (statement, state.text) if statement else (state.text, "")
+        waits: list[float] = []
+        request = Request(text, count, seed, self.settings, context, first_state, on_wait=waits.append)
+        before = self.result.model_seconds
         try:
             with self.timed("model_seconds"):
                 return self.generator.generate(request)
@@ -213,6 +223,8 @@ class _Search:
             self.reject(PROMPT_TOO_LONG)
             self.result.reasons.setdefault(PROMPT_TOO_LONG, str(error))
             return []
+        finally:
+            self.deadline += min(sum(waits), self.result.model_seconds - before)
 
     def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[Answer, float]]:
         """Each answer once with its cost, the likeliest first."""
@@ -252,14 +264,14 @@ class _Search:
             self.deadline -= known[1]
             self.result.lean_seconds += known[1]
             return known[0]
-        limit, before = min(time_left, full_limit), self.result.lean_seconds
+        limit, before, faults = min(time_left, full_limit), self.result.lean_seconds, len(self.lean.machine_faults)
         with self.timed("lean_seconds"):
             if is_whole:
                 outcome: Outcome = self.lean.check_answer(self.theorem, pieces, limit)
             else:
                 outcome = self.lean.run(state, pieces[0], limit)
         was_cut_short = isinstance(outcome, Failure) and outcome.kind == FailureKind.TIMEOUT and limit < full_limit
-        if not was_cut_short:
+        if not was_cut_short and len(self.lean.machine_faults) == faults:
             self.shared.outcomes[key] = outcome, self.result.lean_seconds - before
         return outcome
 

@@ -23,6 +23,7 @@ def prove(
     header: str = "",
     project: PathLike | None = None,
     prompt_format: str | None = None,
+    trust_remote_code: bool = False,
     k: int | None = None,
     **settings: str | float | bool | None,
 ) -> Result:
@@ -35,6 +36,7 @@ def prove(
         header: For a theorem given as text: the imports and all else that precedes it.
         project: The Lake project that has the imports. By default it is the one around a theorem's file.
         prompt_format: For a model that was saved without one.
+        trust_remote_code: Run the model's own code, and let the header and the statement run code in Lean.
         k: The budget K.
         settings: Any field of `SearchSettings`, such as `strategy`, `expansions` or `time_limit`.
 
@@ -56,11 +58,13 @@ def prove(
         theorem = statement
     else:
         raise HierPeftError("statement is text, with its header; or a Statement or a FileTheorem, which has its own.")
-    source = TacticSource(model, tactics, prompt_format=None if tactics else prompt_format)
+    source = TacticSource(
+        model, tactics, prompt_format=None if tactics else prompt_format, trust_remote_code=trust_remote_code
+    )
     chosen = SearchSettings.create(k, default_k=source.list_length or DEFAULT_K, beam=source.has_beam, **settings)
     if project is None and isinstance(theorem, FileTheorem):
         project = project_around(Path(theorem.path))
-    with Lean(find_toolchain(project)) as lean:
+    with Lean(find_toolchain(project), trust_remote_code=trust_remote_code) as lean:
         lean.pose(theorem)  # a mistake in the statement is raised before the model is loaded
         result = search(theorem, lean, source.generator, chosen, name=None if theorem is statement else "statement")
     if result.failure == Ending.STATEMENT:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hier_peft.generation.generator import Candidate, FixedTactics, Generator, Request
+from hier_peft.generation.turns import reporting_waits
 from hier_peft.lean import FileTheorem, Lean
 from hier_peft.proving.found_steps import Row, marked, step_rows
 from hier_peft.proving.problems import Problem
@@ -71,12 +72,13 @@ class _LoadingAhead:
 
     def __init__(self, lean: Lean, following: Problem | None) -> None:
         self.generator: Any = None
+        self.is_instant = False
         self.seconds = 0.0
         """Spent waiting for Lean to end a command after the model had answered. No search pays for them."""
         self._lean, self._target = lean, following and following.theorem
 
     def generate(self, request: Request) -> Sequence[Candidate]:
-        if not isinstance(self._target, FileTheorem) or isinstance(self.generator, FixedTactics):
+        if not isinstance(self._target, FileTheorem) or self.is_instant:
             return self.generator.generate(request)
         has_answered = threading.Event()
         with ThreadPoolExecutor(1) as pool:
@@ -116,6 +118,7 @@ def search_all(problems: Sequence[Problem], leans: Sequence[Lean], provers: Sequ
     backlog = Backlog(problems)
     outcomes: queue.SimpleQueue[tuple[Contender, Result] | BaseException] = queue.SimpleQueue()
     stop = threading.Event()
+    shared_generators = [reporting_waits(prover.generator) for prover in provers]
 
     def take_turns(problem: Problem, lean: Lean, ahead: _LoadingAhead) -> None:
         def clock() -> float:
@@ -125,8 +128,11 @@ def search_all(problems: Sequence[Problem], leans: Sequence[Lean], provers: Sequ
             return time.monotonic() - ahead.seconds
 
         options: dict[str, Any] = {"name": problem.name, "informal": problem.informal, "shared": SharedWork()}
-        for prover in (prover for prover in provers if problem.name in prover.pending):
-            ahead.generator, waited = prover.generator, ahead.seconds
+        for prover, generator in zip(provers, shared_generators, strict=True):
+            if problem.name not in prover.pending:
+                continue
+            ahead.generator, ahead.is_instant = generator, isinstance(prover.generator, FixedTactics)
+            waited = ahead.seconds
             result = search(problem.theorem, lean, ahead, prover.settings, clock=clock, **options)
             result.load_seconds += ahead.seconds - waited
             result.steps = _steps_of(result, problem, lean)

@@ -82,4 +82,4 @@ class Account:
         return f"{limited:,.0f} of {examples:,.0f} examples ({limited / max(examples, 1):.1%})"
 
     def _advice(self) -> str:
-        return advice_for(self.seen.example_text, str(self.config.tagger))
+        return advice_for(self.seen.example_text, self.seen.tagger)

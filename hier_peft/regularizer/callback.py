@@ -16,8 +16,8 @@ from transformers.trainer_utils import get_last_checkpoint
 from hier_peft.attention import FlowLoss
 from hier_peft.attention.batch import LEVELS_KEY, find_examples
 from hier_peft.attention.patching import MethodPatch
-from hier_peft.config import CONFIG_NAME, HierarchyConfig, HierarchySettings
-from hier_peft.data.overlap import describe_overlap
+from hier_peft.config import CONFIG_NAME, HierarchyConfig, HierarchySettings, Unchosen
+from hier_peft.data.overlap import count_held_out, describe_overlap, theorem_names
 from hier_peft.data.prompts import get_prompt_format
 from hier_peft.data.seen_formats import template_of
 from hier_peft.errors import HierPeftError
@@ -46,14 +46,14 @@ def add_hierarchy_loss(
 
     Args:
         trainer: A `Trainer`, TRL's `SFTTrainer` or a subclass, before `train` is called.
-        config: The settings. By default they are the paper's.
+        config: The settings. By default λ is found automatically, and the data chooses the tagger.
         settings: Fields of `HierarchyConfig`, such as `weight`, which override `config`.
 
     Returns:
         The callback that it installed, whose `remove()` undoes it all.
 
     Example:
-        >>> add_hierarchy_loss(trainer, weight="auto")
+        >>> add_hierarchy_loss(trainer)
         >>> trainer.train()
     """
     check_trainer(trainer)
@@ -104,10 +104,13 @@ class HierarchyRegularizer(TrainerCallback):
         self._evaluation: EvaluationMeter | None = None
         self._steering = Steering()
         self._step = self._since_log = Totals()
-        self._seen = SeenData(self.config.prompt_format)
+        self._seen = SeenData(self._named_config())
         self._account = Account(self._named_config(), self._seen)
         self._step_examples: float | None = None
-        self._may_be_idle = False
+        self._may_be_idle = self._evaluates_on_seen = False
+        self._checkpoint: Path | None = None
+        self._resumed_at = 0
+        self._changes_on_resuming: list[str] = []
 
     @property
     def weight(self) -> float:
@@ -141,8 +144,8 @@ class HierarchyRegularizer(TrainerCallback):
             )
         if self.config.prompt_format is not None:
             get_prompt_format(self.config.prompt_format)  # A misspelt one would only show when the model is used.
-        if overlap := describe_overlap(self.trainer.train_dataset, self.trainer.eval_dataset):
-            self._warn(overlap)
+        self._look_at_theorems()
+        self._resumed_at = self.trainer.state.global_step
         self._saver.begin_run()
         self._step = self._since_log = Totals()
         self._account = Account(self._named_config(), self._seen)
@@ -227,11 +230,24 @@ class HierarchyRegularizer(TrainerCallback):
             self._flow_loss.remove()
             self._flow_loss = None
 
+    def _look_at_theorems(self) -> None:
+        """The data is the user's to choose. What it has is recorded, so that no score is later given on it."""
+        train = self.trainer.train_dataset
+        self._saver.add_seen(theorem_names(train), self._checkpoint)
+        overlap = describe_overlap(train, self.trainer.eval_dataset)
+        self._evaluates_on_seen = bool(overlap)
+        if overlap:
+            self._warn(overlap)
+        if count := count_held_out(train):
+            self._warn(f"Training on {count:,} examples of held-out or benchmark theorems. `prove` won't score them.")
+
     def _named_config(self) -> HierarchyConfig:
         return self.config.updated(tagger=saved_name(self.config.tagger))
 
     def _config_to_save(self) -> HierarchyConfig:
-        config = self._named_config().updated(prompt_format=self._seen.layout or self.config.prompt_format)
+        config = self.config.updated(
+            tagger=self._seen.tagger, prompt_format=self._seen.layout or self.config.prompt_format
+        )
         return config if self._seen.start_token is None else config.updated(start_token=self._seen.start_token)
 
     def _describe(self) -> tuple[Training, Steering]:
@@ -244,6 +260,9 @@ class HierarchyRegularizer(TrainerCallback):
             data_description=self.data_description,
             earlier_adapter=self.earlier_adapter,
             had_limited_pairs=bool(self._steering.limited_examples or self._account.totals.limited_examples),
+            evaluates_on_seen=self._evaluates_on_seen,
+            resumed_at=self._resumed_at,
+            changes_on_resuming=self._changes_on_resuming,
         )
         return training, self._steering
 
@@ -265,14 +284,18 @@ class HierarchyRegularizer(TrainerCallback):
         checkpoint = args[0] if args else kwargs.get("resume_from_checkpoint")
         if checkpoint is True and Path(self.trainer.args.output_dir).is_dir():
             checkpoint = get_last_checkpoint(self.trainer.args.output_dir)
-        self._steering = Steering()
-        if isinstance(checkpoint, str | os.PathLike) and Path(checkpoint, CONFIG_NAME).is_file():
-            saved = HierarchyConfig.from_pretrained(checkpoint)
-            self._seen.resume(saved.prompt_format)
-            if changes := self._named_config().differences(saved):
+        self._checkpoint = Path(checkpoint) if isinstance(checkpoint, str | os.PathLike) else None
+        self._steering, self._changes_on_resuming = Steering(), ["there was no flow loss"]
+        if self._checkpoint and (self._checkpoint / CONFIG_NAME).is_file():
+            saved = HierarchyConfig.from_pretrained(self._checkpoint)
+            self._seen.resume(saved)
+            if isinstance(self.config.weight, Unchosen):
+                self.config = self.config.updated(weight=saved.weight)
+            self._changes_on_resuming = changes = self._named_config().differences(saved)
+            if changes:
                 self._warn(f"Resuming {checkpoint} with other hierarchy settings: {'; '.join(changes)}.")
             if not self._named_config().updated(prompt_format=saved.prompt_format).differences(saved):
-                self._steering = Steering.load(Path(checkpoint))
+                self._steering = Steering.load(self._checkpoint)
         return train(*args, **kwargs)
 
     def _get_batch_samples(self, get_batch_samples: Method, *args: Any, **kwargs: Any) -> Any:

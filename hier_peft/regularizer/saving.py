@@ -9,12 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from peft import PeftModel
-
+from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CHECKPOINT, save_active_adapter
 from hier_peft.models.card import Training, keeping_card, write_card
-from hier_peft.models.embeddings import ADAPTER_WEIGHTS, save_resized_embeddings
+from hier_peft.models.embeddings import resized_embeddings, save_resized_embeddings
+from hier_peft.models.pissa import remember_start, save_as_plain_lora
 from hier_peft.models.quantization import save_quantization
 from hier_peft.regularizer.steering import Steering
+from hier_peft.seen import SEEN_NAME, seen_by
 
 Method = Callable[..., Any]
 Folder = str | os.PathLike[str]
@@ -31,7 +32,17 @@ class Saver:
         self._run_number = 0
         self._watches: list[Any] = []
         self._was_continued_elsewhere = False
+        self._gathered: dict[str, Any] | None = None
+        """The resized embeddings, during a save that all ranks take part in."""
+        remember_start(self._model)
         _savers.add(self)
+
+    @property
+    def _model(self) -> Any:
+        return self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
+
+    def add_seen(self, theorems: list[str], checkpoint: Path | None) -> None:
+        seen_by(self._model).read(checkpoint and checkpoint / SEEN_NAME).add(theorems)
 
     def remove(self) -> None:
         self._stop_watching()
@@ -56,21 +67,28 @@ class Saver:
         sharing = (saver for saver in _savers if saver._trainer.model is self._trainer.model)
         last = max([self, *sharing], key=lambda saver: saver._run_number)
         training, steering = last._describe()
+        folder, model = Path(folder), self._model
         training.config.save_pretrained(folder)
-        steering.save(Path(folder))
-        save_quantization(Path(folder), self._trainer.model)
-        model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
-        if isinstance(model, PeftModel):
-            save_resized_embeddings(Path(folder, ADAPTER_WEIGHTS), model)
-        write_card(Path(folder), replace(training, was_continued_elsewhere=last._was_continued_elsewhere))
+        steering.save(folder)
+        seen_by(model).save(folder)
+        adapter = save_active_adapter(folder, model)
+        save_quantization(folder, model if (adapter / ADAPTER_CONFIG).is_file() else None)
+        save_resized_embeddings(adapter / ADAPTER_WEIGHTS, self._gathered or resized_embeddings(model, gather=False))
+        if not CHECKPOINT.fullmatch(folder.name):  # The Trainer loads a checkpoint back into the model as it is.
+            save_as_plain_lora(adapter, model)
+        write_card(folder, adapter, replace(training, was_continued_elsewhere=last._was_continued_elsewhere))
 
     def write_on_main_process(self, folder: Folder) -> None:
         if self._trainer.args.should_save:
             self.write(folder)
 
     def save_model(self, save_model: Method, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
-        save_model(output_dir, *args, **kwargs)
-        self.write_on_main_process(output_dir or self._trainer.args.output_dir)
+        self._gathered = resized_embeddings(self._model, gather=True)
+        try:
+            save_model(output_dir, *args, **kwargs)
+            self.write_on_main_process(output_dir or self._trainer.args.output_dir)
+        finally:
+            self._gathered = None
 
     def save_pretrained(self, save_pretrained: Method, save_directory: str, *args: Any, **kwargs: Any) -> Any:
         with self._on_main_process(keeping_card(Path(save_directory), from_trainer=False)):

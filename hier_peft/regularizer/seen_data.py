@@ -3,21 +3,29 @@
 from collections.abc import Iterable
 from typing import Any
 
-from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, is_narrowed
+from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, HierarchyConfig, is_narrowed
 from hier_peft.data.prompts import deepseek_layout_of
+from hier_peft.levels import AUTO, PROVERS
+from hier_peft.taggers.guess import narrowed, prover_of
 
 
 class SeenData:
-    """`prompt_format` is the one that the user named."""
+    """`named` has the user's settings, and names its tagger."""
 
-    def __init__(self, prompt_format: str | None) -> None:
+    def __init__(self, named: HierarchyConfig) -> None:
         self.example_text = ""
         """One training example, from which to tell what kind of data this is."""
         self.start_token: bool | None = None
         """Whether examples begin with the tokenizer's start token. None where that is no question."""
         self._has_seen_starts = False
-        self._named = prompt_format
+        self._named = named
         self._layouts: set[str | None] = set()
+        self._provers: set[str | None] = set()
+
+    @property
+    def tagger(self) -> str:
+        """Under "auto", the one that all the examples have chosen, if there is one."""
+        return narrowed(str(self._named.tagger), self._provers) if self._provers else str(self._named.tagger)
 
     @property
     def layout(self) -> str | None:
@@ -32,7 +40,9 @@ class SeenData:
             self.example_text = self.example_text or text
             if not self._may_see_more():
                 return
-            self._layouts.add(deepseek_layout_of(text))
+            self._provers.add(prover_of(text))
+            if self._named.prompt_format == DEEPSEEK:
+                self._layouts.add(deepseek_layout_of(text))
 
     def look_at_starts(self, first_tokens: Iterable[int], tokenizer: Any) -> None:
         """Only the first batches are looked at, so pass a generator."""
@@ -42,10 +52,14 @@ class SeenData:
         # A chat template writes its own, which says nothing of what the tokenizer should do.
         if tokenizer.encode("a")[:1] == [start] or (is_seen and not tokenizer.chat_template):
             self.start_token = is_seen
+        elif not is_seen and self._named.start_token:  # An earlier round had one.
+            self.start_token = False
 
-    def resume(self, saved_format: str | None) -> None:
-        if is_narrowed(self._named, saved_format):
-            self._layouts.add(saved_format)
+    def resume(self, saved: HierarchyConfig) -> None:
+        if is_narrowed(self._named.prompt_format, saved.prompt_format):
+            self._layouts.add(saved.prompt_format)
+        self._provers.update(name for name in PROVERS if saved.tagger in (name, AUTO))
 
     def _may_see_more(self) -> bool:
-        return self._named == DEEPSEEK and DEEPSEEK_STEPS not in self._layouts
+        seeks_layout = self._named.prompt_format == DEEPSEEK and DEEPSEEK_STEPS not in self._layouts
+        return seeks_layout or self._named.tagger == AUTO

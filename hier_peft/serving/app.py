@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import secrets
 from collections.abc import Callable
-from dataclasses import replace
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
 
@@ -13,7 +12,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 from starlette.requests import ClientDisconnect
 
-from hier_peft.data.statements import context_from_text
+from hier_peft.data.statements import completed, context_from_text
 from hier_peft.serving import limits
 from hier_peft.serving.suggesting import Refusal, Suggester, Suggestion
 
@@ -69,8 +68,7 @@ def make_app(suggester: Suggester, key: str | None, is_local: bool) -> FastAPI:
 
     async def suggestions(request: Request, kind: type[Question]) -> list[Suggestion]:
         question = await _read(request, kind)
-        context = context_from_text(*question.surroundings())
-        context = replace(context, declaration=context.declaration or "")
+        context = completed(context_from_text(*question.surroundings()), question.state)
         return await suggester.suggest(question.state, question.prefix or "", context, request.receive)
 
     @app.post("/generate")

@@ -7,11 +7,13 @@ from typing import Any
 
 import yaml
 
+from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.errors import HierPeftError
 from hier_peft.files import digest, write_whole
 from hier_peft.study import splits
 from hier_peft.study.parts import Part
 from hier_peft.study.settings import FIXED_LIST, Search, Study
+from hier_peft.training.arguments import by_setting
 from hier_peft.training.output_folder import is_finished
 
 Arguments = list[str | Path]
@@ -72,12 +74,29 @@ class Plan:
                 "output_dir": folder,
             }
             path = folder / "_settings.yaml"
-            complete = {"disable_tqdm": True} | settings | {name: str(file) for name, file in files.items()}
+            chosen = by_setting(self.study.train, "train") | by_setting(self.study.arms[arm], arm) | {"seed": seed}
+            complete = (
+                {"disable_tqdm": True}
+                | self._begun_with(arm)
+                | chosen
+                | {name: str(file) for name, file in files.items()}
+            )
             write_whole(path, yaml.safe_dump(complete, sort_keys=False))
             return ["-u", "-m", "hier_peft", "train", self.study.recipe, f"--config={path}"]
 
         identity = {"recipe": self.study.recipe, **settings, **self._data_settings}
         return Part(f"Training {arm}, seed {seed}", folder, identity, start, needs=self.data)
+
+    def _begun_with(self, arm: str) -> dict[str, Any]:
+        """The weight of the arm's earlier seeds, so that a change of the default does not split an arm."""
+        saved = (
+            file
+            for place in ("seed-*", "seed-*/checkpoint-*")
+            for file in (self.output / arm).glob(f"{place}/{CONFIG_NAME}")
+        )
+        if (file := next(saved, None)) is None or not self.study.recipe_settings(arm).is_default("hierarchy_weight"):
+            return {}
+        return {"hierarchy_weight": HierarchyConfig.from_pretrained(file).weight}
 
     def _evaluation(self, arm: str, seed: int) -> Part:
         training, baseline = self.trainings[arm, seed], self.study.recipe_options(self.study.baseline)

@@ -84,7 +84,8 @@ def _search(search: dict[str, Any], baseline: str, compared_with: dict[str, str]
     if search["fixed_list"]:
         provers["Fixed list"] = [search["fixed_list"]]
     theorems = provers[baseline][0]["theorems"]
-    rows, notes = [], []
+    rows, seen = [], len(search.get("seen", ()))
+    notes = [f"Not scored: {seen:,} theorems that are in the training data."] * bool(seen)
     for prover, runs in provers.items():
         cells = [f"{run['proved']} ({run['proved_in_several_steps']})" for run in runs]
         rate = sum(run["proved"] for run in runs) / (theorems * len(runs))

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from hier_peft.errors import HierPeftError
 from hier_peft.taggers import get_tagger
-from hier_peft.training.arguments import RecipeArguments, read_yaml, settings_from
+from hier_peft.training.arguments import RecipeArguments, Settings, by_setting, settings_from
+from hier_peft.training.yaml_files import read_yaml
 
 VALIDATION, TEST = "validation", "test"
 FIXED_LIST = "fixed-list"
@@ -81,8 +82,11 @@ class Study(_Section):
     def train_settings(self, arm: str) -> dict[str, Any]:
         return self.train | self.arms[arm]
 
+    def recipe_settings(self, arm: str) -> Settings:
+        return settings_from(self.recipe, self.train_settings(arm), f"arm {arm}")
+
     def recipe_options(self, arm: str) -> RecipeArguments:
-        return settings_from(self.recipe, self.train_settings(arm), f"arm {arm}").build(RecipeArguments)
+        return self.recipe_settings(arm).build(RecipeArguments)
 
 
 def read_study(path: Path) -> Study:
@@ -107,7 +111,7 @@ def _check_arms(study: Study) -> None:
                 f"{arm!r:.60} cannot name an arm, which names a folder. Use letters, digits, - and _, "
                 f"and not {FIXED_LIST}."
             )
-        _refuse_reserved(study.train_settings(arm), "train")
+        _refuse_reserved(by_setting(study.train, "train") | by_setting(study.arms[arm], f"arm {arm}"), "train")
         config = study.recipe_options(arm).hierarchy_config()
         get_tagger(config.tagger, config.merge_levels)
     for arm, baseline in study.baselines.items():
@@ -126,7 +130,8 @@ def _check_search(search: Search, study: Study) -> None:
         raise HierPeftError(f"search: arms must include {study.baseline}, the first arm, which is the baseline.")
     if alone := [arm for arm in search.arms if study.pairs.get(arm, arm) not in search.arms]:
         raise HierPeftError(f"search: arms must include {study.pairs[alone[0]]}, which is the baseline of {alone[0]}.")
-    search.options = {str(name).replace("-", "_"): value for name, value in search.options.items()}
+    by_setting(search.options, "search")
+    search.options = {name.replace("-", "_"): value for name, value in search.options.items()}
     _refuse_reserved(search.options, "search")
     if type(search.options.get("k", 1)) is not int:
         raise HierPeftError("search: k must be one number. `hier-peft compare --k` reads smaller ones from a run.")

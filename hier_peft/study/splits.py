@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft.data import Example, Report, read_examples
+from hier_peft.data.held_out import MARK
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
 from hier_peft.errors import HierPeftError
 from hier_peft.files import json_line, replacing, write_whole
@@ -55,9 +56,8 @@ def write_steps(study: Study, folder: Path) -> None:
                     )
                 name = step.theorem
                 split = split_of_searched(name) if name in searched else split_of(name, study.held_out)
-                files[split].write(
-                    json_line({"theorem": name, "state": step.text, "tactic": step.target} | _context(step))
-                )
+                row = {"theorem": name, "state": step.text, "tactic": step.target} | _context(step)
+                files[split].write(json_line(row | ({MARK: True} if step.is_held_out else {})))
                 count[split] += 1
             note(report)
     if empty := [split for split in files if not any(count[split] for count in counts.values())]:

@@ -8,9 +8,10 @@ from typing import Any
 from scipy.stats import ttest_rel
 
 from hier_peft.analysis.comparison import compare_runs
+from hier_peft.errors import HierPeftError
 from hier_peft.files import read_record
 from hier_peft.proving.metrics import CONFIDENCE, difference_interval, sign_test, tally
-from hier_peft.proving.results import RESULTS_NAME, Ending, read_results
+from hier_peft.proving.results import RESULTS_NAME, Ending, Result, read_results
 from hier_peft.study import evaluation, splits
 from hier_peft.study.parts import Part
 from hier_peft.study.plan import Plan
@@ -96,20 +97,22 @@ def pooled_test(comparisons: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _search(plan: Plan, search: Search) -> dict[str, Any]:
+    seen = {result.name for part in plan.searches.values() for result in _results(part) if result.seen}
     comparisons = {
         arm: [
-            compare_runs(plan.searches[baseline, seed].folder, plan.searches[arm, seed].folder)["budgets"][0]
+            compare_runs(plan.searches[baseline, seed].folder, plan.searches[arm, seed].folder, (), seen)["budgets"][0]
             for seed in search.seeds
         ]
         for arm, baseline in plan.study.pairs.items()
         if arm in search.arms
     }
-    arms = {arm: [_proved(plan.searches[arm, seed]) for seed in search.seeds] for arm in search.arms}
+    arms = {arm: [_proved(plan.searches[arm, seed], seen) for seed in search.seeds] for arm in search.arms}
     theorems = arms[plan.study.baseline][0]["theorems"]
     return {
         "seeds": search.seeds,
+        "seen": sorted(seen),
         "arms": arms,
-        "fixed_list": _proved(plan.fixed_list) if plan.fixed_list else None,
+        "fixed_list": _proved(plan.fixed_list, seen) if plan.fixed_list else None,
         "comparisons": {
             arm: {"by_seed": runs, **pooled_test(runs), **pooled_difference(runs, theorems)}
             for arm, runs in comparisons.items()
@@ -117,8 +120,13 @@ def _search(plan: Plan, search: Search) -> dict[str, Any]:
     }
 
 
-def _proved(part: Part) -> dict[str, Any]:
-    results = list(read_results(part.folder / RESULTS_NAME).values())
+def _results(part: Part) -> list[Result]:
+    return list(read_results(part.folder / RESULTS_NAME).values())
+
+
+def _proved(part: Part, seen: set[str]) -> dict[str, Any]:
+    if not (results := [result for result in _results(part) if result.name not in seen]):
+        raise HierPeftError("The study's training data has every theorem of its search, so there is nothing to score.")
     return {
         **tally(results),
         "not_elaborated": sum(result.failure == Ending.STATEMENT for result in results),

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hier_peft.errors import HierPeftError
-from hier_peft.levels import Level, Span
+from hier_peft.levels import AUTO, Level, Span
 from hier_peft.taggers.coq import CoqTagger
+from hier_peft.taggers.guess import AutoTagger
 from hier_peft.taggers.isabelle import IsabelleTagger
 from hier_peft.taggers.lean import LeanPaperTagger, LeanTagger
 from hier_peft.taggers.shuffled import ShuffledLeanTagger
@@ -26,6 +27,7 @@ _BUILT_IN: dict[str, Tagger] = {
     "isabelle": IsabelleTagger(),
     "lean-shuffled": ShuffledLeanTagger(),
 }
+_BUILT_IN[AUTO] = AutoTagger(_BUILT_IN)
 _registered: dict[str, Tagger] = {}
 _classes: dict[str, type | None] = {}
 """The class that was registered under a name, if it was not an object with settings of its own."""
@@ -49,12 +51,12 @@ def register_tagger(name: str, tagger: Tagger | type[Tagger]) -> None:
     _registered[name], _classes[name] = _as_tagger(tagger), tagger if isinstance(tagger, type) else None
 
 
-def get_tagger(name_or_object: str | Tagger = "lean", merge_levels: Iterable[str | Level] = ()) -> Tagger:
+def get_tagger(name_or_object: str | Tagger = AUTO, merge_levels: Iterable[str | Level] = ()) -> Tagger:
     """Get a tagger, which gives each part of a text its level.
 
     Args:
         name_or_object: `lean`, `lean-paper`, `coq`, `isabelle` or a registered name; or a tagger of your own, whose
-            spans are then checked.
+            spans are then checked. With `auto`, each text gets the tagger of the prover that printed it.
         merge_levels: Neighbouring levels that become one, the highest of them. The paper's three-level variant is
             `("case", "type", "instance")`.
 
@@ -140,7 +142,8 @@ def _as_tagger(candidate: Any) -> Tagger:
 def _levels_to_merge(names: Iterable[str | Level]) -> list[Level]:
     known = {level.name.lower(): level for level in Level}
     levels = set()
-    for name in names.split(",") if isinstance(names, str) else names:
+    given = [names] if isinstance(names, str) else names
+    for name in (part for entry in given for part in (entry.split(",") if isinstance(entry, str) else [entry])):
         key = name.name if isinstance(name, Level) else str(name)
         if key.strip().lower() not in known:
             raise HierPeftError(f"merge_levels names {name!r}, but the levels are {', '.join(known)}.")

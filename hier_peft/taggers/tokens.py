@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from hier_peft.levels import NO_LEVEL
+from hier_peft.levels import AUTO, NO_LEVEL
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.taggers.spans import Tagger
 
@@ -34,7 +34,7 @@ class TokenTagger:
     id that the tokenizer does not know, takes the level of the text before it.
     """
 
-    def __init__(self, tokenizer: Any, tagger: str | Tagger = "lean") -> None:
+    def __init__(self, tokenizer: Any, tagger: str | Tagger = AUTO) -> None:
         self.tokenizer = tokenizer
         self.tagger = get_tagger(tagger)
         self._known = _bytes_by_tokenizer.setdefault(tokenizer, {})
@@ -99,7 +99,7 @@ def _token_bytes(token: str | bytes, decoded: str) -> bytes:
 
 
 def token_levels(
-    input_ids: Sequence[int], tokenizer: "PreTrainedTokenizerBase", tagger: str | Tagger = "lean"
+    input_ids: Sequence[int], tokenizer: "PreTrainedTokenizerBase", tagger: str | Tagger = AUTO
 ) -> list[int]:
     """Find the level of each token of one example.
 

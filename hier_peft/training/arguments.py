@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-import yaml
 from transformers import HfArgumentParser, TrainingArguments
 from transformers.hf_argparser import string_to_bool
 
@@ -21,12 +20,12 @@ from hier_peft.config import HierarchyConfig
 from hier_peft.data.prompts import PROMPT_FORMATS
 from hier_peft.errors import HierPeftError
 from hier_peft.files import as_name, as_path
-from hier_peft.terminal import warn
+from hier_peft.training.yaml_files import read_yaml
 
 SETTINGS = Path(__file__).parent / "settings"
 PRESETS = SETTINGS / "presets.yaml"
 DEFAULTS = {"lora": ("lora",), "qlora": ("lora", "qlora"), "pythia_full": ("pythia_full",)}
-MAX_SETTINGS_BYTES = 100_000
+_UNSET = object()
 _ALIASES = {"--model": "model_name_or_path", "--output": "output_dir", "--limit": "max_train_samples"}
 _PATHS = ("model_name_or_path", "train_data", "eval_data", "output_dir", "resume_from_checkpoint")
 _NAMES = ("activation_checkpointing", "gradient_checkpointing")
@@ -52,6 +51,7 @@ class RecipeArguments:
     train_split: str | None = _option(None, "The split of --train_data, if it has several.")
     eval_split: str | None = _option(None, "The split of --eval_data, or else of --train_data.")
     eval_fraction: float = _option(0.1, "The share of examples to hold out, by theorem. 0 turns evaluation off.")
+    train_on_held_out: bool = _option(False, "Keep the steps of held-out, benchmark and evaluation theorems.")
     columns: list[str] | None = _option(None, "Your columns by role, as in state=goal,tactic=next.")
     skip_bad_rows: bool = _option(False, "Report bad rows and go on.")
     prompt_format: str = _option("llmstep", f"{', '.join(PROMPT_FORMATS)}, or a template.")
@@ -62,7 +62,9 @@ class RecipeArguments:
     hierarchy_weight: str = _option(str(HierarchyConfig.weight), "λ, or auto. At 0 the flow loss is only measured.")
     hierarchy_num_layers: int = _option(HierarchyConfig.num_layers, "L, the depth to which layers are regularized.")
     hierarchy_schedule: str = _option(HierarchyConfig.schedule, "linear (α = 1 − l/L) or uniform (α = 1).")
-    hierarchy_tagger: str = _option(HierarchyConfig.tagger, "lean, lean-paper, coq, isabelle or an installed one.")
+    hierarchy_tagger: str = _option(
+        HierarchyConfig.tagger, "auto, lean, lean-paper, coq, isabelle or an installed one."
+    )
     hierarchy_merge_levels: list[str] | None = _option(None, "Levels to treat as one, as in: case type instance.")
 
     lora_r: int = _option(16, "The rank of LoRA.")
@@ -106,6 +108,9 @@ class Settings:
     def has_chosen(self, name: str) -> bool:
         return name in self.given and bool(self.values.get(name))
 
+    def is_default(self, name: str) -> bool:
+        return name not in self.given | self.from_presets
+
     def current(self, name: str) -> Any:
         fields = RecipeArguments.__dataclass_fields__ | TrainingArguments.__dataclass_fields__
         return self.values.get(name, fields[name].default)
@@ -134,8 +139,21 @@ class Settings:
             raise HierPeftError(str(error)) from error
 
 
+class _AddUp(argparse.Action):
+    """For a list that is given several times. argparse would keep only the last."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, values if earlier is _UNSET else earlier + values)
+
+
 class _Parser(HfArgumentParser):
     source = "the command line"
+
+    def add_argument(self, *flags: str, **options: Any) -> argparse.Action:
+        if options.get("nargs") == "+":
+            options["action"] = _AddUp
+        return super().add_argument(*flags, **options)
 
     def error(self, message: str) -> NoReturn:
         # The usage that argparse would print is a hundred lines long.
@@ -144,20 +162,18 @@ class _Parser(HfArgumentParser):
     def given(self, argv: list[str], source: str) -> dict[str, Any]:
         """The settings that `argv` names, and no defaults."""
         self.source = source
-        unset = object()
-        namespace = argparse.Namespace(**{action.dest: unset for action in self._actions})
-        namespace, unknown = self.parse_known_args(_with_columns_joined(argv), namespace)
+        namespace = argparse.Namespace(**{action.dest: _UNSET for action in self._actions})
+        namespace, unknown = self.parse_known_args(argv, namespace)
         if unknown:
             flag = unknown[0].partition("=")[0]
             close = difflib.get_close_matches(flag, self._option_string_actions, 1)
             self.error(f"{flag} is not a setting" + (f" (did you mean {close[0]}?)" if close else ""))
-        named = {name: value for name, value in vars(namespace).items() if value is not unset}
-        return {CHECKPOINTING if name in _NAMES else name: value for name, value in named.items()}
+        return {_canonical(name): value for name, value in vars(namespace).items() if value is not _UNSET}
 
     def given_in(self, mapping: dict[str, Any], source: str) -> dict[str, Any]:
         """The same for a YAML mapping. Going through the flags checks types, and reads `1e-5` as a number."""
         argv = []
-        mapping = {_ALIASES.get(f"--{name}", name.replace("-", "_")): value for name, value in mapping.items()}
+        mapping = {_canonical(name): value for name, value in mapping.items()}
         for name, value in mapping.items():
             if name == "columns" and isinstance(value, Mapping):
                 value = [f"{role}={column}" for role, column in value.items()]
@@ -173,16 +189,18 @@ class _Parser(HfArgumentParser):
         return self.given(argv, source) | cleared
 
 
-def _with_columns_joined(argv: list[str]) -> list[str]:
-    """As in the other commands, `--columns` may be repeated. argparse would keep only the last."""
-    others: list[str] = []
-    pairs: list[str] = []
-    is_pair = False
-    for word in argv:
-        flag, _, value = word.partition("=")
-        is_pair = flag == "--columns" or (is_pair and not word.startswith("-"))
-        (pairs if is_pair else others).append(value if flag == "--columns" else word)
-    return [*others, "--columns", *filter(None, pairs)] if pairs else others
+def _canonical(name: str) -> str:
+    name = _ALIASES.get(f"--{name}", name.replace("-", "_"))
+    return CHECKPOINTING if name in _NAMES else name
+
+
+def by_setting(mapping: Mapping[str, Any], source: object) -> dict[str, Any]:
+    """The mapping with each setting under its one name. Two spellings of a setting are an error."""
+    spellings: dict[str, str] = {}
+    for name in mapping:
+        if (first := spellings.setdefault(_canonical(name), name)) != name:
+            raise HierPeftError(f"{source}: {first} and {name} are the same setting. Keep one of them.")
+    return {setting: mapping[name] for setting, name in spellings.items()}
 
 
 class _ShortHelp(argparse.Action):
@@ -210,12 +228,10 @@ def parse_settings(recipe: str, argv: list[str], description: str | None = None)
     if argv[first:] and not argv[first].startswith("-"):
         argv = [*argv[:first], "--config", *argv[first:]]
     flags = parser.given(argv, "the command line")
-    named = [word.partition("=")[0].replace("-data", "_data") for word in argv]
-    for flag in ("--train_data", "--eval_data"):
-        if named.count(flag) > 1:
-            warn(f"Only the last {flag} is used. To use several sources, name them all after one flag.")
-    path = flags.pop("config", None)
-    return _combined(parser, defaults, (parser.given_in(read_yaml(as_path(path)), path) if path else {}) | flags)
+    in_files: dict[str, Any] = {}
+    for path in flags.pop("config", ()):
+        in_files |= parser.given_in(by_setting(read_yaml(as_path(path)), path), path)
+    return _combined(parser, defaults, in_files | flags)
 
 
 def settings_from(recipe: str, mapping: dict[str, Any], source: str) -> Settings:
@@ -231,7 +247,9 @@ def _parser_and_defaults(recipe: str, description: str | None) -> tuple[_Parser,
     parser.add_argument("--help_all", "--help-all", action="help", help="Show every flag.")
     for alias, name in _ALIASES.items():
         parser.add_argument(alias, dest=name, type=int if alias == "--limit" else str, help=f"The same as --{name}.")
-    parser.add_argument("--config", metavar="FILE", help="A YAML file of settings. It may also come first, bare.")
+    parser.add_argument(
+        "--config", nargs="+", metavar="FILE", help="YAML files of settings. They may come first, bare."
+    )
     parser.add_argument("--preset", nargs="+", choices=list(read_yaml(PRESETS)), help="Named settings.")
     if _NAMES[0] != CHECKPOINTING:
         parser.add_argument(f"--{_NAMES[0]}", f"--{_NAMES[0].replace('_', '-')}", type=string_to_bool)
@@ -259,15 +277,3 @@ def _as_names(given: str | list[str]) -> str | list[str]:
     """A single source is a plain name, as scripts that read the settings expect."""
     names = list(map(as_name, [given] if isinstance(given, str) else given))
     return names[0] if len(names) == 1 else names
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_SETTINGS_BYTES:
-            raise HierPeftError(f"{path} is over {MAX_SETTINGS_BYTES:,} bytes, too large for a file of settings.")
-        settings = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise HierPeftError(f"{path} cannot be read as YAML: {error}") from error
-    if not isinstance(settings, dict) or not all(isinstance(name, str) for name in settings):
-        raise HierPeftError(f"{path} must hold lines of the form `setting: value`.")
-    return settings

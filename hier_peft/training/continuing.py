@@ -1,13 +1,13 @@
 """An adapter that a recipe is given as its model, and trains further."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from peft import PeftConfig, PeftModel
+from peft import PeftModel
 
-from hier_peft.config import HierarchyConfig, saved_config
+from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
-from hier_peft.models.saved import SavedModel, loading
+from hier_peft.models.saved import SavedModel
 from hier_peft.training.arguments import Settings
 
 _LORA_SETTINGS = {"lora_r": "r", "lora_alpha": "lora_alpha", "lora_target_modules": "target_modules"}
@@ -19,14 +19,8 @@ class EarlierAdapter:
     saved: SavedModel
     trained_with: HierarchyConfig | None
 
-    @classmethod
-    def find(cls, name: str) -> Self | None:
-        saved = SavedModel.find(name, {})
-        return cls(saved, saved_config(name)) if saved.is_adapter else None
-
     def peft_config(self) -> Any:
-        with loading(self.saved.name):
-            config = PeftConfig.from_pretrained(self.saved.name)
+        config = self.saved.peft_config()
         config.inference_mode = False
         return config
 
@@ -55,11 +49,7 @@ class EarlierAdapter:
     def load_weights_into(self, model: Any) -> None:
         if not isinstance(model, PeftModel):
             raise HierPeftError(f"{self.saved.name} is an adapter. Give the model to get_peft_model to train it on.")
-        with loading(self.saved.name):
-            outcome: Any = model.load_adapter(self.saved.name, "default", is_trainable=True)
-        # Of resized embeddings, PEFT saves copies that it has no use for.
-        if odd := [*outcome.missing_keys, *(key for key in outcome.unexpected_keys if ".lora_" in key)]:
-            raise HierPeftError(f"{self.saved.name} does not fit this model at {odd[0]}. Use run.lora_config().")
+        self.saved.load_adapter_weights(model)
 
 
 def _is_same(chosen: Any, own: Any) -> bool:

@@ -1,5 +1,6 @@
 """A recipe's training and evaluation data, and how much of it the flow loss can act on."""
 
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,19 +14,26 @@ from hier_peft.data.advice import WEAK_SHARE, advice_for
 from hier_peft.data.archives import is_archive
 from hier_peft.data.download import is_url
 from hier_peft.data.files import DATA_SUFFIXES
-from hier_peft.data.folders import evaluation_split, same_split
+from hier_peft.data.folders import evaluation_split
+from hier_peft.data.held_out import MARK, held_out_beside
 from hier_peft.data.layouts import Columns, fold, parse_columns
+from hier_peft.data.overlap import column_of, rows_shared_with, theorem_names
 from hier_peft.data.preparing import Prepared
 from hier_peft.data.report import Report
 from hier_peft.data.sources import first_columns
-from hier_peft.data.splitting import sample_rows
+from hier_peft.data.splitting import sample_rows, select_rows
 from hier_peft.errors import HierPeftError, require_counts
+from hier_peft.levels import AUTO
 from hier_peft.models.card import as_code, is_hub_name
+from hier_peft.seen import SeenTheorems
 from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair, likelier_tagger
+from hier_peft.taggers.guess import narrowed, prover_of
 from hier_peft.terminal import warn
 from hier_peft.training.arguments import RecipeArguments, Settings
 
 SAMPLE_SIZE = 1000
+DATA_RULES = 2
+"""A run records how its data was chosen, and resumes so. Under 1, all rows stay, and nameless ones split by prompt."""
 
 
 @dataclass
@@ -64,7 +72,10 @@ def _listed(sources: list[str] | str | None) -> list[str]:
     return [sources] if isinstance(sources, str) else sources or []
 
 
-def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyConfig, seed: int) -> Corpus:
+def load_corpus(
+    options: RecipeArguments, tokenizer: Any, seed: int, seen: SeenTheorems, data_rules: int = DATA_RULES
+) -> Corpus:
+    """`seen` has the theorems that the model has been trained on already."""
     require_counts(max_train_samples=options.max_train_samples, max_eval_samples=options.max_eval_samples)
     sources, eval_sources = _listed(options.train_data), _listed(options.eval_data)
     columns = _columns_by_source(options, sources, eval_sources)
@@ -83,35 +94,26 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
     parts = [prepare(source, options.train_split) for source in sources]
     train, reports = _joined(parts), [part.report for part in parts]
     notes = list(map(str, reports))
-    for report in filter(lambda report: report.held_out_rows, reports):
-        warn(
-            f"Training on {report.held_out_rows:,} steps of held-out or benchmark theorems, from {report.source}. "
-            "A pass rate on those theorems will then say nothing of new ones."
-        )
-    if options.train_split is None:
-        _warn_of_test_rows(reports)
+    held_out = None
     if eval_sources or options.eval_split:
         parts = list(map(prepare_for_evaluation, eval_sources or sources))
         held_out = _joined(parts)
         notes += [str(part.report) for part in parts]
+    if options.train_on_held_out or data_rules < DATA_RULES:
+        seen = SeenTheorems()
     else:
-        train, held_out = split_by_theorem(train, options.eval_fraction, seed)
+        train = _without_held_out(train, held_out, sources, notes)
+    if held_out is None:
+        by_prompt, train = data_rules < DATA_RULES, train.remove_columns(MARK)
+        train, held_out = split_by_theorem(train, options.eval_fraction, seed, seen=seen, group_by_prompt=by_prompt)
         notes.append(f"Held out by theorem: {len(held_out):,} examples.")
+    elif known := sum(are_seen := [name in seen for name in theorem_names(held_out)]):
+        notes.append(f"Left out of evaluation: {known:,} examples of theorems that the model has been trained on.")
+        held_out = select_rows(held_out, np.flatnonzero(np.logical_not(are_seen)))
     train, held_out = (
         sample_rows(train, options.max_train_samples, seed),
         sample_rows(held_out, options.max_eval_samples, seed),
     )
-
-    tag = TokenTagger(tokenizer, get_tagger(hierarchy.tagger, hierarchy.merge_levels))
-    sample = sample_rows(train, SAMPLE_SIZE, seed)
-    first_text = tag.text(sample[0]["input_ids"])
-    if likelier := likelier_tagger(first_text, options.hierarchy_tagger):
-        message = f"This data looks like {likelier}'s, but the tagger is {hierarchy.tagger}."
-        warn(f"{message} Pass --hierarchy_tagger {likelier}.", stacklevel=2)
-    limited = sum(has_limited_pair(tag(row["input_ids"])) for row in sample)
-    notes.append(f"The flow loss can act on {limited:,} of {len(sample):,} sampled training examples.")
-    if limited < WEAK_SHARE * len(sample):
-        notes.append(f"That is next to nothing. {advice_for(first_text, options.hierarchy_tagger)}")
     prompt_format = _format_seen(reports, options.prompt_format)
     if prompt_format is None:
         notes.append(
@@ -120,11 +122,52 @@ def load_corpus(options: RecipeArguments, tokenizer: Any, hierarchy: HierarchyCo
         )
     elif prompt_format != options.prompt_format:
         notes.append(f"The model is saved with the prompt format that the data is in: {prompt_format!r}.")
-    names = (source if is_hub_name(source) else Path(source.partition("?")[0]).name for source in sources)
+    names = map(_public_name, sources)
     lengths = train.select_columns("length").with_format("numpy")[:]["length"]
     description = f"{', '.join(map(as_code, names))}, {len(train):,} examples"
     shortened = sum(report.truncated for report in reports)
     return Corpus(train, held_out if len(held_out) else None, lengths, notes, description, shortened, prompt_format)
+
+
+def _without_held_out(train: Any, evaluation: Any, sources: list[str], notes: list[str]) -> Any:
+    """A theorem that one source holds out is left out of all."""
+    marks = column_of(train, MARK)
+    names = set(itertools.compress(theorem_names(train), marks)).union(*map(held_out_beside, sources))
+    is_left_out = np.logical_or(marks, rows_shared_with(train, evaluation, names))
+    counted = f"{is_left_out.sum():,} examples of held-out, benchmark or evaluation theorems"
+    if is_left_out.all():
+        raise HierPeftError(
+            f"Nothing is left to train on: {', '.join(map(_public_name, sources))} has only {counted}. Give other "
+            "data, or pass --train_on_held_out. `prove` will then not score the model on those theorems."
+        )
+    if is_left_out.any():
+        notes.append(f"Left out of training: {counted}. --train_on_held_out keeps them.")
+    return select_rows(train, np.flatnonzero(~is_left_out))
+
+
+def fit_tagger(
+    corpus: Corpus, tokenizer: Any, hierarchy: HierarchyConfig, is_chosen: bool, seed: int
+) -> HierarchyConfig:
+    """The settings, with a tagger that suits the data unless the user chose one. Notes what the loss can act on."""
+    sample = [row["input_ids"] for row in sample_rows(corpus.train, SAMPLE_SIZE, seed)]
+    texts, name = list(map(TokenTagger(tokenizer).text, sample)), str(hierarchy.tagger)
+    if likelier := next(filter(None, (likelier_tagger(text, name) for text in texts)), None):
+        if is_chosen:
+            warn(f"This data looks like {likelier}'s, but the tagger is {name}. Leave out --hierarchy_tagger.")
+        else:
+            corpus.notes.append(f"Changed hierarchy_tagger: {name} → {AUTO} (the data has states of {likelier}).")
+            hierarchy = hierarchy.updated(tagger=AUTO)
+    tag = TokenTagger(tokenizer, get_tagger(hierarchy.tagger, hierarchy.merge_levels))
+    limited = sum(has_limited_pair(tag(token_ids)) for token_ids in sample)
+    corpus.notes.append(f"The flow loss can act on {limited:,} of {len(sample):,} sampled training examples.")
+    if limited < WEAK_SHARE * len(sample):
+        used = narrowed(str(hierarchy.tagger), list(map(prover_of, texts)))
+        corpus.notes.append(f"That is next to nothing. {advice_for(texts[0], used)}")
+    return hierarchy
+
+
+def _public_name(source: str) -> str:
+    return source if is_hub_name(source) else Path(source.partition("?")[0]).name
 
 
 def _joined(parts: list[Prepared]) -> Any:
@@ -141,12 +184,6 @@ def _columns_by_source(options: RecipeArguments, sources: list[str], eval_source
     if missing := [name for name in named.values() if not any(fold(name) in own for own in found.values())]:
         raise HierPeftError(f"--columns names {missing[0]!r}, which the first row of no source has.")
     return {source: {role: name for role, name in named.items() if fold(name) in own} for source, own in found.items()}
-
-
-def _warn_of_test_rows(reports: list[Report]) -> None:
-    for report in reports:
-        if (split := evaluation_split(report.splits)) and not any(same_split(one, "train") for one in report.splits):
-            warn(f"Training on rows of {report.source} that belong to the split {split!r}. It has no split 'train'.")
 
 
 def _format_seen(reports: list[Report], named: str) -> str | None:

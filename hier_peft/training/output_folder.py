@@ -16,16 +16,15 @@ from typing import Any
 from hier_peft.config import CONFIG_NAME
 from hier_peft.errors import HierPeftError
 from hier_peft.files import locked, read_record, write_record
+from hier_peft.models.adapter_folder import CHECKPOINT
+from hier_peft.models.card import CARD_NAME
 from hier_peft.terminal import warn
 
-# Pushes leave out names that start with an underscore, and the record may hold local paths.
 RECORD_NAME, LOCK_NAME, DRAFT_NAME, REPLACED_NAME = "_run.json", "_run.lock", "_saving", "_replaced"
-CARD_NAME = "README.md"
-_CHECKPOINT = re.compile(r"checkpoint-\d+")
 _ADAPTER = r"adapter_model\.(safetensors|bin)|adapter_config\.json"
 _MODEL = r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?|(generation_)?config\.json"
 _COMPANIONS = (
-    r"(hierarchy_(config|state)|base_quantization|all_results|trainer_state|tokenizer(_config)?)\.json"
+    r"(hierarchy_(config|state)|base_quantization|seen_theorems|all_results|trainer_state|tokenizer(_config)?)\.json"
     r"|training_args\.bin|chat_template\.jinja"
 )
 
@@ -54,7 +53,7 @@ class OutputFolder:
         inside = self.path.resolve()
         for file in map(Path.resolve, Path(base_model).glob("*") if base_model else ()):
             parts = file.relative_to(inside).parts if file.is_file() and file.is_relative_to(inside) else ()
-            if len(parts) == 1 or (parts and _CHECKPOINT.fullmatch(parts[0])):
+            if len(parts) == 1 or (parts and CHECKPOINT.fullmatch(parts[0])):
                 raise HierPeftError(f"{self.path} holds the base model {base_model}. Choose another --output_dir.")
         strange = [path for path in self._checkpoints() if overwrites and not (path / CONFIG_NAME).is_file()]
         if not self._record and (strange or any(map(_is_weights, self._their_files))):
@@ -135,7 +134,7 @@ class OutputFolder:
         return [name for name in present if re.fullmatch(f"{_ADAPTER if is_adapter else _MODEL}|{_COMPANIONS}", name)]
 
     def _checkpoints(self) -> list[Path]:
-        found = (path for path in self.path.glob("checkpoint-*") if _CHECKPOINT.fullmatch(path.name))
+        found = (path for path in self.path.glob("checkpoint-*") if CHECKPOINT.fullmatch(path.name))
         return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
 
 

@@ -13,9 +13,10 @@ import yaml
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_path
 from hier_peft.terminal import as_command, note
-from hier_peft.training.arguments import read_yaml
+from hier_peft.training.arguments import by_setting
 from hier_peft.training.launching import run_python, script_of, torchrun
 from hier_peft.training.run import Run
+from hier_peft.training.yaml_files import read_yaml
 
 Setting = PathLike | float | bool | Sequence[PathLike] | Mapping[str, object] | None
 
@@ -35,11 +36,12 @@ def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> P
         The folder with the adapter or model. Its `all_results.json` has the final losses.
 
     Example:
-        >>> hier_peft.train("lora", train_data="steps.jsonl", hierarchy_weight="auto", output_dir="runs/mine")
+        >>> hier_peft.train("lora", train_data="steps.jsonl", output_dir="runs/mine")
     """
     script = script_of(recipe)
     recipe = Path(script).stem
-    chosen = (read_yaml(as_path(config)) if config else {}) | {name: _plain(value) for name, value in settings.items()}
+    chosen = by_setting(read_yaml(as_path(config)), config) if config else {}
+    chosen |= by_setting({name: _plain(value) for name, value in settings.items()}, "train()")
     ranks, folder = Run.check(recipe, chosen)
     if ranks == 1:
         _carry_out(Run(recipe, chosen), runpy.run_path(script)["train"])

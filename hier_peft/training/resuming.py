@@ -9,6 +9,7 @@ from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.errors import HierPeftError
 from hier_peft.files import changes
 from hier_peft.training.arguments import RecipeArguments
+from hier_peft.training.corpus import DATA_RULES
 from hier_peft.training.output_folder import OutputFolder, read_run_record, steps_done
 
 # Resuming takes these from the optimizer's and the adapter's files, whatever the flags say.
@@ -41,10 +42,13 @@ def find_checkpoint(folder: OutputFolder, named: str | None, overwrites: bool, s
     return checkpoint
 
 
-def resumed_settings(folder: OutputFolder, named: str | None, overwrites: bool) -> HierarchyConfig | None:
-    """Those of the checkpoint that will be resumed. They say how its data was tokenized, so they are needed first."""
+def resumed_run(folder: OutputFolder, named: str | None, overwrites: bool) -> tuple[HierarchyConfig | None, int]:
+    """The settings and the data rules of the checkpoint that will be resumed, which the data is needed in."""
     checkpoint = None if overwrites else _checkpoint_meant(folder, named)
-    return HierarchyConfig.from_pretrained(checkpoint) if checkpoint and (checkpoint / CONFIG_NAME).is_file() else None
+    identity = recorded_identity(checkpoint) if checkpoint else {}
+    has_settings = checkpoint and (checkpoint / CONFIG_NAME).is_file()
+    settings = HierarchyConfig.from_pretrained(checkpoint) if checkpoint and has_settings else None
+    return settings, identity.get("data rules", 1) if identity else DATA_RULES
 
 
 def _checkpoint_meant(folder: OutputFolder, named: str | None) -> Path | None:

@@ -10,34 +10,35 @@ from typing import Any
 
 import torch
 from peft import LoraConfig
-from transformers import AutoConfig, AutoModelForCausalLM, set_seed
+from transformers import AutoConfig, set_seed
 
-from hier_peft.data import load_tokenizer
+from hier_peft.config import saved_config
 from hier_peft.data.overlap import describe_overlap
 from hier_peft.data.splitting import sample_rows
 from hier_peft.errors import HierPeftError, Stopped, import_extra
 from hier_peft.files import write_whole
 from hier_peft.models.embeddings import merged
-from hier_peft.models.loading import loading
 from hier_peft.models.precision import EXAMPLES
-from hier_peft.models.sharing import refuse_if_public
+from hier_peft.models.saved import SavedModel, loading
 from hier_peft.regularizer.account import opening_line
 from hier_peft.regularizer.callback import HierarchyRegularizer
+from hier_peft.seen import SeenTheorems
 from hier_peft.terminal import handling_stop_signals, is_main_rank, warn
 from hier_peft.training.arguments import CHECKPOINTING, RecipeArguments, Settings, parse_settings, settings_from
 from hier_peft.training.continuing import EarlierAdapter
-from hier_peft.training.corpus import fit_splits, load_corpus
+from hier_peft.training.corpus import fit_splits, fit_tagger, load_corpus
 from hier_peft.training.estimate import estimate_memory, long_batch_tokens
 from hier_peft.training.guard import Guard
 from hier_peft.training.half_precision import Precision
 from hier_peft.training.hardware import Hardware, fit_to_hardware
 from hier_peft.training.launcher_settings import take_launcher_settings
 from hier_peft.training.output_folder import OutputFolder
+from hier_peft.training.pushing import Pusher
 from hier_peft.training.resuming import (
     find_checkpoint,
     recorded_identity,
     refuse_changes,
-    resumed_settings,
+    resumed_run,
     settings_that_a_checkpoint_keeps,
 )
 from hier_peft.training.saving import naming_file_errors, refuse_partial_weights, save_whole
@@ -54,23 +55,33 @@ class Run:
     """
 
     def __init__(self, recipe: str, argv: Flags, description: str | None = None) -> None:
-        self.recipe = recipe
+        self.recipe, self._pushes = recipe, False
         self._settings, self.hardware, self.options, self._folder = _checked_settings(recipe, argv, description)
         self._is_sharded = bool(self._settings.values.get("deepspeed"))
+        self._saved = SavedModel.find(self.options.model_name_or_path, {})
         self._earlier = self._find_earlier_adapter()
-        self.hierarchy = named = self.options.hierarchy_config()
+        named_checkpoint = self._settings.values.get("resume_from_checkpoint")
+        resumed, data_rules = resumed_run(self._folder, named_checkpoint, self.options.overwrite_output_dir)
+        if resumed and self._settings.is_default("hierarchy_weight"):
+            self._settings.change("hierarchy_weight", str(resumed.weight), "as the run that is resumed began")
+        self.options = self._settings.build(RecipeArguments)
         self.args = build_training_arguments(self._settings, self.hardware, self.options.dry_run)
         self._precision = Precision(self._settings, self.options, self.args)
-        resumed = resumed_settings(self._folder, self.args.resume_from_checkpoint, self.options.overwrite_output_dir)
-        name, trusts = self.options.model_name_or_path, self.options.trust_remote_code
-        if self._earlier:
-            self.tokenizer = self._earlier.saved.load_tokenizer(trusts, resumed or self._earlier.trained_with)
-        else:
-            self.tokenizer = load_tokenizer(name, trusts, trained_with=resumed)
-        self.corpus = load_corpus(self.options, self.tokenizer, self.hierarchy, self.args.seed)
+        trained_with = resumed or (self._earlier.trained_with if self._earlier else saved_config(self._saved.name))
+        self.tokenizer = self._saved.load_tokenizer(self.options.trust_remote_code, trained_with)
+        seen = SeenTheorems().read(*self._saved.seen_files())
+        self.corpus = load_corpus(self.options, self.tokenizer, self.args.seed, seen, data_rules)
+        named = self.options.hierarchy_config().updated(start_token=trained_with and trained_with.start_token)
+        keeps_tagger = not self._settings.is_default("hierarchy_tagger") or bool(
+            resumed and resumed.tagger == named.tagger
+        )
+        named = fit_tagger(self.corpus, self.tokenizer, named, keeps_tagger, self.args.seed)
         self.hierarchy = named.updated(prompt_format=self.corpus.prompt_format)
         if self.corpus.eval is None and self.args.eval_strategy != "no":
-            raise HierPeftError("--eval_fraction 0 needs --eval_strategy no and --load_best_model_at_end false.")
+            raise HierPeftError(
+                "Nothing is held out to evaluate on. Give --eval_data or an --eval_fraction above 0, or pass "
+                "--eval_strategy no and --load_best_model_at_end false."
+            )
         self.model_config = self._checked_model_config()
         self._batch_size = (
             self.args.per_device_train_batch_size * self.args.gradient_accumulation_steps * self.hardware.processes
@@ -81,6 +92,7 @@ class Run:
             "training examples": len(self.corpus.train),
             "training tokens": int(self.corpus.lengths.sum()),
             "shortened examples": self.corpus.shortened,
+            "data rules": data_rules,
             "batch size": self._batch_size,
             "seed": self.args.seed,
             **settings_that_a_checkpoint_keeps(recipe, self.args, self.options),
@@ -155,8 +167,7 @@ class Run:
 
     def _load(self, **options: Any) -> Any:
         options.setdefault("attn_implementation", self.options.attn_implementation)
-        with loading(self._base):
-            model = AutoModelForCausalLM.from_pretrained(self._base, **self._base_options | options)
+        model = self._saved.load_base(**self._base_options | options)
         if self._earlier and self.recipe == "pythia_full":
             return merged(self._earlier.saved.with_adapter(model)).requires_grad_()
         if self._earlier:
@@ -181,12 +192,14 @@ class Run:
     def make_trainer(self, model: Any) -> StepTrainer:
         if self._earlier and self.recipe != "pythia_full":
             self._earlier.load_weights_into(model)
+        # The Trainer would push the whole folder.
+        self._pushes, self.args.push_to_hub = self._pushes or self.args.push_to_hub, False
         with self._claim():  # The Trainer would meet a read-only folder with a traceback.
             trainer = StepTrainer(
                 model, self.args, self.tokenizer, train_dataset=self.corpus.train, eval_dataset=self.corpus.eval
             )
-        if self.args.hub_private_repo and trainer.hub_model_id:
-            refuse_if_public(trainer.hub_model_id)
+        if self._pushes:
+            trainer.add_callback(Pusher(trainer))
         return trainer
 
     def train(self, trainer: StepTrainer) -> dict[str, float]:
@@ -204,9 +217,9 @@ class Run:
             if self.corpus.eval is not None:
                 metrics |= final_evaluation(trainer)
             self._save(trainer, metrics)
-        if self.args.push_to_hub:
-            trainer.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
         self.say(f"Saved to {self._folder.path}.")
+        for pusher in (c for c in trainer.callback_handler.callbacks if isinstance(c, Pusher)):
+            pusher.push_result(self._folder.path)
         if self.corpus.eval is not None:
             flow = f", flow loss {metrics['eval_flow_loss']:.3g}" if "eval_flow_loss" in metrics else ""
             self.say(f"On {len(self.corpus.eval):,} held-out examples: LM loss {metrics['eval_loss']:.4g}{flow}.")
@@ -250,21 +263,21 @@ class Run:
         trainer.accelerator.wait_for_everyone()
 
     def _find_earlier_adapter(self) -> EarlierAdapter | None:
-        if earlier := EarlierAdapter.find(self.options.model_name_or_path):
-            if self.recipe == "pythia_full" and self._is_sharded:
-                raise HierPeftError("DeepSpeed cannot start from an adapter. Merge it first, with `hier-peft merge`.")
-            earlier.pass_settings_on(self._settings, keeps_adapter=self.recipe != "pythia_full")
-            self.options = self._settings.build(RecipeArguments)
+        if not self._saved.is_adapter:
+            return None
+        if self.recipe == "pythia_full" and self._is_sharded:
+            raise HierPeftError("DeepSpeed cannot start from an adapter. Merge it first, with `hier-peft merge`.")
+        earlier = EarlierAdapter(self._saved, saved_config(self._saved.name))
+        earlier.pass_settings_on(self._settings, keeps_adapter=self.recipe != "pythia_full")
         return earlier
 
     @property
     def _base(self) -> str:
-        return self._earlier.saved.base if self._earlier else self.options.model_name_or_path
+        return self._saved.base
 
     @property
     def _base_options(self) -> dict[str, Any]:
-        on_hub = self._earlier.saved.base_hub_options if self._earlier else {}
-        return {"trust_remote_code": self.options.trust_remote_code, **on_hub}
+        return {"trust_remote_code": self.options.trust_remote_code, **self._saved.base_hub_options}
 
     def _checked_model_config(self) -> Any:
         name = self._base
@@ -295,6 +308,13 @@ def _checked_settings(
     fit_splits(settings)
     options: RecipeArguments = settings.build(RecipeArguments)
     options.hierarchy_config()
+    if settings.values.get("push_to_hub") and "checkpoint" in settings.values.get("hub_strategy", ""):
+        raise HierPeftError(
+            "A push holds the model alone, since a checkpoint has pickles with local paths. Use --hub_strategy "
+            "every_save or end, and copy checkpoints yourself."
+        )
+    if recipe == "pythia_full" and (unused := sorted(name for name in settings.given if name.startswith("lora_"))):
+        settings.notes.append(f"Not used: {', '.join(unused)}, since this recipe trains all weights.")
     folder = OutputFolder(Path(settings.values["output_dir"]))
     if is_main_rank():
         folder.refuse_if_busy()

@@ -108,9 +108,8 @@ def test_the_command_and_its_report(tmp_path, run_recipe, tiny_base, capsys):
 
 
 def test_the_lm_loss_is_the_trainers(tmp_path, run_recipe, steps_file):
-    metrics = run_recipe(
-        "lora", tmp_path, "--max_steps", 1, "--eval_data", steps_file, "--per_device_eval_batch_size", 80
-    )
+    flags = ["--max_steps", 1, "--eval_data", steps_file, "--train_on_held_out", "--per_device_eval_batch_size", 80]
+    metrics = run_recipe("lora", tmp_path, *flags)
     analysis = analyze(tmp_path, steps_file)
     assert analysis["lm_loss"] == pytest.approx(metrics["eval_loss"], rel=1e-4)
 

@@ -111,7 +111,6 @@ def test_the_split_is_by_theorem_and_follows_the_seed(extract):
         return held
 
     assert held_out("1") == held_out("1") != held_out("2")
-    assert "is from an earlier run" in extract("A.lean")[1]
 
 
 def test_lean_s_own_library_by_name(extract):

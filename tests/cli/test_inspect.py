@@ -47,7 +47,8 @@ def test_options(run):
 def test_it_says_why_the_regularizer_will_do_nothing(run):
     assert "will do nothing on this data. It penalises attention to an earlier token" in run([RISING])
     assert "finds no proof state" in run([{"state": "words", "tactic": "x"}])
-    assert "for the tagger 'isabelle'" in run([{"state": "proof (prove)\ngoal (1 subgoal):\n 1. P", "step": "."}])
+    isabelle = [{"state": "proof (prove)\ngoal (1 subgoal):\n 1. P", "step": "."}]
+    assert "for the tagger 'isabelle'" in run(isabelle, "--tagger", "lean")
     assert "That is little" in run([RISING] * 30 + [FALLING])
 
 

@@ -47,7 +47,7 @@ def test_colour_comes_from_levels_and_never_from_the_text():
     ],
 )
 def test_hints(text, hint):
-    assert hint in tag(text).stdout
+    assert hint in tag(text, "--tagger", "lean").stdout
 
 
 @pytest.mark.parametrize(

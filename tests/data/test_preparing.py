@@ -31,7 +31,8 @@ def test_columns(tmp_path):
     dataset, report = prepare_dataset(write_rows(tmp_path / "steps.jsonl", ROWS), BYTES)
     prompt, target = ([byte + 3 for byte in text.encode()] for text in ("[GOAL]⊢ True[PROOFSTEP]", "trivial"))
     ids, labels = [*prompt, *target, 1], [-100] * len(prompt) + [*target, 1]
-    assert dataset[1] == {"input_ids": ids, "labels": labels, "length": len(ids), "theorem": "second"}
+    marks = {"held_out": False, "is_whole_proof": False}
+    assert dataset[1] == {"input_ids": ids, "labels": labels, "length": len(ids), "theorem": "second"} | marks
     assert dataset.cache_files
     assert (report.rows, report.examples, report.truncated) == (2, 2, 0)
 
@@ -162,10 +163,9 @@ def test_a_split_keeps_each_theorem_on_one_side():
     assert [len(split_by_theorem(dataset, share, 0)[1]) for share in (0, 1e-6, 0.9999)] == [0, 4, 196]
 
 
-def test_rows_with_no_theorem_are_split_by_prompt_with_a_warning():
-    rows = [{"state": f"⊢ p{number % 10}", "tactic": f"t{number}"} for number in range(30)]
-    with pytest.warns(HierarchyWarning, match="30 of 30 examples name no theorem"):
-        sides = split_by_theorem(prepare_dataset(rows, BYTES).dataset, 0.2, 0)
+def test_whole_proofs_with_no_name_are_split_by_their_statement():
+    rows = [{"statement": f"example : p{number % 10} := by", "proof": f"t{number}"} for number in range(30)]
+    sides = split_by_theorem(prepare_dataset(rows, BYTES).dataset, 0.2, 0)
     train, held_out = ({BYTES.decode(row["input_ids"]).partition("[PROOF")[0] for row in side} for side in sides)
     assert (len(train), len(held_out), train & held_out) == (8, 2, set())
 

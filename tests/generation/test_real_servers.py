@@ -38,27 +38,23 @@ def ask(url, model="mine", count=1, tokenizer=None, temperature=1.0, **options):
         (SGLANG, "base:mine", "base:mine"),
         (SGLANG, "base", "base"),
         (VLLM, "mine", "mine"),
-        (LLAMA_CPP, "any", "any"),
+        (LLAMA_CPP, "prover.gguf", "prover.gguf"),
         (None, "any", "any"),
     ],
 )
 def test_a_model_is_asked_for_by_the_name_that_reaches_it(cards, model, sent):
     with serving(lambda _: completions("rfl"), cards) as (url, requests):
         texts, said = ask(url, model)
-    assert (texts, requests[0]["model"], "prover.gguf" in said) == (["rfl"], sent, cards is LLAMA_CPP)
+    assert (texts, requests[0]["model"], said) == (["rfl"], sent, "")
 
 
-@pytest.mark.parametrize(("cards", "model"), [(SGLANG, "typo"), (SGLANG[:1], "mine"), (SGLANG, "base:typo")])
+@pytest.mark.parametrize(
+    ("cards", "model"), [(SGLANG, "typo"), (SGLANG[:1], "mine"), (SGLANG, "base:typo"), (LLAMA_CPP, "any")]
+)
 def test_a_base_model_does_not_answer_for_an_adapter(cards, model):
     with serving(lambda _: completions("rfl"), cards) as (url, requests):
-        assert f"has no model {model!r}, only base" in ask(url, model)[0]
+        assert f"has no model {model!r}, only {cards[0]['id']}" in ask(url, model)[0]
     assert not requests
-
-
-def test_nor_where_the_only_model_is_the_base_that_the_adapter_names(tmp_path):
-    (tmp_path / "adapter_config.json").write_text('{"base_model_name_or_path": "prover.gguf"}')
-    with serving(lambda _: completions("rfl"), LLAMA_CPP) as (url, _):
-        assert "has no model" in ask(url, str(tmp_path))[0]
 
 
 def test_the_models_generation_config_decides_nothing():

@@ -11,6 +11,9 @@ def toolchain():
 
 @pytest.fixture(scope="module")
 def lean(toolchain):
-    """Limits that do not bind on a busy machine. Tests of a limit pass their own."""
-    with Lean(toolchain, tactic_timeout=300, check_timeout=300) as lean:
+    """Limits that do not bind on a busy machine. Tests of a limit pass their own.
+
+    Headers may define tactics here, and proofs and answers must be refused all the same.
+    """
+    with Lean(toolchain, tactic_timeout=300, check_timeout=300, trust_remote_code=True) as lean:
         yield lean

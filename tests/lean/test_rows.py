@@ -101,7 +101,7 @@ def test_rows_that_lean_rejects_are_listed_and_harm_no_other(extract):
 def test_a_header_is_loaded_once_for_all_its_rows(extract, monkeypatch):
     monkeypatch.setattr(rows, "ROWS_A_BATCH", 2)
     headers = {log: f'#eval IO.FS.withFile "{log}" .append (·.putStr "x")\n' for log in "ab"}
-    extract(write([row(f"t{index}", header=headers["ab"[index % 2]]) for index in range(10)]))
+    extract(write([row(f"t{index}", header=headers["ab"[index % 2]]) for index in range(10)]), "--trust-remote-code")
     assert (Path("a").read_text(), Path("b").read_text(), len(proofs())) == ("x", "x", 10)
 
 

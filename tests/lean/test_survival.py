@@ -73,7 +73,7 @@ def test_deep_recursion(lean, state):
 
 
 def test_unbounded_recursion_meets_the_memory_limit(toolchain, state):
-    with Lean(toolchain, tactic_timeout=300, memory_limit_mb=300) as lean:
+    with Lean(toolchain, tactic_timeout=300, memory_limit_mb=300, trust_remote_code=True) as lean:
         assert lean.run(state, "set_option maxRecDepth 100000000 in descend").kind == "memory"
         assert finishes(lean, state)
 
@@ -140,7 +140,7 @@ def test_no_lean_outlives_a_killed_owner_and_no_other_is_touched(lean, state):
 def test_closing_leaves_no_process_and_no_open_file(toolchain):
     me = psutil.Process()
     before = (set(me.children()), me.num_fds())
-    with Lean(toolchain) as lean:
+    with Lean(toolchain, trust_remote_code=True) as lean:
         lean.run(lean.pose(THEOREM), "sleep 1000000", timeout=0.1)
         lean.pose(THEOREM)
     assert (set(me.children()), me.num_fds()) == before

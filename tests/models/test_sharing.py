@@ -18,7 +18,7 @@ from tests.serving import hub_handler, serving
 from tests.tiny import make_steps
 
 PROMPT = ROWS[0]["input_ids"]
-TRAINING = ("--max_steps", 30, "--save_steps", 15, "--learning_rate", 1e-2)
+TRAINING = ("--max_steps", 30, "--save_steps", 15, "--learning_rate", 1e-2, "--hierarchy_weight", 0.1)
 STOCK_LOADING = """
 import sys, torch, peft, transformers
 from safetensors.torch import save_file

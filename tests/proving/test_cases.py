@@ -134,7 +134,7 @@ def test_a_named_benchmark_reports_what_it_rewrote(prove, monkeypatch):
     rows = [{"id": "a", "formal_statement": "theorem a : ∑ x in [1, 2], x = 3 := sorry"}]
     rows.append({"id": "b", "formal_statement": "theorem b : 1 = 1 := sorry"})
     monkeypatch.setattr("datasets.load_dataset", lambda *_: {"test": rows})
-    results, printed = prove("minif2f", "--split", "test", "--header", header, "--json")
+    results, printed = prove("minif2f", "--split", "test", "--header", header, "--json", "--trust-remote-code")
     assert proved(results) == {"a": True, "b": True}
     assert "rewrote `∑ x in s` to `∑ x ∈ s` for today's Mathlib, in a\n" in printed
     assert json.loads(printed.partition("\n")[0])["rewritten"] == {"a": ["`∑ x in s` to `∑ x ∈ s`"]}

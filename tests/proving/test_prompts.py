@@ -220,6 +220,7 @@ def test_a_model_is_saved_with_the_layout_that_it_saw(tmp_path, searched, run_re
         steps_file = tmp_path / "data.jsonl"
         steps_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     flags = ["--train_data", steps_file, "--prompt_format", "deepseek-prover", "--eval_fraction", 0, "--save_steps", 2]
+    flags.append("--train_on_held_out")  # A search found these steps.
     run_recipe("lora", tmp_path / "run", *flags, "--max_steps", 2)
     assert LocalGenerator.load(tmp_path / "run").format.name == saved
     run_recipe("lora", tmp_path / "run", *flags, "--max_steps", 3, "--resume_from_checkpoint", "true")

@@ -16,7 +16,7 @@ THEOREM = Statement("t", "theorem t : True", "import Long\n")
 class World:
     """Lean, a model and a clock. The tactic `>b` leads to the state `b`, `qed` proves, and any other fails."""
 
-    check_timeout = 120
+    check_timeout, machine_faults = 120, ()
 
     def __init__(self, suggestions, model_seconds=0, lean_seconds=0):
         self.suggestions, self.model_seconds, self.lean_seconds = suggestions, model_seconds, lean_seconds

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import hier_peft
-from hier_peft import HierarchyWarning
 from hier_peft.data import Report, read_examples
 from hier_peft.generation.generator import FixedTactics
 from hier_peft.training.run import Run
@@ -42,7 +41,7 @@ def test_found_steps_are_those_of_the_proof_and_of_no_earlier_theorem(tmp_path, 
     assert found.read_bytes() == written
 
 
-def test_training_on_the_steps_of_a_benchmark_draws_a_warning(tmp_path, tiny_base):
+def test_training_leaves_out_the_found_steps_of_a_benchmark(tmp_path, tiny_base):
     rows = [{"name": split, "formal_statement": STATEMENT, "split": split} for split in ("train", "test")]
     run = hier_peft.prove_all(write_rows(tmp_path / "rows.jsonl", rows), tmp_path / "run", tactics=TACTICS, workers=1)
     marks = [json.loads(line) for line in Path(run, "found_steps.jsonl").read_text().splitlines()]
@@ -50,5 +49,4 @@ def test_training_on_the_steps_of_a_benchmark_draws_a_warning(tmp_path, tiny_bas
     list(read_examples(run, report=(report := Report())))
     assert report.unused_columns == []
     flags = {"model": str(tiny_base), "train_data": str(run.output), "output": str(tmp_path / "next"), "use_cpu": True}
-    with pytest.warns(HierarchyWarning, match="Training on 4 steps of held-out or benchmark theorems"):
-        Run("lora", flags)
+    assert set(Run("lora", flags | {"eval_fraction": 0}).corpus.train["theorem"]) == {"train"}

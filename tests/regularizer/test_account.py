@@ -37,7 +37,7 @@ def test_a_run_that_works_says_two_lines_and_no_more(train, tmp_path):
     add_hierarchy_loss(untrained)
     true_before = untrained.evaluate(untrained.train_dataset)["eval_flow_loss"]
     (start, end), said = train(weight="auto", optim="adamw_torch", learning_rate=3e-3, num_train_epochs=30)
-    assert start.endswith("λ = auto on the first 3 of 4 attention layers (L = 4, linear α), tagger 'lean'.")
+    assert start.endswith("λ = auto on the first 3 of 4 attention layers (L = 4, linear α), tagger 'auto'.")
     before, after = map(float, re.search(r"from about (\S+) to (\S+);", end).groups())
     assert before == pytest.approx(true_before, rel=0.3)
     assert after == pytest.approx(train.trainer.evaluate(train.trainer.train_dataset)["eval_flow_loss"], rel=0.5)

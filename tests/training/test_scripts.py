@@ -99,14 +99,18 @@ def test_whole_proofs_are_said_to_give_little(tmp_path, run_recipe, shared_data)
     proofs = shared_data / "benchmarks" / "minif2f_whole_proofs.jsonl"
     flags = ("--train_data", proofs, "--prompt_format", "deepseek-prover", "--max_length", 2048, "--max_steps", 1)
     with pytest.warns(UserWarning, match="nothing to act on"):
-        run_recipe("lora", tmp_path, *flags, "--per_device_train_batch_size", 1, "--max_eval_samples", 1)
+        run_recipe(
+            "lora", tmp_path, *flags, "--per_device_train_batch_size", 1, "--max_eval_samples", 1, "--train_on_held_out"
+        )
 
 
 def test_another_provers_data_is_noticed(tmp_path, run_recipe):
     state = "1 goal\n\n  n : nat\n  ============================\n  n = n"
     (tmp_path / "coq.jsonl").write_text(json.dumps({"state": state, "tactic": "reflexivity."}))
-    with pytest.warns(UserWarning, match="--hierarchy_tagger coq"):
-        run_recipe("lora", tmp_path, "--train_data", tmp_path / "coq.jsonl", "--eval_fraction", 0)
+    with pytest.warns(UserWarning, match="looks like coq's"):
+        run_recipe(
+            "lora", tmp_path, "--train_data", tmp_path / "coq.jsonl", "--eval_fraction", 0, "--hierarchy_tagger", "lean"
+        )
 
 
 def test_a_dry_run_needs_no_weights_and_writes_nothing(tmp_path, tiny_base, steps_file, capsys):

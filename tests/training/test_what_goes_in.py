@@ -12,7 +12,6 @@ from hier_peft import HierarchyConfig, HierarchyWarning, HierPeftError, add_hier
 from hier_peft.cli import main
 from hier_peft.data import prepare_dataset
 from hier_peft.levels import Level, Span
-from hier_peft.training.arguments import parse_settings
 from hier_peft.training.run import Run
 from tests.data.samples import write_rows
 from tests.data.test_published_shapes import CASES, PLAIN
@@ -55,18 +54,30 @@ def test_test_rows_are_evaluated_and_never_trained_on(plan, tmp_path):
     corpus = plan(train_data=data, eval_data=data).corpus
     assert (len(corpus.train), len(corpus.eval)) == (4, 2)
     only_test = write_rows(tmp_path / "rows.jsonl", [{**step, "split": "test"} for step in make_steps(4)])
-    with pytest.warns(HierarchyWarning, match="belong to the split 'test'"):
+    with pytest.raises(HierPeftError, match="Nothing is left"):
         plan(train_data=str(only_test))
 
 
 @pytest.mark.parametrize("are_named", [True, False])
-def test_training_warns_of_evaluation_theorems_that_it_trains_on(run_recipe, tmp_path, are_named, recwarn):
+def test_with_the_flag_training_warns_of_evaluation_theorems_that_it_trains_on(
+    run_recipe, tmp_path, are_named, recwarn
+):
     steps = [{**step, "theorem": step["theorem"] if are_named else None} for step in make_steps(12)]
     for name, start in (("apart", 8), ("shared", 6)):
         data = [write_rows(tmp_path / f"{side}.jsonl", rows) for side, rows in enumerate((steps[:8], steps[start:]))]
-        run_recipe("lora", tmp_path / name, "--train_data", data[0], "--eval_data", data[1], "--max_steps", 1)
-    assert [str(one.message).partition(" are also")[0] for one in recwarn if "flatter the model" in str(one)] == [
-        "1 of the 3 evaluation theorems" if are_named else "2 of the 6 evaluation examples"
+        run_recipe(
+            "lora",
+            tmp_path / name,
+            "--train_data",
+            data[0],
+            "--eval_data",
+            data[1],
+            "--max_steps",
+            1,
+            "--train_on_held_out",
+        )
+    assert [str(one.message).partition(" are of")[0] for one in recwarn if "flatter the model" in str(one)] == [
+        "2 of the 6 evaluation examples"
     ]
 
 
@@ -161,9 +172,3 @@ def test_qlora_continues_from_its_own_adapter(run_recipe, tmp_path):
         "qlora", tmp_path / "again", "--model", tmp_path / "first", "--max_steps", 1, "--learning_rate", 0
     )
     assert again["eval_loss"] == pytest.approx(first["eval_loss"], abs=1e-5)
-
-
-def test_a_source_that_a_later_flag_replaces_is_not_dropped_in_silence():
-    with pytest.warns(HierarchyWarning, match="Only the last --train_data is used"):
-        settings = parse_settings("lora", ["--train_data", "a.jsonl", "--train-data=b.jsonl"])
-    assert settings.values["train_data"] == "b.jsonl"

@@ -28,6 +28,9 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   let text := field request String "text"
   let place : RequestM Place := do stored (← store.get).places request "place"
   let state : RequestM Paused := do stored (← store.get).states request "state"
+  let vetted (place : Place) : RequestM Place := do
+    unless ← field request Bool "trusted" do requireData place.command
+    return place
   let keepPlace (place : Place) : IO Json := do
     store.modify fun s => { s with places := s.places.insert id place }
     place.describe
@@ -41,18 +44,19 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     return json% { next: $(← keepPlace first), imports: $imports }
   | "reread" => return json% { next: $(← keepPlace ((← place).inText (← text))) }
   | "elaborate" =>
-    let place ← place
+    let place ← vetted (← place)
     let (after, blocks) ←
       if ← field request Bool "record" then record place cancel else (·, #[]) <$> place.elaborate place.command cancel
     return json% { next: $(← keepPlace (place.next after)), errors: $(← errorsOf after.messages), blocks: $blocks }
   | "last" => return json% { last: $(asLast? (← place)) }
   | "pose" =>
-    let place ← (← place).withText (← text)
+    let place ← vetted (← (← place).withText (← text))
     match ← field request Nat "block" with
     | 0 => keepState (← pose place cancel).state
     | block => keepState (← poseBlock place block cancel)
   | "find_tactics" => return json% { found: $(← findTactics (← state) (← text) (← field request Bool "first")) }
   | "run" => keepState (← runTactic (← state) (← text) cancel)
+  | "vet" => discard (vetted (← (← place).withText (← text))); return json% {}
   | "check" => checkProof (← (← place).withText (← text)) cancel; return json% {}
   | "answer" =>
     let places := (← store.get).places
@@ -64,8 +68,12 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     keepState state
   | "fill" =>
     let old ← stored (← store.get).places request "next"
-    let (after, resting) ← checkFilled (← place) old.state (← text) (← field request (Array Part) "parts") cancel
-    return json% { next: $(← keepPlace ((← place).next after)), resting: $resting }
+    let filled := (← place).before (← text)
+    let (after, resting) ← checkFilled (← place) old.state filled (← field request (Array Part) "parts") cancel
+    return json% { next: $(← keepPlace ((← place).next after)), resting: $resting, shape: $(filled.shape) }
+  | "shapes" =>
+    let places := (← store.get).places
+    return json% { shapes: $(shapesIn (← text) ((← field request (List Nat) "places").filterMap (places[·]?))) }
   | op => throwThe IO.Error (.userError s!"no such request: {op}")
 
 /-- Each line names a request to cancel. One that has ended in the meantime is left alone. -/

@@ -1,5 +1,8 @@
 import HierPeft.Check
-/-! Which commands an answer may have. The list is of what is allowed, since any library can add one that runs code. -/
+/-!
+Which commands a model's answer or a data set's row may have. The list is of what is allowed, since any library can add
+one that runs code.
+-/
 open Lean Parser
 
 namespace HierPeft
@@ -8,7 +11,7 @@ namespace HierPeft
 def scopeKinds : List Name := [
   ``Command.open, ``Command.namespace, ``Command.section, `Lean.Parser.Command.noncomputableSection, ``Command.end,
   ``Command.variable, ``Command.universe, ``Command.include, ``Command.omit, ``Command.set_option,
-  ``Command.notation, ``Command.mixfix]
+  ``Command.notation, ``Command.mixfix, ``Command.export]
 
 /-- They only print or document, so they are left out. -/
 def isRemark (command : Syntax) : Bool :=
@@ -17,7 +20,8 @@ def isRemark (command : Syntax) : Bool :=
 /-- None of these registers a definition as code to run. -/
 def harmlessAttributes : List String := [
   "simp", "grind", "ext", "instance", "reducible", "semireducible", "irreducible", "inline", "elab_as_elim", "refl",
-  "symm", "trans", "congr", "gcongr", "norm_cast", "push_cast", "mono", "simps", "fun_prop", "continuity", "measurability"]
+  "symm", "trans", "congr", "gcongr", "norm_cast", "push_cast", "mono", "simps", "fun_prop", "continuity", "measurability",
+  "to_additive", "reassoc", "mk_iff", "coe", "match_pattern", "deprecated", "nolint", "inherit_doc", "expose"]
 
 /-- The tokens of a piece of syntax, which neither layout nor comments change. -/
 partial def tokensOf (stx : Syntax) (found : Array String := #[]) : Array String :=
@@ -34,8 +38,11 @@ def isHarmless (posed : Syntax) (instance' : Syntax) : Bool :=
     ((innermost posed)[0].find? fun own => own.isOfKind ``Term.attrInstance && tokensOf own == tokens).isSome
 
 def requireHarmless (posed : Syntax) (attributes : Syntax) : RequestM Unit := do
-  if let some other := attributes.getSepArgs.find? (!isHarmless posed ·) then
-    fail "refused" s!"the attribute `{" ".intercalate (tokensOf other).toList}` is not allowed in an answer"
+  refuseCode attributes
+  -- One attribute may apply another, as in `simps (attr := …)`.
+  let isAttribute (stx : Syntax) := stx.isOfKind ``Term.attrInstance
+  if let some other := attributes.find? fun stx => isAttribute stx && !isHarmless posed stx then
+    fail "refused" s!"the attribute `{" ".intercalate (tokensOf other).toList}` is not allowed, since it may run code"
 
 /-- Fail unless `command` is one that an answer to the declaration `posed` may run. -/
 partial def requireAllowed (posed command : Syntax) : RequestM Unit := do
@@ -48,7 +55,7 @@ partial def requireAllowed (posed command : Syntax) : RequestM Unit := do
   else if command.isOfKind ``Command.attribute then
     requireHarmless posed command[2]
   else if keyword == "axiom" then
-    fail "unsound" s!"the answer declares the axiom {(nameOf? command).getD .anonymous}"
+    fail "unsound" s!"it declares the axiom {(nameOf? command).getD .anonymous}"
   else if command[0].isOfKind ``Command.declModifiers && (command.isOfKind ``Command.declaration ||
       !isBuiltin command && (partsOf command).any isValue) then
     requireHarmless posed command[0][1][0][1]
@@ -56,6 +63,11 @@ partial def requireAllowed (posed command : Syntax) : RequestM Unit := do
   else
     refuseCode command
     unless scopeKinds.contains command.getKind || command.getKind == (innermost posed).getKind do
-      fail "refused" s!"`{keyword}` is not allowed in an answer, which may only declare, open and set options"
+      fail "refused" s!"`{keyword}` is not allowed, since it does more than declare, open or set an option"
+
+/-- Fail unless a row may run `command`. It gets no more rights than an answer. -/
+def requireData (command : Syntax) : RequestM Unit :=
+  tryCatch (if isRemark command then refuseCode command else requireAllowed .missing command) fun failure =>
+    fail "refused" s!"{failure.message}. If you trust this data, pass --trust-remote-code."
 
 end HierPeft

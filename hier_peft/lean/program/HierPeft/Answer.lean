@@ -17,7 +17,7 @@ structure Accepted where
 
 /-- The first command of a text after its imports, which cannot change the environment that was posed. -/
 def Place.beforeFile (place : Place) (text : String) : IO Place := do
-  let input := Parser.mkInputContext text place.input.fileName
+  let input := inputOf text place.input.fileName
   return Place.parse input (← Parser.parseHeader input).2.1 place.state
 
 /-- Where an answer has no code block, prose may come before the first command that starts a line. -/

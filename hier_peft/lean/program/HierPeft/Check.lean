@@ -7,7 +7,7 @@ namespace HierPeft
 
 def refuseCode (stx : Syntax) : RequestM Unit := do
   if let some what := firstRefusal? stx then
-    fail "refused" s!"`{what}` can run arbitrary code, so it is not allowed in a proof"
+    fail "refused" s!"`{what}` is not allowed, since it can run code or reach outside Lean"
 
 def axiomsOf (env : Environment) (name : Name) : IO (Array Name) := do
   let (axioms, _) ← (collectAxioms name : CoreM _).toIO { fileName := "", fileMap := default } { env }

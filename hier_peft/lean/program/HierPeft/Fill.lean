@@ -102,11 +102,10 @@ def restingParts (filled : Place) (parts : Array Part) (hasSorry : Bool) (cancel
       fail "unsound" s!"its declaration depends on the axiom {used}"
   return if hasSorry then resting ++ unseen else resting
 
-/-- `text` is the command after `place` with `parts` in it, and then some of what follows. `old` is what the command
+/-- `filled` has the command after `place` with `parts` in it, and then some of what follows. `old` is what the command
 left as it was. Returns what it leaves now, and the parts that rest on an open hole. -/
-def checkFilled (place : Place) (old : Command.State) (text : String) (parts : Array Part) (cancel : IO.CancelToken) :
+def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : Array Part) (cancel : IO.CancelToken) :
     RequestM (Command.State × Array Nat) := do
-  let filled := place.before text
   failOnErrors "syntax" filled.parseErrors
   checkSyntax place.command filled.command parts
   let isExample := (place.command.find? (·.isOfKind ``Parser.Command.example)).isSome
@@ -121,5 +120,25 @@ def checkFilled (place : Place) (old : Command.State) (text : String) (parts : A
   let axioms ← nonStandardAxioms new.env safe
   let resting ← if axioms.isEmpty then pure #[] else restingParts filled parts (axioms.contains ``sorryAx) cancel
   return (if isExample then old else new, resting)
+
+partial def shapeOf : Syntax → UInt64
+  | .node _ kind parts => parts.foldl (fun all part => mixHash all (shapeOf part)) (hash kind)
+  | .atom _ value => hash value
+  | .ident _ _ name _ => hash name
+  | .missing => 0
+
+/-- Equal for two commands that Lean reads alike, wherever they stand. -/
+def Place.shape (place : Place) : Nat := (mixHash (shapeOf place.command) (hash place.parses)).toNat
+
+/-- The shapes of the commands in `text`, which has the header of `places`. Each is read with its place's notations. -/
+def shapesIn (text : String) : List Place → Array Nat
+  | [] => #[]
+  | first :: later => Id.run do
+    let mut place := first.inText text
+    let mut shapes := #[place.shape]
+    for known in later do
+      place := place.next known.state
+      shapes := shapes.push place.shape
+    return shapes
 
 end HierPeft

@@ -30,7 +30,7 @@ def commentedDeclaration? (place : Place) (comments : String) : Option String :=
     | _ :: comment@(_ :: _) => "--".intercalate comment
     | _ => line
   let text := "\n".intercalate lines ++ "\n  := by sorry"
-  let input := Parser.mkInputContext text place.input.fileName
+  let input := inputOf text place.input.fileName
   let first := Place.parse input {} place.state
   for found in #[first] ++ first.following do
     let command := found.command

@@ -4,10 +4,12 @@ open Lean Elab
 
 namespace HierPeft
 
-/-- Tokens of Lean, Batteries and Mathlib that evaluate code, read files or start programs. -/
+/-- Tokens of Lean and its usual libraries that evaluate code, read files, start programs or call the network. -/
 def refusedTokens : List String := [
   "run_tac", "run_conv", "by_elab", "eval%", "#eval", "#eval!", "include_str", "native_decide",
-  "bv_decide", "bv_decide?", "bv_check", "polyrith", "plausible", "slim_check"]
+  "bv_decide", "bv_decide?", "bv_check", "polyrith", "plausible", "slim_check",
+  "#leansearch", "#moogle", "#loogle", "#search", "#statesearch", "hammer",
+  "suggest_tactics", "search_proof", "select_premises", "llmstep", "llmqed", "hier_suggest"]
 
 /-- Constants that make the kernel run compiled code. -/
 def refusedConstants : List String := ["reduceBool", "reduceNat", "ofReduceBool", "ofReduceNat"]

@@ -13,6 +13,10 @@ structure Place where
   parser : Parser.ModuleParserState
   parserAfter : Parser.ModuleParserState
 
+/-- The client has changed CRLF to LF, as `lean` does. A second time would shift its positions after a doubled CR. -/
+def inputOf (text fileName : String) : Parser.InputContext :=
+  Parser.mkInputContext text fileName (normalizeLineEndings := false)
+
 def Place.parse (input : Parser.InputContext) (parser : Parser.ModuleParserState) (state : Command.State) : Place :=
   let scope := state.scopes.head!
   let context : Parser.ParserModuleContext :=
@@ -38,11 +42,11 @@ partial def Place.following (place : Place) (found : Array Place := #[]) : Array
 
 /-- The same point in another text, which must not differ before it. -/
 def Place.inText (place : Place) (text : String) : Place :=
-  Place.parse (Parser.mkInputContext text place.input.fileName) place.parser place.state
+  Place.parse (inputOf text place.input.fileName) place.parser place.state
 
 /-- The same point, followed by `text` instead. -/
 def Place.before (place : Place) (text : String) : Place :=
-  Place.parse (Parser.mkInputContext text place.input.fileName) {} place.state
+  Place.parse (inputOf text place.input.fileName) {} place.state
 
 /-- The same point, followed by `text` instead, which must be exactly one command. -/
 def Place.withText (place : Place) (text : String) : RequestM Place := do
@@ -94,7 +98,7 @@ def importOnce (input : Parser.InputContext) (options : Options) (module : Name)
 
 /-- The first place of a text, and the range of its imports. -/
 def openSource (text fileName : String) (module : Name) (options : Options) : RequestM (Place × Nat × Nat) := do
-  let input := Parser.mkInputContext text fileName
+  let input := inputOf text fileName
   let (header, parser, log) ← Parser.parseHeader input
   failOnErrors "syntax" log
   let state := Command.mkState (← importOnce input options module) {} options

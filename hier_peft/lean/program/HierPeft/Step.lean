@@ -35,10 +35,10 @@ def findTactics (state : Paused) (text : String) (first : Bool) : IO (Option Ste
     -- The model may have been stopped inside a comment.
     return [text, text ++ "\n-/"].findSome? fun text =>
       let tactic := Parser.withPosition (Parser.categoryParser `tactic 0)
-      let result := state.parse tactic (Parser.mkInputContext text "tactic") text
+      let result := state.parse tactic (inputOf text "tactic") text
       if result.allErrors.isEmpty then some { range := byteRange result.stxStack.back } else none
   let { options, currNamespace, openDecls, .. } := state.coreContext
-  let input := Parser.mkInputContext text "tactic"
+  let input := inputOf text "tactic"
   let commands := Command.mkState state.core.env
   let scopes := [{ header := "", opts := options, currNamespace, openDecls }]
   let start := Place.parse input (← Parser.parseHeader input).2.1 { commands with scopes }
@@ -59,7 +59,7 @@ def parseTactic (state : Paused) (input : Parser.InputContext) (text : String) :
   return result.stxStack.back
 
 def runTactic (state : Paused) (text : String) (cancel : IO.CancelToken) : RequestM Paused := do
-  let input := Parser.mkInputContext text "tactic"
+  let input := inputOf text "tactic"
   let tactic ← parseTactic state input text
   refuseCode tactic
   let goals := state.goals.toList.map (·.goal)
