@@ -62,6 +62,8 @@ def hub_handler(repositories, tokens=None):
                 for line in map(json.loads, body.splitlines()):
                     if line["key"] == "file":
                         repositories[match[1]][line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+                    elif line["key"] == "deletedFile":
+                        del repositories[match[1]][line["value"]["path"]]
                 oid = revision(match[1])
                 return self.reply(200, {"commitUrl": f"{address}/{match[1]}/commit/{oid}", "commitOid": oid})
             return self.reply(200 if self.path == "/api/validate-yaml" else 404, {})

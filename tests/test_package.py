@@ -46,4 +46,5 @@ def test_the_readmes_example(tmp_path, monkeypatch):
     example = re.search(r"## A whole script.*?```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     monkeypatch.chdir(tmp_path)
     exec(example, names := {})
-    assert names["trainer"].state.log_history[-1]["train_flow_loss"] > 0
+    flows = [entry["flow_loss"] for entry in names["trainer"].state.log_history if "flow_loss" in entry]
+    assert 0 < flows[-1] < flows[0] / 2

@@ -23,7 +23,7 @@ PromptFormat = Annotated[str | None, _tactics("A name or a template. Default: th
 BaseModel = Annotated[str | None, _tactics("Where the adapter's base is now.")]
 Dtype = Annotated[str | None, _tactics("float32, bfloat16 or float16. Default: float32 on a CPU.")]
 TrustRemoteCode = Annotated[
-    bool, _tactics("Run the model's own code, and any in the theorems' rows.", "--trust-remote-code")
+    bool, _tactics("Run the model's own code, and any in rows that are to be proved.", "--trust-remote-code")
 ]
 ServerTimeout = Annotated[float, _tactics("Seconds for a whole reply.", min=0.001, max=86400)]
 ServerRetries = Annotated[int, _tactics("Further tries before the run stops.", min=0, max=100)]

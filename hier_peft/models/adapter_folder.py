@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from peft import PeftModel
+
 from hier_peft.config import CONFIG_NAME
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_record, write_record
@@ -16,7 +18,7 @@ CHECKPOINT = re.compile(r"checkpoint-\d+")
 
 def save_active_adapter(folder: Path, model: Any) -> Path:
     """Record which of the model's adapters was trained, unless it is the default one. Returns the first's folder."""
-    names = list(model.active_adapters) if hasattr(model, "peft_config") else ["default"]
+    names = list(model.active_adapters) if isinstance(model, PeftModel) else ["default"]
     if names == ["default"] or not (folder / _subfolder(names[0]) / ADAPTER_CONFIG).is_file():
         (folder / ACTIVE_NAME).unlink(missing_ok=True)
         return folder

@@ -15,6 +15,7 @@ from hier_peft.models.card import CARD_NAME, card_to_publish, is_hub_name, says_
 from hier_peft.models.quantization import QUANTIZATION_NAME
 from hier_peft.seen import SEEN_NAME
 
+RECORDS = (CONFIG_NAME, SEEN_NAME, ACTIVE_NAME, QUANTIZATION_NAME)
 _TOKENIZER = (
     *("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "tekken.json", "tiktoken.model"),
     *("vocab.json", "vocab.txt", "merges.txt", "added_tokens.json", "special_tokens_map.json", "chat_template.jinja"),
@@ -32,7 +33,6 @@ def public_files(folder: Path, repo_id: str) -> dict[str, Path | bytes]:
     local_base = None
     if (adapter / ADAPTER_CONFIG).is_file():
         weights, configs = [adapter / ADAPTER_WEIGHTS], [adapter / ADAPTER_CONFIG]
-        companions = [folder / ACTIVE_NAME, folder / QUANTIZATION_NAME]
         base = str(_read(adapter / ADAPTER_CONFIG).get("base_model_name_or_path") or "")
         # A relative path looks like a hub name from another folder, but the card was written where it was one.
         local_base = base if not is_hub_name(base) or says_base_is_local(card) else None
@@ -42,11 +42,11 @@ def public_files(folder: Path, repo_id: str) -> dict[str, Path | bytes]:
             [folder / Path(name).name for name in set(shards)],
             [folder / name for name in _MODEL_CONFIGS],
         )
-        companions = [folder / _INDEX]
+        weights += [folder / _INDEX] * (folder / _INDEX).is_file()
     if not all(map(Path.is_file, weights)):
         return {}
     settings = {path: _read(path) for path in (*configs, *map(folder.joinpath, _TOKENIZER_CONFIGS)) if path.is_file()}
-    companions += [*map(folder.joinpath, (CONFIG_NAME, SEEN_NAME, *_TOKENIZER)), *_own_code(folder, settings)]
+    companions = [*map(folder.joinpath, RECORDS + _TOKENIZER), *_own_code(folder, settings)]
     companions += folder.glob("additional_chat_templates/*.jinja")
 
     files: dict[Path, Path | bytes] = {path: path for path in (*weights, *companions) if path.is_file()}

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, HfApi, RepoUrl
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoUrl
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 from hier_peft import USER_AGENT
 from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_path
-from hier_peft.models.public_files import public_files
+from hier_peft.models.public_files import RECORDS, public_files
 from hier_peft.terminal import note
 
 
@@ -62,7 +62,10 @@ def upload_model(folder: Path, repo_id: str, token: str | None = None, revision:
     if files := public_files(folder, repo_id):
         note(f"Sending {folder} to {repo_id}: {', '.join(files)}.")
         with _hub(repo_id, token) as api:
-            operations = [CommitOperationAdd(name, content) for name, content in files.items()]
+            # A record of ours from an earlier push would say how to load these weights, and wrongly.
+            stale = set(RECORDS).intersection(api.list_repo_files(repo_id, revision=revision)) - files.keys()
+            operations: list[CommitOperation] = [CommitOperationDelete(name) for name in stale]
+            operations += [CommitOperationAdd(name, content) for name, content in files.items()]
             api.create_commit(repo_id, operations, commit_message="Upload with hier_peft", revision=revision)
 
 

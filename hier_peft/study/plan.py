@@ -140,7 +140,8 @@ class Plan:
 
         def start() -> Arguments:
             write_whole(folder / "tactics.txt", "\n".join(tactics) + "\n")
-            return self._prove(search, folder, options | {"tactics": folder / "tactics.txt"})
+            trust = {"trust_remote_code": search.options.get("trust_remote_code")}  # It is for the theorems too.
+            return self._prove(search, folder, options | trust | {"tactics": folder / "tactics.txt"})
 
         settings = self._search_settings(search, options) | {"fixed_tactics": tactics}
         return Part("Searching with the fixed list", folder, settings, start)

@@ -75,6 +75,7 @@ def hub(tmp_path_factory, tiny_base, run_recipe, steps_file):
         "me/moved": {},
         "me/moved@kept": files_of(tiny_base),
         "me/public": {},
+        "me/folder": {"base_quantization.json": b"{}"},  # From an earlier push, of a QLoRA adapter.
         "me/adapter": files_of(folder / "new", base_model_name_or_path="me/base"),
         "me/adapter@old": old,
         "me/secret": old,

@@ -106,6 +106,13 @@ def test_an_adapter_with_a_name_of_its_own(tiny_base, run_recipe, beside_default
         assert_same(load_prover("run").model, model)
 
 
+def test_an_adapter_that_transformers_added_is_saved_too(tiny_base):
+    model = AutoModelForCausalLM.from_pretrained(tiny_base)
+    model.add_adapter(LoraConfig(task_type="CAUSAL_LM"), "tactics")
+    train(model)
+    assert_same(load_prover("run").model, model)
+
+
 def test_the_card_has_the_loss_of_the_best_checkpoint(tiny_base):
     steps = {"eval_strategy": "steps", "save_strategy": "steps", "eval_steps": 1, "save_steps": 1, "max_steps": 4}
     # The first checkpoint is the worst, which is what this run is told to keep.
