@@ -12,7 +12,6 @@ MARK = "held_out"
 """The key with which our own steps say so, and the column of a prepared data set."""
 
 _BENCHMARK = re.compile(r"mini.?f2f|proofnet|putnam|mini.?ctx", re.IGNORECASE)
-_ORIGIN_COLUMNS = ("file", "file_path")
 
 
 def names_benchmark(*names: str) -> bool:
@@ -25,11 +24,10 @@ def is_evaluation_split(name: str) -> bool:
 
 def is_held_out(fields: Fields, file: str, split: str | None) -> bool:
     """By the row's mark, its split, its file's name, or the name of the file that it came from."""
-    row = fields.row
     return (
-        (MARK in row and str(row[MARK]).strip().lower() in ("true", "1", "1.0"))
+        str(fields.value(MARK)).strip().lower() in ("true", "1", "1.0")
         or _names_evaluation(file, str(fields.value("split") or ""), split or "")
-        or any(isinstance(origin := row.get(column), str) and _names_evaluation(origin) for column in _ORIGIN_COLUMNS)
+        or _names_evaluation(str(fields.value("file") or "").strip())
     )
 
 

@@ -39,6 +39,8 @@ COLUMNS_BY_ROLE = {
     "messages": ("messages", "conversations"),
     "text": ("text",),
     "split": ("split",),
+    "held_out": ("held_out",),
+    "file": ("file_path", "file"),
 }
 Columns = Mapping[str, str] | Iterable[str] | str | None
 """The user's own columns: `{"state": "before"}`, `["state=before"]` or `"state=before,tactic=next"`."""
@@ -289,7 +291,7 @@ _OPTIONAL_ROLES: dict[_Reader, tuple[str, ...]] = {
     _theorem: ("header", "informal_prefix"),
 }
 # In steps from `hier-peft extract`, these give each step its place in the proof.
-_OUR_OWN_COLUMNS = {"format_version", "file", "line", "block", "position", "proof", "rows", "held_out"}
+_OUR_OWN_COLUMNS = {"format_version", "file", "line", "block", "position", "proof", "rows"}
 
 
 @dataclass(frozen=True)
@@ -329,7 +331,7 @@ def recognise(
         return Layout("", column_of, lambda _: iter([BadRow(fault)]))
     name, needed, read = max(fitting, key=lambda layout: len(named.keys() & set(layout[1])))
     shown = [column_of[role] for role in (*needed, "theorem") if role in column_of]
-    used = {column_of.get(role) for role in (*needed, *_OPTIONAL_ROLES.get(read, ()), "theorem", "split")}
+    used = {column_of.get(role) for role in (*needed, *_OPTIONAL_ROLES.get(read, ()), "theorem", "split", "held_out")}
     used |= _OUR_OWN_COLUMNS if {"format_version", "block"} <= set(columns) else set()
     used |= {column_of.get("state")} if name == "statements" else set()
     unused = tuple(str(column) for column in columns if column not in used)

@@ -53,6 +53,7 @@ def theorems(dataset):
     ("name", "more"),
     [
         ("found.jsonl", {"held_out": True}),
+        ("table.jsonl", {"Held Out": "TRUE"}),
         ("old.held_out.jsonl", {}),
         ("miniF2F_proofs.jsonl", {}),
         ("traced.jsonl", {"file_path": "MiniF2F/Valid.lean"}),
