@@ -14,7 +14,9 @@ import torch
 
 from hier_peft.data import read_examples
 from hier_peft.generation.decoding import Hypothesis
-from hier_peft.proving import LocalGenerator, Request, SearchSettings
+from hier_peft.generation.local import LocalGenerator
+from hier_peft.proving import Request
+from hier_peft.proving.settings import SearchSettings
 
 
 def stock(generator: LocalGenerator, request: Request) -> None:

@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 
 import hier_peft
+from hier_peft.extraction.corpus import LeanFile, find_files
 from hier_peft.lean import Failure, FileTheorem, Lean, Toolchain, find_toolchain
-from hier_peft.lean.corpus import LeanFile, find_files
-from hier_peft.lean.extraction import extract_file
+from hier_peft.lean.steps import extract_file
 
 DEMO = Path(hier_peft.__file__).parent / "demo_data" / "Demo.lean"
 Proofs = dict[tuple[FileTheorem, int], list[str]]

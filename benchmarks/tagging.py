@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft.data import load_tokenizer
-from hier_peft.taggers import TokenTagger, get_tagger
+from hier_peft.taggers.registry import get_tagger
+from hier_peft.taggers.tokens import TokenTagger
 
 REPEATS = 7
 AWKWARD_UNITS = ["(", '"', "/-", "a ", "a : ", "\n ", "⊢ ", "[GOAL]", "theorem t (", "goal 2 is:\n", "this:\n"]

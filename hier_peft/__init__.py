@@ -11,29 +11,29 @@ USER_AGENT = f"hier_peft/{__version__}"
 if TYPE_CHECKING:
     from hier_peft.analysis.analyzing import analyze as analyze
     from hier_peft.analysis.comparison import compare as compare
-    from hier_peft.attention import FlowLoss as FlowLoss
+    from hier_peft.attention.flow import FlowLoss as FlowLoss
     from hier_peft.config import HierarchyConfig as HierarchyConfig
     from hier_peft.data.inspection import inspect_data as inspect_data
     from hier_peft.errors import HierarchyWarning as HierarchyWarning
     from hier_peft.errors import HierPeftError as HierPeftError
-    from hier_peft.lean.extract import extract as extract
+    from hier_peft.extraction.job import extract as extract
+    from hier_peft.filling.job import fill as fill
     from hier_peft.levels import Level as Level
     from hier_peft.levels import Span as Span
     from hier_peft.models.loading import load_prover as load_prover
     from hier_peft.models.loading import merge_adapter as merge_adapter
     from hier_peft.models.prover import Prover as Prover
     from hier_peft.models.sharing import push_folder as push_folder
-    from hier_peft.proving import prove as prove
-    from hier_peft.proving.fill import fill as fill
-    from hier_peft.proving.many import prove_all as prove_all
+    from hier_peft.proving.all_theorems import prove_all as prove_all
+    from hier_peft.proving.one_theorem import prove as prove
     from hier_peft.regularizer.callback import HierarchyRegularizer as HierarchyRegularizer
     from hier_peft.regularizer.callback import add_hierarchy_loss as add_hierarchy_loss
     from hier_peft.serving.server import serve as serve
     from hier_peft.serving.tactic import install_tactic as install_tactic
     from hier_peft.study.running import run_study as run_study
-    from hier_peft.taggers import get_tagger as get_tagger
-    from hier_peft.taggers import register_tagger as register_tagger
-    from hier_peft.taggers import token_levels as token_levels
+    from hier_peft.taggers.registry import get_tagger as get_tagger
+    from hier_peft.taggers.registry import register_tagger as register_tagger
+    from hier_peft.taggers.tokens import token_levels as token_levels
     from hier_peft.training.recipes import train as train
 
 

@@ -15,7 +15,7 @@ from hier_peft.hub import find_file
 from hier_peft.levels import AUTO, PROVERS, Level
 
 if TYPE_CHECKING:
-    from hier_peft.taggers import Tagger
+    from hier_peft.taggers.spans import Tagger
 
 CONFIG_NAME = "hierarchy_config.json"
 FORMAT_VERSION = 3

@@ -24,6 +24,10 @@ class Level(IntEnum):
     GOAL = 4
 
 
+Mark = tuple[int, Level]
+"""From this offset up to the next mark, the text has this level."""
+
+
 class Span(NamedTuple):
     """A piece of a text that has one level. A tagger returns a list of them.
 

@@ -12,14 +12,15 @@ from hier_peft.analysis.statistics import LEVEL_NAMES, measure_attention
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset
 from hier_peft.data.layouts import Columns
-from hier_peft.data.sources import Data, open_source
 from hier_peft.data.splitting import sample_rows
 from hier_peft.errors import require_counts
 from hier_peft.files import PathLike, as_name
 from hier_peft.models.history import training_curves
 from hier_peft.models.loading import load_prover
 from hier_peft.models.prover import Prover
-from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
+from hier_peft.sources.opening import Data, open_source
+from hier_peft.taggers.registry import get_tagger
+from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
 from hier_peft.terminal import note, tracked
 
 FORMAT_VERSION = 1

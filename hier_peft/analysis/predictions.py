@@ -8,7 +8,7 @@ import torch
 
 from hier_peft.attention.kernels import without_cudnn
 from hier_peft.attention.layers import input_device, last_logits_option
-from hier_peft.data.examples import IGNORED_LABEL
+from hier_peft.prompts.examples import IGNORED_LABEL
 
 
 def measure_predictions(model: Any, examples: Iterable[dict[str, Any]]) -> dict[str, float]:

@@ -2,7 +2,3 @@
 
 Shapes: B rows, T tokens a row, H heads, D channels a head, C marks a key, N selected queries.
 """
-
-from hier_peft.attention.flow import Flow, FlowLoss
-
-__all__ = ["Flow", "FlowLoss"]

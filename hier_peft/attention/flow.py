@@ -17,7 +17,8 @@ from hier_peft.attention.patching import MethodPatch
 from hier_peft.attention.recording import Recording
 from hier_peft.config import HierarchyConfig, HierarchySettings
 from hier_peft.errors import HierPeftError
-from hier_peft.taggers import TokenTagger, get_tagger
+from hier_peft.taggers.registry import get_tagger
+from hier_peft.taggers.tokens import TokenTagger
 from hier_peft.terminal import warn
 
 DATA_PARALLEL = (

@@ -8,8 +8,8 @@ import typer
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.lean.extraction import DEFAULT_TIMEOUT, SKIP_REASONS
-from hier_peft.lean.outputs import Extraction, Outputs
+from hier_peft.extraction.outputs import Extraction, Outputs
+from hier_peft.lean.steps import DEFAULT_TIMEOUT, SKIP_REASONS
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
 from hier_peft.terminal import printable
 

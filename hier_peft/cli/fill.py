@@ -10,10 +10,10 @@ import typer
 import hier_peft
 from hier_peft.cli import options
 from hier_peft.cli import search_options as flags
+from hier_peft.filling.filler import Status
+from hier_peft.filling.job import FillOutcome
 from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
-from hier_peft.proving.fill import FillOutcome
-from hier_peft.proving.filler import Status
 from hier_peft.proving.settings import BEST_FIRST, SearchSettings
 from hier_peft.terminal import note
 

@@ -10,8 +10,8 @@ import typer
 import hier_peft
 from hier_peft.cli import options
 from hier_peft.data.inspection import DEFAULT_TOKENIZER
-from hier_peft.data.prompts import PROMPT_FORMATS
-from hier_peft.data.report import Report
+from hier_peft.prompts.formats import PROMPT_FORMATS
+from hier_peft.sources.report import Report
 
 
 def command(

@@ -9,11 +9,12 @@ from typing import Annotated
 import typer
 
 from hier_peft.cli import options
-from hier_peft.data.download import local_copy
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import Level, Span
-from hier_peft.taggers import get_tagger, has_limited_pair, likelier_tagger
-from hier_peft.taggers.guess import narrowed, prover_of
+from hier_peft.sources.download import local_copy
+from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
+from hier_peft.taggers.registry import get_tagger
+from hier_peft.taggers.tokens import has_limited_pair
 from hier_peft.terminal import console, note, printable
 
 MAX_CHARACTERS = 1_000_000

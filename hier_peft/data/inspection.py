@@ -8,21 +8,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE
-from hier_peft.data.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE
-from hier_peft.data.encoding import Encoder
-from hier_peft.data.examples import Example, ProofContext
 from hier_peft.data.layouts import Columns
-from hier_peft.data.prompts import get_prompt_format
 from hier_peft.data.reading import read_examples
-from hier_peft.data.report import Report
-from hier_peft.data.sources import Data, open_source
-from hier_peft.data.statements import before_last_theorem
-from hier_peft.data.tokenizer import load_tokenizer
 from hier_peft.errors import HierPeftError, require_counts
 from hier_peft.files import PathLike, as_name
+from hier_peft.lean_text.statements import before_last_theorem
 from hier_peft.levels import AUTO, Level
-from hier_peft.taggers import Tagger, TokenTagger, get_tagger, has_limited_pair, likelier_tagger, tagger_name
-from hier_peft.taggers.guess import narrowed, prover_of
+from hier_peft.prompts.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE
+from hier_peft.prompts.encoding import Encoder
+from hier_peft.prompts.examples import Example, ProofContext
+from hier_peft.prompts.formats import get_prompt_format
+from hier_peft.prompts.tokenizer import load_tokenizer
+from hier_peft.sources.opening import Data, open_source
+from hier_peft.sources.report import Report
+from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
+from hier_peft.taggers.registry import get_tagger, tagger_name
+from hier_peft.taggers.spans import Tagger
+from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hier_peft.data.assembling import assemble
-from hier_peft.data.examples import REASONING_KEYS, BadRow, Example, ProofContext
-from hier_peft.data.statements import (
+from hier_peft.errors import HierPeftError
+from hier_peft.lean_text.assembling import assemble
+from hier_peft.lean_text.statements import (
     before_last_theorem,
-    context_from_text,
     is_statement,
     join_at_proof,
     open_statement,
     split_declaration,
 )
-from hier_peft.errors import HierPeftError
+from hier_peft.prompts.context import context_from_text
+from hier_peft.prompts.examples import REASONING_KEYS, Example, ProofContext
+from hier_peft.sources.report import BadRow
 
 # For each role, the columns that play it, the likeliest first.
 COLUMNS_BY_ROLE = {

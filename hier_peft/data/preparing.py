@@ -13,19 +13,19 @@ import datasets
 import pyarrow
 
 from hier_peft import __version__
-from hier_peft.data.encoding import Encoded, Encoder
-from hier_peft.data.examples import IGNORED_LABEL, Example
-from hier_peft.data.folders import evaluation_split, same_split
 from hier_peft.data.held_out import MARK
 from hier_peft.data.layouts import Columns, parse_columns
-from hier_peft.data.prompts import TEMPLATES, PromptFormat, get_prompt_format
 from hier_peft.data.reading import read_examples
-from hier_peft.data.report import NESTED, NO_PROOF, TOO_LONG, Report
-from hier_peft.data.sources import open_source
 from hier_peft.data.splitting import WHOLE_PROOF
-from hier_peft.data.tokenizer import check_tokenizer, tokenizer_fingerprint, warn_of_lost_start
 from hier_peft.errors import HierPeftError
 from hier_peft.files import digest, locked, read_record, replacing, write_record
+from hier_peft.prompts.encoding import Encoded, Encoder
+from hier_peft.prompts.examples import IGNORED_LABEL, Example
+from hier_peft.prompts.formats import TEMPLATES, PromptFormat, get_prompt_format
+from hier_peft.prompts.tokenizer import check_tokenizer, tokenizer_fingerprint, warn_of_lost_start
+from hier_peft.sources.folders import evaluation_split, same_split
+from hier_peft.sources.opening import open_source
+from hier_peft.sources.report import NESTED, NO_PROOF, TOO_LONG, Report
 from hier_peft.taggers.guess import prover_of
 from hier_peft.terminal import progress, warn
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow, Example
 from hier_peft.data.held_out import is_held_out
 from hier_peft.data.layouts import Columns, Fields, Layout
-from hier_peft.data.report import Report
 from hier_peft.data.rows import RowReader
-from hier_peft.data.sources import DataSource, open_source
 from hier_peft.data.step_rows import Placed, StepLinker
 from hier_peft.errors import HierPeftError
-from hier_peft.taggers.lean_syntax import COMMENT, mask
+from hier_peft.lean_text.syntax import COMMENT, mask
+from hier_peft.prompts.examples import MAX_EXAMPLE_CHARACTERS, Example
+from hier_peft.sources.opening import DataSource, open_source
+from hier_peft.sources.report import BadRow, Report
 from hier_peft.terminal import printable
 
 _SORRY = re.compile(r"(?<![\w.'])(?:sorry|sorryAx|admit|Admitted)(?![\w'])")

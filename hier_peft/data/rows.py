@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hier_peft.data.examples import BadRow
-from hier_peft.data.folders import is_split_name, same_split
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, Layout, parse_columns, recognise
-from hier_peft.data.report import OTHER_SPLIT, Report
-from hier_peft.data.sources import DataSource
 from hier_peft.errors import HierPeftError
+from hier_peft.sources.folders import is_split_name, same_split
+from hier_peft.sources.opening import DataSource
+from hier_peft.sources.report import OTHER_SPLIT, BadRow, Report
 
 _MAX_LAYOUTS = 1000
 _SHOWN_SPLITS = 10

@@ -9,10 +9,10 @@ from functools import cache
 import datasets
 import numpy
 
-from hier_peft.data.examples import IGNORED_LABEL
 from hier_peft.data.held_out import MARK
 from hier_peft.data.overlap import column_of
 from hier_peft.errors import HierPeftError
+from hier_peft.prompts.examples import IGNORED_LABEL
 from hier_peft.terminal import warn
 
 WHOLE_PROOF = "is_whole_proof"

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hier_peft.data.examples import BadRow, Example, ProofContext
 from hier_peft.data.layouts import Fields
-from hier_peft.data.report import Report
+from hier_peft.prompts.examples import Example, ProofContext
+from hier_peft.sources.report import BadRow, Report
 
 STEPS_FORMAT_VERSION = 2
 """Version 1 has no `position`, and nothing about the theorem but its name and place."""

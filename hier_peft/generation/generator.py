@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
-from hier_peft.data.examples import ProofContext
-from hier_peft.data.prompts import PromptFormat
-from hier_peft.data.questions import Code, Question
-from hier_peft.data.statements import PosedStatement
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
 from hier_peft.generation.settings import BEAM, MAX_SAMPLES, DecodingSettings
+from hier_peft.lean_text.statements import PosedStatement
+from hier_peft.prompts.examples import ProofContext
+from hier_peft.prompts.formats import PromptFormat
+from hier_peft.prompts.questions import Code, Question
 
 
 @dataclass(frozen=True)

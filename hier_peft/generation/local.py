@@ -12,11 +12,6 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from hier_peft.data.encoding import shortened_prompt
-from hier_peft.data.prompts import PROMPT_FORMATS, PromptFormat, get_prompt_format
-from hier_peft.data.questions import Question
-from hier_peft.data.statements import is_statement
-from hier_peft.data.tokenizer import decode_continuation
 from hier_peft.errors import HierPeftError
 from hier_peft.files import digest
 from hier_peft.generation.continuations import Rows, Tree, fits_tree
@@ -24,8 +19,13 @@ from hier_peft.generation.decoding import BeamSearch, Decoder, Hypothesis, Sampl
 from hier_peft.generation.generator import Candidate, PromptTooLongError, Request
 from hier_peft.generation.prefix import Opening, Vocabulary
 from hier_peft.generation.settings import BEAM, DEFAULT_BATCH_SIZE
+from hier_peft.lean_text.statements import is_statement
 from hier_peft.models.history import last_evaluation
 from hier_peft.models.loading import load_prover
+from hier_peft.prompts.encoding import shortened_prompt
+from hier_peft.prompts.formats import PROMPT_FORMATS, PromptFormat, get_prompt_format
+from hier_peft.prompts.questions import Question
+from hier_peft.prompts.tokenizer import decode_continuation
 from hier_peft.seen import seen_by
 from hier_peft.terminal import warn
 

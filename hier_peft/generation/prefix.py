@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from hier_peft.data.tokenizer import encode_continuations
+from hier_peft.prompts.tokenizer import encode_continuations
 
 Tokens = tuple[int, ...]
 _LAST_WORD = re.compile(r"\s*\S*\Z")

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from hier_peft.config import saved_config
-from hier_peft.data.download import local_copy
-from hier_peft.data.prompts import get_prompt_format
-from hier_peft.data.tokenizer import load_tokenizer
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_name, as_path
 from hier_peft.generation.endpoint import API_KEY_VARIABLE
 from hier_peft.generation.generator import FixedTactics, Generator
-from hier_peft.generation.server import ServerGenerator
+from hier_peft.generation.remote import ServerGenerator
 from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
 from hier_peft.hub import find_file
+from hier_peft.prompts.formats import get_prompt_format
+from hier_peft.prompts.tokenizer import load_tokenizer
 from hier_peft.seen import SEEN_NAME
+from hier_peft.sources.download import local_copy
 
 if TYPE_CHECKING:
     from hier_peft.models.prover import Prover

@@ -3,7 +3,6 @@
 from hier_peft.lean.client import Lean
 from hier_peft.lean.results import (
     Failure,
-    FailureKind,
     MissingImportError,
     NotATheoremError,
     ProofState,
@@ -11,12 +10,11 @@ from hier_peft.lean.results import (
     RestsOnSorryError,
     TheoremError,
 )
-from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, read_held_out
+from hier_peft.lean.theorems import FileTheorem, Statement, read_held_out
 from hier_peft.lean.toolchain import LeanNotFoundError, Toolchain, find_toolchain
 
 __all__ = [
     "Failure",
-    "FailureKind",
     "FileTheorem",
     "Lean",
     "LeanNotFoundError",
@@ -26,7 +24,6 @@ __all__ = [
     "Proved",
     "RestsOnSorryError",
     "Statement",
-    "Theorem",
     "TheoremError",
     "Toolchain",
     "find_toolchain",

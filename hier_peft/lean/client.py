@@ -10,7 +10,6 @@ from typing import Any, Self
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
 from hier_peft.lean.excerpts import commands_text, step_text
-from hier_peft.lean.extraction import FileSteps, add_steps
 from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_declaration, open_declarations
 from hier_peft.lean.results import (
     Failure,
@@ -23,6 +22,7 @@ from hier_peft.lean.results import (
     TheoremError,
 )
 from hier_peft.lean.source import Command, Source
+from hier_peft.lean.steps import FileSteps, add_steps
 from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate
 from hier_peft.lean.toolchain import Options, Toolchain, find_toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker

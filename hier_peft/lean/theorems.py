@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hier_peft.data.statements import as_header
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_rows
 from hier_peft.lean.projects import is_project, project_around
+from hier_peft.lean_text.statements import as_header
 
 HELD_OUT_FORMAT_VERSION = 2
 """Of a statement's row. A row for a theorem of a file is as it was in version 1, and says so."""

@@ -14,7 +14,6 @@ import yaml
 from huggingface_hub import ModelCard, ModelCardData
 
 from hier_peft.config import HierarchyConfig
-from hier_peft.data.prompts import get_prompt_format
 from hier_peft.errors import HierPeftError
 from hier_peft.files import write_whole
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
@@ -23,6 +22,7 @@ from hier_peft.models.card_losses import losses_of_saved_weights, step_of_saved_
 from hier_peft.models.embeddings import saved_vocabulary_size
 from hier_peft.models.quantization import QUANTIZATION_NAME, quantization_of
 from hier_peft.models.usage import REPOSITORY_PLACEHOLDER, Loading, loading_whole_model, naming, naming_base, usage
+from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.terminal import warn
 
 TAGS = ["hier_peft", "theorem-proving", "arxiv:2504.19188"]

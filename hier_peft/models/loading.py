@@ -9,7 +9,6 @@ import torch
 from safetensors import SafetensorError
 
 from hier_peft.config import CONFIG_NAME, HierarchyConfig, saved_config
-from hier_peft.data.prompts import get_prompt_format
 from hier_peft.errors import HierPeftError
 from hier_peft.files import as_name, as_path, writing
 from hier_peft.models.card import CARD_NAME, copy_card_for_merged_model
@@ -18,6 +17,7 @@ from hier_peft.models.precision import HALF_PRECISIONS, in_sound_precision
 from hier_peft.models.prover import Prover
 from hier_peft.models.quantization import QUANTIZATION_NAME, load_quantization
 from hier_peft.models.saved import SavedModel
+from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.seen import seen_by
 from hier_peft.terminal import warn
 

@@ -10,11 +10,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hier_peft.attention.kernels import without_cudnn
 from hier_peft.config import HierarchyConfig
-from hier_peft.data.prompts import PromptFormat
-from hier_peft.data.questions import Question
-from hier_peft.data.statements import completed, context_from_text, is_statement
-from hier_peft.data.tokenizer import decode_continuation
 from hier_peft.errors import HierPeftError
+from hier_peft.lean_text.statements import is_statement
+from hier_peft.prompts.context import completed, context_from_text
+from hier_peft.prompts.formats import PromptFormat
+from hier_peft.prompts.questions import Question
+from hier_peft.prompts.tokenizer import decode_continuation
 from hier_peft.terminal import warn
 
 

@@ -13,12 +13,12 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM
 
 from hier_peft.config import HierarchyConfig
-from hier_peft.data.tokenizer import load_tokenizer
 from hier_peft.errors import HierPeftError
 from hier_peft.hub import ACCESS_OPTIONS, find_file
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_subfolder
 from hier_peft.models.embeddings import fit_vocabulary
 from hier_peft.models.pissa import changes_base_unrepeatably
+from hier_peft.prompts.tokenizer import load_tokenizer
 from hier_peft.seen import SEEN_NAME, seen_by
 
 NAME_THE_BASE = "Name the adapter's base with base_model= or --base-model."

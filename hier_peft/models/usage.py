@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from hier_peft.data.examples import ProofContext
-from hier_peft.data.prompts import PromptFormat
-from hier_peft.data.tokenizer import encode, start_ids, with_start
+from hier_peft.prompts.examples import ProofContext
+from hier_peft.prompts.formats import PromptFormat
+from hier_peft.prompts.tokenizer import encode, start_ids, with_start
 
 REPOSITORY_PLACEHOLDER = "this-folder-or-repository"
 _NAMING_BASE = 'config.base_model_name_or_path = "your-copy-of-the-base"'

@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hier_peft.data.folders import FOUND_STEPS_NAME
 from hier_peft.errors import HierPeftError
 from hier_peft.files import changes, json_line, locked, write_record, write_whole, writing
 from hier_peft.proving.found_steps import in_file
 from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Ending, Result, read_manifest, read_results
+from hier_peft.sources.folders import FOUND_STEPS_NAME
 
 PROOFS_NAME = "proofs"
 _LOCKS_NAME = ".locks"

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hier_peft.data.examples import ProofContext
 from hier_peft.data.held_out import MARK, is_evaluation_split, names_benchmark
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
 from hier_peft.lean.projects import project_around
+from hier_peft.prompts.examples import ProofContext
 
 Row = dict[str, Any]
 

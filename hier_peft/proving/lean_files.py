@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from hier_peft.data.files import DATA_SUFFIXES
-from hier_peft.data.folders import is_split_name, same_split
-from hier_peft.data.report import Report
 from hier_peft.errors import HierPeftError
+from hier_peft.extraction.corpus import lean_files_below
 from hier_peft.files import read_text
 from hier_peft.lean import FileTheorem, Lean, TheoremError
-from hier_peft.lean.corpus import lean_files_below
 from hier_peft.lean.locating import OpenDeclarations
 from hier_peft.lean.projects import is_project
 from hier_peft.proving.folder import PROOFS_NAME
 from hier_peft.proving.results import MANIFEST_NAME, TRY_AGAIN
+from hier_peft.sources.files import DATA_SUFFIXES
+from hier_peft.sources.folders import is_split_name, same_split
+from hier_peft.sources.report import Report
 from hier_peft.terminal import tracked
 
 

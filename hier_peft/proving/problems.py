@@ -7,25 +7,25 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hier_peft.data.assembling import is_repeated
-from hier_peft.data.examples import MAX_EXAMPLE_CHARACTERS, BadRow
 from hier_peft.data.held_out import is_held_out
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, fold
-from hier_peft.data.report import Report
 from hier_peft.data.rows import RowReader
-from hier_peft.data.sources import open_source
-from hier_peft.data.statements import split_declaration
 from hier_peft.errors import HierPeftError
+from hier_peft.extraction.outputs import is_held_out_row
 from hier_peft.files import as_path, digest, read_text
-from hier_peft.lean import FileTheorem, Lean, Statement, Theorem, Toolchain, read_held_out
+from hier_peft.lean import FileTheorem, Lean, Statement, Toolchain, read_held_out
 from hier_peft.lean.imports import digest_of_imports
-from hier_peft.lean.outputs import is_held_out_row
 from hier_peft.lean.projects import project_around
-from hier_peft.lean.theorems import clean_text, imports_of, locate, project_of_held_out
-from hier_peft.proving.benchmarks import BENCHMARKS, MINIF2F_HEADER, current_header, current_statement
+from hier_peft.lean.theorems import Theorem, clean_text, imports_of, locate, project_of_held_out
+from hier_peft.lean_text.assembling import is_repeated
+from hier_peft.lean_text.old_mathlib import BENCHMARKS, MINIF2F_HEADER, current_header, current_statement
+from hier_peft.lean_text.statements import split_declaration
+from hier_peft.lean_text.syntax import mask
+from hier_peft.prompts.examples import MAX_EXAMPLE_CHARACTERS
 from hier_peft.proving.found_steps import is_benchmark_file
 from hier_peft.proving.lean_files import names_lean_source, open_theorems
-from hier_peft.taggers.lean_syntax import mask
+from hier_peft.sources.opening import open_source
+from hier_peft.sources.report import BadRow, Report
 
 # Results are matched by name, so the order of these must stay. Training's other names for a theorem may be its text.
 _ROLES = COLUMNS_BY_ROLE | {"theorem": ("name", "full_name", "id", "problem_id", "theorem_name")}

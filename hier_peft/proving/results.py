@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft.config import migrate_prompt_format
-from hier_peft.data.examples import ProofContext
 from hier_peft.errors import HierPeftError
 from hier_peft.files import json_line, read_record, read_rows
+from hier_peft.prompts.examples import ProofContext
 
 FORMAT_VERSION = 1
 MANIFEST_VERSION = 2

@@ -12,7 +12,6 @@ from typing import Any, Self
 
 from hier_peft import __version__
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, version_for
-from hier_peft.data.folders import listed
 from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
@@ -21,6 +20,7 @@ from hier_peft.proving.problems import Problem, digests_of
 from hier_peft.proving.results import FORMAT_VERSION, TRY_AGAIN, Ending, Result
 from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
 from hier_peft.proving.workers import Contender, search_all, sharing_cores
+from hier_peft.sources.folders import listed
 from hier_peft.terminal import note, progress
 
 # Neighbours tend to share a file, which every rank that gets one of them has to elaborate.

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from hier_peft.data.examples import ProofContext
-from hier_peft.data.questions import Code
 from hier_peft.files import digest
 from hier_peft.generation.generator import Candidate, Generator, PromptTooLongError, Request
-from hier_peft.lean import Failure, FailureKind, Lean, ProofState, Proved, RestsOnSorryError, Theorem, TheoremError
+from hier_peft.lean import Failure, Lean, ProofState, Proved, RestsOnSorryError, TheoremError
+from hier_peft.lean.results import FailureKind
+from hier_peft.lean.theorems import Theorem
+from hier_peft.prompts.examples import ProofContext
+from hier_peft.prompts.questions import Code
 from hier_peft.proving.results import PROMPT_TOO_LONG, Ending, Result
 from hier_peft.proving.settings import BEST_FIRST, SAMPLING, WHOLE_PROOF, SearchSettings
 

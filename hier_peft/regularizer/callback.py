@@ -13,15 +13,15 @@ import torch
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_utils import get_last_checkpoint
 
-from hier_peft.attention import FlowLoss
 from hier_peft.attention.batch import LEVELS_KEY, find_examples
+from hier_peft.attention.flow import FlowLoss
 from hier_peft.attention.patching import MethodPatch
 from hier_peft.config import CONFIG_NAME, HierarchyConfig, HierarchySettings, Unchosen
 from hier_peft.data.overlap import count_held_out, describe_overlap, theorem_names
-from hier_peft.data.prompts import get_prompt_format
-from hier_peft.data.seen_formats import template_of
 from hier_peft.errors import HierPeftError
 from hier_peft.models.card import Training
+from hier_peft.prompts.formats import get_prompt_format
+from hier_peft.prompts.recognizing import template_of
 from hier_peft.regularizer.account import Account, opening_line, say
 from hier_peft.regularizer.levels_column import LevelsCollator
 from hier_peft.regularizer.meters import EvaluationMeter, Totals, sum_over_ranks
@@ -29,8 +29,8 @@ from hier_peft.regularizer.saving import Saver
 from hier_peft.regularizer.seen_data import SeenData
 from hier_peft.regularizer.steering import Steering
 from hier_peft.regularizer.trainer_checks import check_trainer, divides_by_accumulation, find_tokenizer, is_ready_to_run
-from hier_peft.taggers import TokenTagger, get_tagger
-from hier_peft.taggers.registry import saved_name
+from hier_peft.taggers.registry import get_tagger, saved_name
+from hier_peft.taggers.tokens import TokenTagger
 from hier_peft.terminal import warn
 
 Method = Callable[..., Any]

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from hier_peft.attention import Flow
+from hier_peft.attention.flow import Flow
 
 
 def sum_over_ranks(accelerator: Any, *values: float | torch.Tensor) -> list[float]:

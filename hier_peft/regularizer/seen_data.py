@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, HierarchyConfig, is_narrowed
-from hier_peft.data.prompts import deepseek_layout_of
 from hier_peft.levels import AUTO, PROVERS
+from hier_peft.prompts.formats import deepseek_layout_of
 from hier_peft.taggers.guess import narrowed, prover_of
 
 

@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 from starlette.requests import ClientDisconnect
 
-from hier_peft.data.statements import completed, context_from_text
+from hier_peft.prompts.context import completed, context_from_text
 from hier_peft.serving import limits
 from hier_peft.serving.suggesting import Refusal, Suggester, Suggestion
 

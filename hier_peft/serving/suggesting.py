@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
-from hier_peft.data.examples import ProofContext
 from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Generator, PromptTooLongError, Request
+from hier_peft.prompts.examples import ProofContext
 from hier_peft.proving.settings import SearchSettings
 
 

@@ -15,7 +15,8 @@ from hier_peft.data.splitting import sample_rows
 from hier_peft.files import write_record
 from hier_peft.models.loading import load_prover
 from hier_peft.models.prover import Prover
-from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair
+from hier_peft.taggers.registry import get_tagger
+from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
 from hier_peft.terminal import as_command
 
 METRICS_NAME = "metrics.json"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from hier_peft.errors import HierPeftError
-from hier_peft.taggers import get_tagger
+from hier_peft.taggers.registry import get_tagger
 from hier_peft.training.arguments import RecipeArguments, Settings, by_setting, settings_from
 from hier_peft.training.yaml_files import read_yaml
 

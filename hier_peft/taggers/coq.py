@@ -2,10 +2,9 @@
 
 import re
 
-from hier_peft.levels import Level, Span
-from hier_peft.taggers.brackets import collapse_brackets
+from hier_peft.lean_text.brackets import collapse_brackets
+from hier_peft.levels import Level, Mark, Span
 from hier_peft.taggers.framing import after_lead, after_opener, tag_examples
-from hier_peft.taggers.spans import Mark
 
 _NAMES = r"[^\W\d][\w']*+(?:,\s*+[^\W\d][\w']*+){0,99}+"
 _LOCAL = re.compile(rf"{_NAMES}\s*+:(?!:)")

@@ -2,9 +2,8 @@
 
 import re
 
-from hier_peft.levels import Level, Span
+from hier_peft.levels import Level, Mark, Span
 from hier_peft.taggers.framing import after_opener, tag_examples
-from hier_peft.taggers.spans import Mark
 
 # Only headings count: Isabelle wraps a deep term back to the first column, and PISA joins a state into one line.
 _HEADING = re.compile(

@@ -3,11 +3,10 @@
 import re
 from itertools import pairwise
 
-from hier_peft.levels import Level
-from hier_peft.taggers.brackets import BRACKETS, CLOSING, OPENING
+from hier_peft.lean_text.brackets import BRACKETS, CLOSING, OPENING
+from hier_peft.lean_text.syntax import NAME, local_level
+from hier_peft.levels import Level, Mark
 from hier_peft.taggers.framing import after_lead
-from hier_peft.taggers.lean_syntax import NAME, local_level
-from hier_peft.taggers.spans import Mark
 
 _WORD = re.compile(rf"[{BRACKETS},;⊢\t]|\\n|:=|:++|(?<= ) ++|(?:[^\s{BRACKETS},;⊢:\\]|\\(?!n))++")
 _NAME = re.compile(NAME)

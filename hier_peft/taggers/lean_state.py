@@ -2,10 +2,9 @@
 
 import re
 
-from hier_peft.levels import Level
+from hier_peft.lean_text.syntax import COMMENT, NAME, local_level
+from hier_peft.levels import Level, Mark
 from hier_peft.taggers.framing import after_lead
-from hier_peft.taggers.lean_syntax import COMMENT, NAME, local_level
-from hier_peft.taggers.spans import Mark
 
 # Tactics and commands that read like a local: `have h : a < b`, `cases h : n`.
 _KEYWORDS = (

@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Protocol, runtime_checkable
 
-from hier_peft.levels import Level, Span
-
-Mark = tuple[int, Level]
-"""From this offset up to the next mark, the text has this level."""
+from hier_peft.levels import Level, Mark, Span
 
 
 @runtime_checkable

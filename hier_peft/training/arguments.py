@@ -17,9 +17,9 @@ from transformers import HfArgumentParser, TrainingArguments
 from transformers.hf_argparser import string_to_bool
 
 from hier_peft.config import HierarchyConfig
-from hier_peft.data.prompts import PROMPT_FORMATS
 from hier_peft.errors import HierPeftError
 from hier_peft.files import as_name, as_path
+from hier_peft.prompts.formats import PROMPT_FORMATS
 from hier_peft.training.yaml_files import read_yaml
 
 SETTINGS = Path(__file__).parent / "settings"

@@ -10,24 +10,25 @@ import numpy as np
 
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset, split_by_theorem
-from hier_peft.data.advice import WEAK_SHARE, advice_for
-from hier_peft.data.archives import is_archive
-from hier_peft.data.download import is_url
-from hier_peft.data.files import DATA_SUFFIXES
-from hier_peft.data.folders import evaluation_split
 from hier_peft.data.held_out import MARK, held_out_beside
 from hier_peft.data.layouts import Columns, fold, parse_columns
 from hier_peft.data.overlap import column_of, rows_shared_with, theorem_names
 from hier_peft.data.preparing import Prepared
-from hier_peft.data.report import Report
-from hier_peft.data.sources import first_columns
 from hier_peft.data.splitting import sample_rows, select_rows
 from hier_peft.errors import HierPeftError, require_counts
 from hier_peft.levels import AUTO
 from hier_peft.models.card import as_code, is_hub_name
+from hier_peft.prompts.advice import WEAK_SHARE, advice_for
 from hier_peft.seen import SeenTheorems
-from hier_peft.taggers import TokenTagger, get_tagger, has_limited_pair, likelier_tagger
-from hier_peft.taggers.guess import narrowed, prover_of
+from hier_peft.sources.archives import is_archive
+from hier_peft.sources.download import is_url
+from hier_peft.sources.files import DATA_SUFFIXES
+from hier_peft.sources.folders import evaluation_split
+from hier_peft.sources.opening import first_columns
+from hier_peft.sources.report import Report
+from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
+from hier_peft.taggers.registry import get_tagger
+from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
 from hier_peft.terminal import warn
 from hier_peft.training.arguments import RecipeArguments, Settings
 

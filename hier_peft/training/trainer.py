@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from transformers import PrinterCallback, ProgressCallback, Trainer
 
 from hier_peft.attention.layers import count_virtual_tokens, evaluating, input_device, model_name
-from hier_peft.data.examples import IGNORED_LABEL
+from hier_peft.prompts.examples import IGNORED_LABEL
 from hier_peft.terminal import progress, warn
 from hier_peft.training.packing import PackingCollator
 

@@ -176,5 +176,5 @@ def test_the_report_gets_what_json_prints(tmp_path, compare, monkeypatch):
 
 
 def test_neither_command_imports_torch():
-    modules = "hier_peft.cli.prove, hier_peft.cli.compare, hier_peft.analysis.comparison, hier_peft.proving.single"
+    modules = "hier_peft.cli.prove, hier_peft.cli.compare, hier_peft.analysis.comparison, hier_peft.proving.one_theorem"
     run_python("-c", f"import sys, {modules}; assert not {{'torch', 'datasets'}} & set(sys.modules)")

@@ -2,7 +2,7 @@ import huggingface_hub.utils._cache_assets as assets
 import pytest
 
 from hier_peft import HierPeftError
-from hier_peft.data import download as downloading
+from hier_peft.sources import download as downloading
 from tests.serving import QuietHandler, serving
 
 CONTENT = bytes(range(256)) * 40

@@ -8,7 +8,10 @@ import pyarrow.parquet
 import pytest
 
 from hier_peft import HierPeftError
-from hier_peft.data import Example, Report, files, read_examples
+from hier_peft.data import read_examples
+from hier_peft.prompts.examples import Example
+from hier_peft.sources import files
+from hier_peft.sources.report import Report
 from tests.data.samples import ROWS, json_lines
 
 EXPECTED = [Example("step", row["state"], row["tactic"], row["theorem"]) for row in ROWS]

@@ -1,7 +1,9 @@
 import pytest
 
 from hier_peft import HierPeftError
-from hier_peft.data import Example, Report, read_examples
+from hier_peft.data import read_examples
+from hier_peft.prompts.examples import Example
+from hier_peft.sources.report import Report
 
 STEP = Example("step", "n : ℕ\n⊢ p", "simp", "t")
 STATEMENT = "theorem t (n : ℕ := 1) : let m := n; p m"

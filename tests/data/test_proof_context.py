@@ -8,10 +8,12 @@ import pytest
 from transformers import ByT5Tokenizer
 
 from hier_peft import HierarchyWarning, HierPeftError, get_tagger
-from hier_peft.data import ProofContext, Report, get_prompt_format, prepare_dataset, read_examples
-from hier_peft.data.prompts import PROMPT_FORMATS
-from hier_peft.data.tactics import first_tactic
-from hier_peft.taggers import has_limited_pair, token_levels
+from hier_peft.data import get_prompt_format, prepare_dataset, read_examples
+from hier_peft.lean_text.tactics import first_tactic
+from hier_peft.prompts.examples import ProofContext
+from hier_peft.prompts.formats import PROMPT_FORMATS
+from hier_peft.sources.report import Report
+from hier_peft.taggers.tokens import has_limited_pair, token_levels
 from tests.conftest import DEMO_STEPS
 from tests.data.samples import write_rows
 from tests.taggers import toy_tokenizers

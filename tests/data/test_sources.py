@@ -1,14 +1,12 @@
-import io
 import json
 import shutil
-import tarfile
-import zipfile
 
 import datasets
 import pytest
 
 from hier_peft import HierPeftError
-from hier_peft.data import Report, extract_archive, read_examples
+from hier_peft.data import read_examples
+from hier_peft.sources.report import Report
 from tests.data.samples import ROWS, write_rows
 
 
@@ -98,37 +96,6 @@ def test_a_hub_name_goes_to_datasets(monkeypatch):
         theorems("owner/other")
     with pytest.raises(HierPeftError, match=r"data/steps\.jsonl does not exist"):
         theorems("data/steps.jsonl")
-
-
-def test_extracting(leandojo, tmp_path):
-    for packing in ("gztar", "zip"):
-        archive = shutil.make_archive(tmp_path / "packed", packing, leandojo.parent)
-        unpacked = extract_archive(archive, tmp_path / packing) / leandojo.name
-        assert (unpacked / "random/val.json").read_bytes() == (leandojo / "random/val.json").read_bytes()
-
-
-@pytest.mark.parametrize("member", ["parent", "absolute", "symlink", "hardlink", "existing link", "zip"])
-def test_an_archive_cannot_write_outside_its_folder(tmp_path, member):
-    outside, folder, archive = tmp_path / "outside", tmp_path / "folder", tmp_path / "archive"
-    outside.mkdir()
-    folder.mkdir()
-    (folder / "out").symlink_to(outside)
-    if member == "zip":
-        with zipfile.ZipFile(archive, "w") as packed:
-            packed.writestr("harmless", "")
-            packed.writestr("../outside/file", "")
-    else:
-        names = {"parent": "a/../../outside/file", "absolute": str(outside / "file"), "existing link": "out/file"}
-        entry = tarfile.TarInfo(names.get(member, "link"))
-        entry.type = {"symlink": tarfile.SYMTYPE, "hardlink": tarfile.LNKTYPE}.get(member, tarfile.REGTYPE)
-        entry.linkname = str(outside)
-        with tarfile.open(archive, "w") as packed:
-            packed.addfile(tarfile.TarInfo("harmless"), io.BytesIO())
-            packed.addfile(entry, io.BytesIO())
-    with pytest.raises(HierPeftError, match="is refused"):
-        extract_archive(archive, folder)
-    assert not list(outside.iterdir())
-    assert [path.name for path in folder.iterdir()] == ["out"]
 
 
 def test_an_incomplete_download(tmp_path):

@@ -11,7 +11,7 @@ from hier_peft.data import read_examples
 from hier_peft.demo.drills import THEOREMS, write_drills
 from hier_peft.demo.settings import DRILLS
 from hier_peft.lean import find_toolchain
-from hier_peft.lean.extraction import extract_file
+from hier_peft.lean.steps import extract_file
 
 
 @pytest.mark.lean

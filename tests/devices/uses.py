@@ -9,7 +9,9 @@ import torch
 from torch.utils.checkpoint import set_checkpoint_early_stop
 
 import hier_peft
-from hier_peft.proving import LocalGenerator, Request, SearchSettings
+from hier_peft.generation.local import LocalGenerator
+from hier_peft.proving import Request
+from hier_peft.proving.settings import SearchSettings
 from hier_peft.regularizer.meters import Totals
 from tests.attention.test_exactness import ours, pack
 from tests.regularizer.setups import ROWS, TOKENIZER, make_lora, make_trainer, weights

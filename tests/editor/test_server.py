@@ -17,9 +17,9 @@ import uvicorn
 import hier_peft
 from benchmarks.editor import abandon, mixed_load, post, server
 from hier_peft import HierPeftError
-from hier_peft.data import ProofContext
 from hier_peft.generation.generator import FixedTactics, Request
 from hier_peft.generation.local import LocalGenerator
+from hier_peft.prompts.examples import ProofContext
 from hier_peft.proving.settings import SearchSettings
 from hier_peft.serving import limits
 from hier_peft.serving.app import make_app

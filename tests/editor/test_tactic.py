@@ -10,9 +10,9 @@ import pytest
 import hier_peft
 from benchmarks.editor import server
 from hier_peft import HierPeftError
-from hier_peft.data import ProofContext
 from hier_peft.generation.generator import FixedTactics
 from hier_peft.lean import find_toolchain
+from hier_peft.prompts.examples import ProofContext
 from tests.editor.test_server import in_process
 
 pytestmark = pytest.mark.lean

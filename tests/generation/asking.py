@@ -2,7 +2,8 @@
 
 import torch
 
-from hier_peft.proving import Request, SearchSettings
+from hier_peft.proving import Request
+from hier_peft.proving.settings import SearchSettings
 from tests.tiny import make_steps
 
 STATES = [step["state"] for step in make_steps(3)]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hier_peft import HierPeftError
-from hier_peft.proving import LocalGenerator
+from hier_peft.generation.local import LocalGenerator
 from tests.generation.asking import STATES, ask, that_ends
 from tests.tiny import make_model, make_tokenizer
 

@@ -9,7 +9,9 @@ import pytest
 from hier_peft import HierarchyConfig, HierPeftError
 from hier_peft.cli import main
 from hier_peft.data import get_prompt_format
-from hier_peft.proving import Request, SearchSettings, ServerGenerator
+from hier_peft.generation.remote import ServerGenerator
+from hier_peft.proving import Request
+from hier_peft.proving.settings import SearchSettings
 from tests.generation.serving import DRIP, completions, serving
 from tests.taggers import toy_tokenizers
 

@@ -5,7 +5,9 @@ import pytest
 from hier_peft import HierarchyWarning, HierPeftError
 from hier_peft.data import get_prompt_format
 from hier_peft.generation.generator import PromptTooLongError
-from hier_peft.proving import Candidate, Request, SearchSettings, ServerGenerator
+from hier_peft.generation.remote import ServerGenerator
+from hier_peft.proving import Candidate, Request
+from hier_peft.proving.settings import SearchSettings
 from tests.generation.serving import DROP, HANG, completions, serving
 
 

@@ -7,7 +7,7 @@ import pytest
 import hier_peft
 from hier_peft import get_tagger
 from hier_peft.lean import FileTheorem
-from hier_peft.lean.extraction import extract_file
+from hier_peft.lean.steps import extract_file
 
 pytestmark = pytest.mark.lean
 

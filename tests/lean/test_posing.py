@@ -3,7 +3,7 @@
 import pytest
 
 from hier_peft.lean import NotATheoremError, Proved, RestsOnSorryError, Statement, TheoremError
-from hier_peft.lean.extraction import extract_file
+from hier_peft.lean.steps import extract_file
 
 pytestmark = pytest.mark.lean
 

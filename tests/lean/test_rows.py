@@ -8,7 +8,8 @@ import pytest
 
 from hier_peft.cli import main
 from hier_peft.data import read_examples
-from hier_peft.lean import Statement, read_held_out, rows
+from hier_peft.extraction import rows
+from hier_peft.lean import Statement, read_held_out
 from tests.serving import QuietHandler, serving
 
 pytestmark = pytest.mark.lean

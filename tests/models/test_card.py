@@ -10,7 +10,7 @@ from huggingface_hub import ModelCard
 from trl import SFTConfig, SFTTrainer
 
 from hier_peft import HierarchyWarning, add_hierarchy_loss, load_prover, merge_adapter
-from hier_peft.data import ProofContext
+from hier_peft.prompts.examples import ProofContext
 from tests.launching import run_python
 from tests.models.test_adapters import train
 from tests.regularizer.setups import ARGUMENTS, ROWS, TOKENIZER, make_lora, make_trainer

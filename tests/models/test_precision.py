@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hier_peft import load_prover
-from hier_peft.proving import LocalGenerator
+from hier_peft.generation.local import LocalGenerator
 from tests.tiny import make_model, make_tokenizer
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from hier_peft.proving.benchmarks import BENCHMARKS, current_header, current_statement
+from hier_peft.lean_text.old_mathlib import BENCHMARKS, current_header, current_statement
 
 SUM, PRODUCT = "`∑ x in s` to `∑ x ∈ s`", "`∏ x in s` to `∏ x ∈ s`"
 TYPED_SUM = "`∑ x : T in s` to `∑ x ∈ (s : Finset T)`"

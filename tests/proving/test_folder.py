@@ -1,8 +1,8 @@
 import pytest
 
 from hier_peft import HierPeftError
-from hier_peft.proving import Result
 from hier_peft.proving.folder import RunFolder
+from hier_peft.proving.results import Result
 
 
 def manifest(seed=0, location="here"):

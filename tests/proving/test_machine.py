@@ -13,9 +13,12 @@ import hier_peft
 from hier_peft import HierPeftError
 from hier_peft.data import get_prompt_format
 from hier_peft.generation.generator import FixedTactics
+from hier_peft.generation.local import LocalGenerator
+from hier_peft.generation.remote import ServerGenerator
 from hier_peft.lean import Lean, Statement
-from hier_peft.proving import LocalGenerator, Request, SearchSettings, ServerGenerator
+from hier_peft.proving import Request
 from hier_peft.proving.results import read_results
+from hier_peft.proving.settings import SearchSettings
 from tests.data.samples import write_rows
 from tests.generation.serving import completions, serving
 from tests.tiny import make_model, make_tokenizer

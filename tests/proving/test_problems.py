@@ -3,11 +3,11 @@ import json
 import pytest
 
 from hier_peft import HierPeftError
-from hier_peft.data.report import Report
 from hier_peft.lean import FileTheorem, Statement
 from hier_peft.proving.problems import Problem, read_problems
 from hier_peft.proving.run import Rank
 from hier_peft.proving.workers import Backlog
+from hier_peft.sources.report import Report
 
 ROW = {"name": "t", "statement": "theorem t :\n  True", "split": "valid"}
 

@@ -9,13 +9,17 @@ import torch
 
 from hier_peft import HierarchyConfig, HierarchyWarning, load_prover
 from hier_peft.cli import main
-from hier_peft.data import ProofContext, get_prompt_format, prepare_dataset, read_examples
-from hier_peft.data.prompts import PROMPT_FORMATS
+from hier_peft.data import get_prompt_format, prepare_dataset, read_examples
 from hier_peft.generation import local
+from hier_peft.generation.local import LocalGenerator
+from hier_peft.generation.remote import ServerGenerator
 from hier_peft.lean import Lean, find_toolchain
-from hier_peft.proving import Candidate, LocalGenerator, Request, SearchSettings, ServerGenerator
+from hier_peft.prompts.examples import ProofContext
+from hier_peft.prompts.formats import PROMPT_FORMATS
+from hier_peft.proving import Candidate, Request
 from hier_peft.proving.problems import read_problems
 from hier_peft.proving.search import search
+from hier_peft.proving.settings import SearchSettings
 from tests.conftest import DEMO_STEPS
 from tests.generation.serving import completions, serving
 from tests.taggers import toy_tokenizers

@@ -6,9 +6,11 @@ import pytest
 
 from hier_peft import HierPeftError
 from hier_peft.generation.generator import PromptTooLongError
-from hier_peft.lean import Failure, FailureKind, ProofState, Proved, Statement, TheoremError
-from hier_peft.proving import Candidate, SearchSettings
+from hier_peft.lean import Failure, ProofState, Proved, Statement, TheoremError
+from hier_peft.lean.results import FailureKind
+from hier_peft.proving import Candidate
 from hier_peft.proving.search import search
+from hier_peft.proving.settings import SearchSettings
 
 THEOREM = Statement("t", "theorem t : True", "import Long\n")
 

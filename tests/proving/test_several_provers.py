@@ -10,8 +10,8 @@ import hier_peft
 from hier_peft import HierPeftError
 from hier_peft.generation.generator import FixedTactics
 from hier_peft.lean import Lean
-from hier_peft.proving import SearchSettings
 from hier_peft.proving.search import SharedWork, search
+from hier_peft.proving.settings import SearchSettings
 from tests.proving.test_search import THEOREM, TREE, World
 
 FILE = """

@@ -17,9 +17,7 @@ def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "files", tmp_path / "files"))
 
 
-@pytest.mark.parametrize(
-    "package", ["", ".data", ".lean", ".proving", ".taggers", ".attention", ".training.recipe.run", ".training.loading"]
-)
+@pytest.mark.parametrize("package", ["", ".data", ".lean", ".proving"])
 def test_every_exported_name_imports(package):
     module = importlib.import_module(f"hier_peft{package}")
     assert all(getattr(module, name) for name in module.__all__)

@@ -4,10 +4,10 @@ import re
 import pytest
 
 from hier_peft import Level, get_tagger
-from hier_peft.data.prompts import get_prompt_format
-from hier_peft.taggers import has_limited_pair
+from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.taggers.lean_state import printed_state_marks, state_marks
 from hier_peft.taggers.spans import spans_from_marks
+from hier_peft.taggers.tokens import has_limited_pair
 from tests.taggers import toy_tokenizers
 from tests.taggers.labelled import assert_tagged, character_levels
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from hier_peft import HierPeftError, Level, Span, get_tagger, register_tagger
-from hier_peft.taggers import registry, tagger_name
+from hier_peft.taggers import registry
+from hier_peft.taggers.registry import tagger_name
 from tests.conftest import ROOT
 from tests.taggers.labelled import assert_tagged
 
@@ -102,7 +103,7 @@ def test_wrong_settings_are_refused(call, message):
 
 def test_tagging_and_prompts_import_no_heavy_library():
     code = (
-        "import sys, hier_peft.taggers, hier_peft.data.prompts, hier_peft.cli.tag, hier_peft.cli.inspect\n"
+        "import sys, hier_peft.taggers, hier_peft.prompts.formats, hier_peft.cli.tag, hier_peft.cli.inspect\n"
         "assert not {'torch', 'transformers', 'datasets', 'numpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)

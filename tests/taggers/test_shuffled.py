@@ -1,5 +1,5 @@
 from hier_peft import Level, get_tagger
-from hier_peft.taggers import has_limited_pair
+from hier_peft.taggers.tokens import has_limited_pair
 from tests.tiny import make_steps
 
 

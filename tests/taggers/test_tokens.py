@@ -6,7 +6,7 @@ import pytest
 from transformers import ByT5Tokenizer
 
 from hier_peft import token_levels
-from hier_peft.taggers import TokenTagger, has_limited_pair
+from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
 from tests.taggers import toy_tokenizers
 from tests.taggers.labelled import character_levels
 

@@ -12,8 +12,8 @@ import hier_peft
 from hier_peft import HierarchyWarning, HierPeftError
 from hier_peft.cli import main
 from hier_peft.data import prepare_dataset, read_examples, split_by_theorem
+from hier_peft.generation.local import LocalGenerator
 from hier_peft.lean import Statement
-from hier_peft.proving import LocalGenerator
 from hier_peft.study.settings import Study
 from hier_peft.study.splits import write_steps
 from hier_peft.training.run import Run

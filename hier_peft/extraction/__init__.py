@@ -1,0 +1,1 @@
+"""Lean proofs, in files or in rows → training steps."""

@@ -1,0 +1,151 @@
+"""Whole proofs that come as rows of a data set, to training steps."""
+
+import itertools
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hier_peft.data.held_out import MARK
+from hier_peft.data.layouts import Columns
+from hier_peft.data.reading import read_placed_examples
+from hier_peft.errors import HierPeftError
+from hier_peft.lean.client import STATEMENT_OPTIONS
+from hier_peft.lean.results import MissingImportError
+from hier_peft.lean.source import Source
+from hier_peft.lean.steps import RECORDING_OPTIONS, FileSteps, add_steps
+from hier_peft.lean.theorems import imports_of
+from hier_peft.lean.toolchain import Options, Toolchain
+from hier_peft.lean.worker import RequestError, Worker
+from hier_peft.lean_text.statements import as_header, before_last_theorem
+from hier_peft.sources.report import NO_PROOF, Report
+
+ROWS_A_BATCH = 64
+# No build has vouched for a row, so the kernel checks it. It is elaborated as a search would pose it.
+_OPTIONS: Options = RECORDING_OPTIONS | STATEMENT_OPTIONS | {"debug.skipKernelTC": False}
+
+
+@dataclass(frozen=True)
+class ProofRow:
+    """`statement` is all that precedes the theorem's proof, the header too. `name` may be empty."""
+
+    file: str
+    place: str
+    name: str
+    statement: str
+    proof: str
+    is_held_out: bool = False
+
+
+@dataclass(frozen=True)
+class RowBatch:
+    """Rows with the same imports, which are extracted, saved and resumed together."""
+
+    label: str
+    rows: tuple[ProofRow, ...]
+
+
+def read_proof_rows(
+    source: str, split: str | None, columns: Columns, skip_bad_rows: bool, header: str | None, report: Report
+) -> Iterator[ProofRow]:
+    """`header` takes the place of every row's own."""
+    for file, place, example in read_placed_examples(source, split, columns, skip_bad_rows, report):
+        if example.kind != "proof":
+            raise HierPeftError(
+                f"{file}, {place}: it holds a {example.kind}, not a whole proof. Extraction needs the columns "
+                "formal_statement and formal_proof, or full_proof; name yours as in --columns statement=A,proof=B."
+            )
+        if example.target is None:
+            report.examples -= 1
+            report.leave_out(NO_PROOF)
+            continue
+        own = example.context.header if example.context else ""
+        statement = example.text if header is None else as_header(header) + example.text.removeprefix(own)
+        yield ProofRow(file, place, example.theorem, statement, example.target, example.is_held_out)
+    if not report.examples:
+        raise HierPeftError(f"There is no proof to extract in {report}")
+
+
+def in_batches(rows: Sequence[ProofRow]) -> Iterator[RowBatch]:
+    """Rows with the same imports come together, and among them those with the same header. Otherwise order is kept."""
+    groups: dict[str, dict[str, list[ProofRow]]] = {}
+    for row in rows:
+        header = before_last_theorem(row.statement)
+        groups.setdefault(imports_of(header), {}).setdefault(header, []).append(row)
+    for by_header in groups.values():
+        ordered = itertools.chain.from_iterable(by_header.values())
+        while batch := tuple(itertools.islice(ordered, ROWS_A_BATCH)):
+            yield RowBatch(f"{batch[0].file}, {len(batch)} rows from {batch[0].place}", batch)
+
+
+class RowExtractor:
+    """One Lean process, which loads again only what a row does not share with the row before it."""
+
+    def __init__(
+        self, toolchain: Toolchain, timeout: float, memory_limit_mb: int, stop: threading.Event, is_trusted: bool
+    ) -> None:
+        self._is_trusted = is_trusted
+        self._machine_faults: list[str] = []
+        self._toolchain, self._timeout, self._memory_limit_mb, self._stop = toolchain, timeout, memory_limit_mb, stop
+        self._worker: Worker | None = None
+        self._source: Source | None = None
+
+    def extract(self, batch: RowBatch) -> FileSteps:
+        result = FileSteps()
+        for row in batch.rows:
+            self._machine_faults.clear()
+            try:
+                self._extract_row(row, result)
+            except MissingImportError as error:
+                return FileSteps(errors=[str(error)])
+            except RequestError as error:
+                if self._stop.is_set():
+                    return FileSteps(errors=[f"{batch.label}: {error}"])
+                name = f" ({row.name})" if row.name else ""
+                causes = result.errors if self._machine_faults else result.rejected
+                causes.append(f"{row.file}, {row.place}{name}: {' '.join(str(error).split())[:500]}")
+        return result
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+        self._worker = self._source = None
+
+    def _extract_row(self, row: ProofRow, result: FileSteps) -> None:
+        statement_end = len(row.statement.rstrip().encode())
+        source, recorded = self._open(row, statement_end), None
+        while not source.errors and not (command := source.commands[-1]).is_end:
+            has_proof = command.declaration is not None and command.declaration.value_start is not None
+            is_wanted = statement_end <= command.stop and has_proof and source.is_theorem(command)
+            reply = source.elaborate_last(record=is_wanted)
+            recorded = (command, reply) if is_wanted else recorded
+        for _, message in source.errors + source.commands[-1].parse_errors:
+            raise RequestError("error", message)
+        if recorded is None:
+            raise RequestError("error", "it proves no theorem: the type of what it declares is not a proposition")
+        command, reply = recorded
+        line = int(re.sub(r"\D", "", row.place))
+        name = row.name or (command.declaration and command.declaration.name) or f"{row.file}:{line}"
+        origin = {"theorem": name, "file": row.file, "line": line} | ({MARK: True} if row.is_held_out else {})
+        add_steps(source, command, reply, origin, source.text(0, command.start).lstrip(), result)
+
+    def _open(self, row: ProofRow, statement_end: int) -> Source:
+        text = row.statement + row.proof
+        if self._worker is None or self._worker.has_ended():
+            self.close()
+            self._worker = Worker(self._toolchain, self._memory_limit_mb, self._stop, self._machine_faults)
+        if self._source is not None:
+            if self._source.change_text(text, statement_end):
+                return self._source
+            self._source.close()
+            self._source = None
+        try:
+            self._source = Source.open(
+                self._worker, self._toolchain, text, row.file, "_stdin", _OPTIONS, self._timeout, self._is_trusted
+            )
+        except RequestError as error:
+            if error.kind != "other_imports":
+                raise
+            self.close()
+            return self._open(row, statement_end)
+        return self._source

@@ -1,0 +1,1 @@
+"""The `sorry`s of Lean files → proofs, written where they stand."""

@@ -1,0 +1,209 @@
+"""Filling the holes of one file: search each, write the proofs in, and keep those that Lean accepts there."""
+
+import re
+import textwrap
+from bisect import bisect_left
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from hier_peft.filling.folder import Searched
+from hier_peft.filling.holes import Filling, Hole, HoleGoal, HoleLean
+from hier_peft.filling.layout import Edit, Part, forms_for, one_for_all, without_stray_comments, write_in
+from hier_peft.filling.patch import LeanText, as_lean_reads
+from hier_peft.lean.excerpts import column_of
+from hier_peft.lean.results import Failure
+from hier_peft.prompts.examples import ProofContext
+from hier_peft.proving.found_steps import Row, step_rows
+from hier_peft.terminal import warn
+
+_EARLIER_PROOF_BYTES = 2000
+_BY = re.compile(r"\A:=(?:\s*by\b)?")
+Search = Callable[[HoleGoal, ProofContext, bool], Searched]
+"""The last argument says whether each proof is checked in place, and not only the one that is returned."""
+
+
+class Status(StrEnum):
+    PROVED = "proved"
+    RESTS_ON_SORRY = "rests_on_sorry"
+    OPEN = "open"
+    DATA = "data"
+
+
+@dataclass
+class HoleResult:
+    """What became of one `sorry`. Lines count from 1 and columns from 0, as in Lean, in the file before filling."""
+
+    file: str
+    line: int
+    column: int
+    declaration: str
+    goals: list[str]
+    status: Status = Status.OPEN
+    reason: str | None = None
+    """Why it stays."""
+    proof: list[str] = field(default_factory=list)
+    edit: Edit | None = field(default=None, repr=False)
+    steps: list[list[Row]] = field(default_factory=list, repr=False)
+
+    def leave(self, reason: str) -> None:
+        self.status, self.reason, self.proof, self.edit, self.steps = Status.OPEN, reason, [], None, []
+
+
+class Filler:
+    def __init__(self, lean: HoleLean, text: LeanText, search: Search, on_hole: Callable[[HoleResult], None]) -> None:
+        self._lean, self._text, self._name, self._search, self._on_hole = lean, text, str(text.path), search, on_hole
+        self._earlier_edits: list[Edit] = []
+        """Those of the commands before the one at hand."""
+        self._filled: dict[int, list[HoleResult]] = {}
+        """By the command's number: the results of its parts, in order."""
+        self._results: dict[int, HoleResult] = {}
+        self._parts: dict[int, Part] = {}
+        """Those that Lean has accepted in the command at hand. Both go by where the hole starts."""
+
+    def run(self) -> list[HoleResult]:
+        lean, errors, has_later_error = self._lean, {}, False
+        for command in lean.walk():
+            if lean.errors:
+                errors[lean.position], has_later_error = lean.errors[0][0], has_later_error or bool(lean.fillings)
+            if command.has_holes:
+                self._fill_command()
+        unread = [line for line, _ in lean.command.parse_errors]
+        is_broken = has_later_error or self._misreading()
+        own = self._drop_what_breaks_later_commands() if is_broken else errors.keys()
+        if lines := [line for position, line in errors.items() if position in own] + unread:
+            warn(f"{self._name}, line {lines[0]} has an error. A hole in text that Lean cannot read is not listed.")
+        return list(self._results.values())
+
+    def _fill_command(self) -> None:
+        lean, found = self._lean, []
+        self._parts = {}
+        for hole in lean.holes():
+            goals, name = [goal.text for goal in hole.goals], lean.command.name_in(lean.path.name)
+            result = HoleResult(self._name, hole.line, column_of(lean.data, hole.start), name, goals)
+            self._results[hole.start] = result
+            if lean.errors:
+                result.reason = "its declaration has an error on line {}: {}".format(*lean.errors[0])
+            elif hole.is_data:
+                result.status, result.reason = Status.DATA, "it stands for data, not for a proof"
+            elif not hole.goals:
+                result.reason = "Lean never runs it here"
+            elif self._find_proof(hole, in_place=False):
+                found.append(Part(hole, result.proof, forms_for(lean.data, hole, result.proof)[0]))
+            self._on_hole(result)
+        self._settle(found)
+        self._earlier_edits += self._edits([lean.position] if self._parts else [])
+
+    def _edits(self, positions: Iterable[int]) -> list[Edit]:
+        return [result.edit for position in positions for result in self._filled[position] if result.edit]
+
+    def _misreading(self) -> str | None:
+        """After a walk: the last check, of the very bytes that its fillings make of the file."""
+        if edits := self._edits(self._lean.fillings):
+            line = self._lean.misread_line(as_lean_reads(self._text.edited(edits)))
+            return f"line {line} would be read differently" if line else None
+        return None
+
+    def _find_proof(self, hole: Hole, in_place: bool) -> bool:
+        result, context = self._results[hole.start], self._context(hole)
+        searches = []
+        for goal in hole.goals:
+            searches.append(searched := self._search(goal, context, in_place))
+            if not searched.proof:
+                result.leave(f"no proof was found ({searched.message})")
+                return False
+        result.proof = without_stray_comments(self._lean.data, hole, one_for_all([one.proof for one in searches]))
+        result.steps = [step_rows(context, searched.states, searched.proof, hole.line) for searched in searches]
+        return True
+
+    def _context(self, hole: Hole) -> ProofContext:
+        lean, command = self._lean, self._lean.command
+        value = command.declaration.value_start if command.declaration else None
+        value = value if value is not None and value < hole.start else hole.start
+        start = max(value, hole.start - _EARLIER_PROOF_BYTES)
+        earlier = lean.data[start : hole.start].decode(errors="ignore")
+        earlier = _BY.sub("", earlier) if start == value else earlier.partition("\n")[2]
+        earlier = textwrap.dedent(earlier.rstrip()).strip()
+        declaration = lean.data[command.start : value].decode() + ":= by"
+        return ProofContext(command.name_in(lean.path.name), lean.header, declaration, (earlier,) if earlier else ())
+
+    def _settle(self, parts: list[Part]) -> None:
+        """All at once if Lean accepts that, since each check elaborates the whole command."""
+        if len(parts) == 1:
+            self._settle_one(parts[0])
+        elif parts and self._add(parts):
+            self._settle(parts[: len(parts) // 2])
+            self._settle(parts[len(parts) // 2 :])
+
+    def _settle_one(self, part: Part) -> None:
+        lean, hole = self._lean, part.hole
+        if (failure := self._add_in_some_form(hole, part.tactics)) is None:
+            return
+        if len(hole.goals) == 1:
+            lean.check_in_place = lambda tactics: self._add_in_some_form(hole, tactics)
+            try:
+                is_found = self._find_proof(hole, in_place=True)
+            finally:
+                lean.check_in_place = None
+            # A search that was resumed has not put its proof in.
+            proof = self._results[hole.start].proof
+            if is_found and (hole.start in self._parts or self._add_in_some_form(hole, proof) is None):
+                return
+        self._results[hole.start].leave(f"`{part.tactics[-1]:.60}` closes it, but not in place: {failure.message}")
+
+    def _add_in_some_form(self, hole: Hole, tactics: Sequence[str]) -> Failure | None:
+        failure, tactics = None, without_stray_comments(self._lean.data, hole, tactics)
+        for form in forms_for(self._lean.data, hole, tactics):
+            if (failure := self._add([Part(hole, tactics, form)])) is None:
+                break
+        return failure
+
+    def _add(self, parts: list[Part]) -> Failure | None:
+        together = dict(sorted((self._parts | {part.hole.start: part for part in parts}).items()))
+        filling, edits = write_in(self._lean.data, self._lean.command, list(together.values()), self._earlier_edits)
+        if isinstance(resting := self._lean.fill(filling), Failure):
+            return resting
+        self._parts = together
+        results = self._filled[self._lean.position] = [self._results[start] for start in together]
+        for result, edit in zip(results, edits, strict=True):
+            result.edit, result.reason = edit, None
+        _judge(results, resting)
+        return None
+
+    def _drop_what_breaks_later_commands(self) -> Container[int]:
+        """A proof can matter further down, as to a `#guard_msgs`. Returns the commands that fail without any."""
+        fillings = dict(self._lean.fillings)
+        known = set(dict(self._errors_with({})))
+
+        def new_error(count: int | None = None) -> str | None:
+            errors = self._errors_with(dict(list(fillings.items())[:count]))
+            return next((message for position, message in errors if position not in known), None)
+
+        while fillings and (error := new_error()):
+            numbers = list(fillings)
+            culprit = numbers[bisect_left(range(1, len(numbers)), True, key=lambda count: bool(new_error(count)))]
+            del fillings[culprit]
+            for result in self._filled[culprit]:
+                result.leave(f"a proof was found, but with it {error}")
+        return known
+
+    def _errors_with(self, fillings: dict[int, Filling]) -> Iterator[tuple[int, str]]:
+        """Check the file again with these alone, which also decides anew what rests on an open hole."""
+        lean = self._lean
+        for command in lean.walk():
+            errors = lean.errors
+            if not errors and lean.position in fillings:
+                resting = lean.fill(fillings[lean.position])
+                if isinstance(resting, Failure):
+                    errors = [(command.line, resting.message)]
+                else:
+                    _judge(self._filled[lean.position], resting)
+            yield from ((lean.position, f"line {line} has an error: {message}") for line, message in errors[:1])
+        if misreading := self._misreading():
+            yield lean.position, misreading
+
+
+def _judge(results: list[HoleResult], resting: list[int]) -> None:
+    rest = set(resting)
+    for index, result in enumerate(results):
+        result.status = Status.RESTS_ON_SORRY if index in rest else Status.PROVED

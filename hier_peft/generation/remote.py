@@ -1,0 +1,190 @@
+"""Tactics from a server with OpenAI's completions API, such as vLLM, SGLang or llama.cpp."""
+
+import itertools
+import json
+import math
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+from hier_peft.errors import HierPeftError
+from hier_peft.generation.endpoint import API_KEY_VARIABLE, Endpoint, Reply, TryAgain
+from hier_peft.generation.generator import Candidate, PromptTooLongError, Request
+from hier_peft.generation.served_names import name_to_send
+from hier_peft.generation.settings import BEAM
+from hier_peft.prompts.formats import PromptFormat
+from hier_peft.prompts.questions import Question
+from hier_peft.seen import SeenTheorems
+from hier_peft.terminal import warn
+
+# A server fills what a request leaves out from the model's generation_config.json, or from defaults of its own.
+NEUTRAL_SAMPLING = {
+    "top_k": -1,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "repeat_penalty": 1.0,  # llama.cpp's name for it
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+_PASSING_STATUSES = (408, 409, 429)
+_CONTEXT_IS_FULL = re.compile(r"context.(length|size|window)|maximum model length", re.IGNORECASE)
+# How byte-level vocabularies spell a space and a line break.
+_UNDECODED_SPACE = re.compile(r"[ĠĊ][ĠĊ!-~]")
+_UNLIKELY = math.log(0.01)
+_NEARLY_GREEDY = 0.5
+
+
+class _BadRequest(HierPeftError):
+    pass
+
+
+class ServerGenerator:
+    """A server that stays down stops the run, so that no theorem is recorded as unproved for that reason.
+
+    If `prompt_format` has a tokenizer, prompts go as the token ids of training. Otherwise they go as text.
+    """
+
+    has_beam = False
+
+    def __init__(
+        self,
+        url: str,
+        model: str,
+        prompt_format: PromptFormat,
+        *,
+        api_key: str | None = None,
+        timeout: float = 300.0,
+        retries: int = 4,
+        first_pause: float = 1.0,
+    ) -> None:
+        self._endpoint = Endpoint(url, api_key)
+        self.url = f"{self._endpoint.url}/completions"
+        self.model, self.format = model, prompt_format
+        self.timeout, self.retries, self.first_pause = timeout, retries, first_pause
+        self.seen_theorems = SeenTheorems()
+        # What the server turns out to take.
+        self._served_name: str | None = None
+        self._most_at_once: int | None = None
+        self._sampling = dict(NEUTRAL_SAMPLING)
+        self._sends_ids = prompt_format.tokenizer is not None
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "server", "model": self.model, "prompt_format": self.format.name}
+
+    def generate(self, request: Request) -> list[Candidate]:
+        if request.settings.decoding == BEAM:
+            raise HierPeftError("The completions API has no beam search. Use decoding 'sample' with a server.")
+        candidates = self._draw(request, [], request.count)
+        if _are_copies(candidates, request):
+            candidates = self._draw(request, candidates[:1], 1)
+            outcome = "That did not help: check its seed and temperature." if _are_copies(candidates, request) else ""
+            warn(f"The server's samples for one prompt were all equal, so each is asked for alone. {outcome}".strip())
+        return candidates
+
+    def _draw(self, request: Request, drawn: list[Candidate], at_once: int) -> list[Candidate]:
+        question = request.question(self.format)
+        # Some servers ignore `n`, and llama.cpp refuses more than it has slots.
+        while missing := request.count - len(drawn):
+            count = min(missing, at_once, self._most_at_once or missing)
+            body = self._body(request, question) | {"n": count, "seed": request.seed + len(drawn)}
+            try:
+                drawn = drawn + self._complete(body, question, request.on_wait)[: 1 if at_once == 1 else missing]
+            except _BadRequest as refusal:
+                self._give_way(body, refusal)
+        return drawn
+
+    def _body(self, request: Request, question: Question) -> dict[str, Any]:
+        settings, prompt = request.settings, question.format
+        return {
+            "prompt": prompt.prompt_ids(question.text) if self._sends_ids else prompt.prompt(question.text),
+            "max_tokens": settings.max_new_tokens,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            **self._sampling,
+            "logprobs": 1,
+            **({"stop": list(self.format.stop_strings)} if self.format.stop_strings else {}),
+        }
+
+    def _give_way(self, body: dict[str, Any], refusal: _BadRequest) -> None:
+        """Leave out of later requests what this one may have been refused for, or raise if nothing is left."""
+        if unknown := [name for name in NEUTRAL_SAMPLING if name in body and name in str(refusal)]:
+            self._sampling = {name: value for name, value in self._sampling.items() if name not in unknown}
+            warn(f"The server does not take {', '.join(unknown)}, so its own default holds.")
+        elif body["n"] > 1:
+            self._most_at_once = body["n"] // 2
+        elif not isinstance(body["prompt"], str):
+            self._sends_ids, self._most_at_once = False, None
+            warn(f"Prompts go as text, which the server may tokenize otherwise than training did, because {refusal}")
+        else:
+            raise refusal
+
+    def _complete(self, body: dict[str, Any], question: Question, on_wait: Callable[[float], None]) -> list[Candidate]:
+        last_start = time.monotonic()
+
+        def attempt() -> list[Candidate]:
+            nonlocal last_start
+            on_wait(time.monotonic() - last_start)  # A try that failed, and the pause after it, are the server's fault.
+            last_start = time.monotonic()
+            self._served_name = self._served_name or name_to_send(self._endpoint, self.model, self.timeout)
+            reply = self._endpoint.send("completions", {"model": self._served_name, **body}, self.timeout)
+            if reply.status >= 300:
+                raise self._refusal(reply)
+            return self._candidates(reply.body, question)
+
+        return self._endpoint.retrying(attempt, self.retries, self.first_pause)
+
+    def _refusal(self, reply: Reply) -> Exception:
+        status, text = reply.status, reply.body[: 2**16].decode(errors="replace")
+        cause = f"status {status}, {self._endpoint.quote(text) or 'no message'}"
+        if status >= 500 or status in _PASSING_STATUSES:
+            return TryAgain(cause, reply.pause)
+        if status == 413 or _CONTEXT_IS_FULL.search(text):
+            return PromptTooLongError(cause)
+        hint = f" Put the API key in {API_KEY_VARIABLE}." if status in (401, 403) else ""
+        return (_BadRequest if status in (400, 422) else HierPeftError)(f"{self.url} answered {cause}.{hint}")
+
+    def _candidates(self, reply: bytes, question: Question) -> list[Candidate]:
+        try:
+            choices = json.loads(reply)["choices"]
+            candidates = [_candidate(choice, question) for choice in choices]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            candidates = []
+        if not candidates:
+            said = self._endpoint.quote(reply.decode(errors="replace"))
+            raise TryAgain(f"the reply holds no completion: {said or 'empty'}")
+        if broken := [reason for choice in choices if (reason := choice.get("finish_reason")) in ("abort", "error")]:
+            raise TryAgain(f"the server broke a completion off ({broken[0]})")
+        for text in (choice["text"] or "" for choice in choices):
+            if " " not in text and _UNDECODED_SPACE.search(text) and not _UNDECODED_SPACE.search(question.text):
+                raise HierPeftError(
+                    f"{self.url} garbles spaces, as in {self._endpoint.quote(text)[:60]!r}: it has loaded a byte-level "
+                    "tokenizer as another kind. Start it with a tokenizer that hier_peft has saved, such as that in an "
+                    "adapter's folder, or with the result of hier_peft.data.load_tokenizer(NAME).save_pretrained(DIR)."
+                )
+        return candidates
+
+
+def _candidate(choice: dict[str, Any], question: Question) -> Candidate:
+    text = choice["text"] or ""
+    reported = choice.get("logprobs") or {}
+    values = reported.get("token_logprobs") or [token["logprob"] for token in reported.get("content") or []]
+    if question.ends_early:
+        # What the model wrote after the first tactic must not count against it.
+        tokens = reported.get("tokens") or [token.get("token", "") for token in reported.get("content") or []]
+        texts = enumerate(itertools.accumulate(tokens))
+        values = values[: next((count for count, so_far in texts if question.is_answered(so_far)), None)]
+    values = [float(value) for value in values if value is not None]
+    if values and math.isfinite(sum(values)):
+        return Candidate.read(question, text, sum(values), len(values))
+    if text.strip():
+        warn("The server sends no log-probabilities, so all tactics count as equally likely.")
+    return Candidate.read(question, text, -1.0)
+
+
+def _are_copies(candidates: list[Candidate], request: Request) -> bool:
+    """Whether all are equal though chance would hardly make them so, as when a server gives all of them one seed."""
+    first, *others = candidates
+    is_random = min(request.settings.temperature, request.settings.top_p) >= _NEARLY_GREEDY
+    are_equal = all((other.text, other.code) == (first.text, first.code) for other in others)
+    return is_random and are_equal and first.log_probability * len(others) < _UNLIKELY

@@ -1,0 +1,1 @@
+"""A step or a statement → the text and the tokens that a model sees."""
