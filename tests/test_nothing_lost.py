@@ -20,7 +20,7 @@ import hier_peft
 from hier_peft import HierPeftError, add_hierarchy_loss
 from hier_peft.cli import main
 from hier_peft.lean import find_toolchain
-from hier_peft.training.recipe.run import Run
+from hier_peft.training.run import Run
 from tests.conftest import ROOT
 
 WEIGHTS = "adapter_model.safetensors"

@@ -6,7 +6,7 @@ import sys
 
 from accelerate.state import AcceleratorState, DistributedType, PartialState
 
-from hier_peft.training.recipe.run import Run
+from hier_peft.training.run import Run
 
 sys.argv = sys.argv[1:]
 

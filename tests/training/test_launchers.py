@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, Trainer
 
 from hier_peft import HierPeftError
-from hier_peft.training.recipe.run import Run
+from hier_peft.training.run import Run
 from tests.launching import on_two_ranks, run_python, under_accelerate, under_deepspeed
 
 SCRIPT = "recipes/pythia_full.py"

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hier_peft import HierPeftError
-from hier_peft.training.recipe.run import Run
+from hier_peft.training.run import Run
 from tests.conftest import DEMO_STEPS, ROOT
 from tests.launching import run_python, under_accelerate
 from tests.tiny import make_rows
