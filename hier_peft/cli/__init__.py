@@ -1,10 +1,14 @@
 """The `hier-peft` command. Each subcommand is the function `command` of one module here."""
 
+import ast
 import importlib
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from hier_peft import __version__
 from hier_peft.errors import HierPeftError
 from hier_peft.terminal import as_command
 
@@ -15,15 +19,36 @@ COMMANDS = (
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    """With no `names`, the commands are only listed, which imports nothing of theirs."""
     settings = {"token_normalize_func": lambda name: name.replace("_", "-")}
     app = typer.Typer(
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, context_settings=settings
     )
-    app.callback(help="Teach a decoder's attention the structure of a proof state.")(lambda: None)
+    app.callback()(_top_level)
     for name in names:
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         app.command(name, context_settings=getattr(module, "SETTINGS", {}))(as_command()(module.command))
+    for name in () if names else COMMANDS:
+        app.command(name, help=_help_of(name))(lambda: None)
     return app
+
+
+def _help_of(name: str) -> str | None:
+    nodes = ast.parse(Path(__file__).with_name(f"{name.replace('-', '_')}.py").read_bytes()).body
+    (command,) = (node for node in nodes if isinstance(node, ast.FunctionDef) and node.name == "command")
+    return ast.get_docstring(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"hier-peft {__version__}")
+        raise typer.Exit
+
+
+def _top_level(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Teach a decoder's attention the structure of a proof state."""
 
 
 def _refuse_second_input(argv: list[str]) -> None:
@@ -38,4 +63,5 @@ def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     with as_command():
         _refuse_second_input(argv)
-    build_app((argv[0],) if argv and argv[0] in COMMANDS else COMMANDS)(argv, prog_name="hier-peft")
+    words = [word for word in argv if not word.startswith("-")]
+    build_app(tuple(name for name in words[:1] if name in COMMANDS))(argv, prog_name="hier-peft")

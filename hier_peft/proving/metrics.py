@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy.stats import binomtest
 
-from hier_peft.proving.results import Result
+from hier_peft.proving.results import Result, Tally
 
 CONFIDENCE = 0.95
 SIGNIFICANCE = 0.05
@@ -21,7 +21,7 @@ def pass_interval(proved: int, theorems: int) -> list[float]:
     return [float(interval.low), float(interval.high)]
 
 
-def tally(results: Collection[Result]) -> dict[str, Any]:
+def tally(results: Collection[Result]) -> Tally:
     proved = sum(result.proved for result in results)
     return {
         "theorems": len(results),

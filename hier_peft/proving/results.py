@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from hier_peft.config import migrate_prompt_format
 from hier_peft.errors import HierPeftError
@@ -68,6 +68,16 @@ class Result:
         row = {key: round(value, 3) if isinstance(value, float) else value for key, value in vars(self).items()}
         del row["source"], row["states"], row["context"], row["steps"]
         return json_line({"format_version": FORMAT_VERSION, **row})
+
+
+class Tally(TypedDict):
+    """The counts of some results. With no theorem, there is no pass rate and no interval."""
+
+    theorems: int
+    proved: int
+    pass_rate: float | None
+    interval: list[float] | None
+    proved_in_several_steps: int
 
 
 _OPTIONAL_TYPES: dict[str, Any] = {
