@@ -7,20 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 from hier_peft.errors import HierPeftError
-
-
-class Member(NamedTuple):
-    size: int
-    open: Callable[[], IO[bytes]]
+from hier_peft.sources.files import Opener
 
 
 def is_archive(path: Path) -> bool:
-    with path.open("rb") as file:
-        if file.read(4) == b"PK\x03\x04":
-            return True
+    if _is_zip(path):
+        return True
     try:
         with tarfile.open(path) as archive:
             return archive.next() is not None
@@ -28,29 +23,35 @@ def is_archive(path: Path) -> bool:
         return False
 
 
+def _is_zip(path: Path) -> bool:
+    # `zipfile.is_zipfile` looks at the end, which a cut download lacks.
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
+
+
 @contextmanager
-def open_archive(path: Path) -> Iterator[dict[str, Member]]:
+def open_archive(path: Path) -> Iterator[dict[str, Opener]]:
     """The archive's files by name. One with a link, a device or a path that leads outside is refused whole."""
+    with _opened(path, zipfile.ZipFile if _is_zip(path) else tarfile.open, path) as archive:
+        if isinstance(archive, zipfile.ZipFile):
+            files = {_checked_name(path, one.filename, True): one for one in archive.infolist() if not one.is_dir()}
+            open_member = archive.open
+        else:
+            files = {_checked_name(path, one.name, one.isfile()): one for one in archive if not one.isdir()}
+            open_member = archive.extractfile
+        yield {name: partial(_opened, path, open_member, member) for name, member in files.items()}
+
+
+@contextmanager
+def _opened(path: Path, open_part: Callable[[Any], Any], part: Any) -> Iterator[Any]:
+    """The archive at `path`, or one of its members, with a message for whatever goes wrong while it is read."""
     try:
-        with path.open("rb") as file:
-            is_zip = file.read(2) == b"PK"
-        with zipfile.ZipFile(path) if is_zip else tarfile.open(path) as archive:
-            yield {_checked_name(path, name, is_file): member for name, is_file, member in _members(archive)}
+        with open_part(part) as opened:
+            yield opened
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
         raise HierPeftError(f"{path} is damaged or incomplete ({error}). Download it again.") from error
     except RuntimeError as error:  # how `zipfile` reports a password or a compression that it does not know
         raise HierPeftError(f"{path} cannot be read: {error}. Unpack it yourself, and name the folder.") from error
-
-
-def _members(archive: Any) -> Iterator[tuple[str, bool, Member]]:
-    if isinstance(archive, zipfile.ZipFile):
-        for entry in archive.infolist():
-            if not entry.is_dir():
-                yield entry.filename, True, Member(entry.file_size, partial(archive.open, entry))
-    else:
-        for member in archive:
-            if not member.isdir():
-                yield member.name, member.isfile(), Member(member.size, partial(archive.extractfile, member))
 
 
 def _checked_name(archive: Path, name: str, is_file: bool) -> str:

@@ -1,13 +1,11 @@
 """Fetch a data file once. A transfer that is cut off goes on where it stopped, and is never taken for the whole."""
 
 import hashlib
-import http.client
 import re
-import urllib.error
 import urllib.parse
-import urllib.request
 from pathlib import Path
 
+import httpx2
 from huggingface_hub import cached_assets_path
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
@@ -49,39 +47,36 @@ def download(url: str) -> Path:
             if not target.is_file():
                 _continue_download(url, partial)
                 partial.replace(target)
-        except (OSError, http.client.HTTPException) as error:
+        except (OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+            cause = str(error).partition("\n")[0]
             raise HierPeftError(
-                f"{url} could not be downloaded: {error}. The same command goes on where this one stopped. "
+                f"{url} could not be downloaded: {cause}. The same command goes on where this one stopped. "
                 "Or fetch the file yourself, and pass its path, as in --train_data."
             ) from error
     return target
 
 
 def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, OSError | http.client.HTTPException) and getattr(error, "code", 0) not in (401, 403, 404)
+    if isinstance(error, httpx2.HTTPStatusError):
+        return error.response.status_code not in (401, 403, 404)
+    return isinstance(error, httpx2.TransportError)
 
 
 @retry(retry=retry_if_exception(_may_pass), stop=stop_after_attempt(ATTEMPTS), wait=wait_exponential(0.5), reraise=True)
 def _continue_download(url: str, partial: Path) -> None:
+    """The client raises an error if the body ends before its announced length."""
     have = partial.stat().st_size if partial.is_file() else 0
-    request = urllib.request.Request(url, headers={"User-Agent": USER_AGENT})  # Some hosts turn Python's own away.
-    if have:
-        request.add_header("Range", f"bytes={have}-")
-    try:
-        response = urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+    # Uncompressed, since a range counts the bytes as they are sent.
+    headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with httpx2.stream("GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_SECONDS) as response:
+        if response.status_code == httpx2.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
             partial.unlink(missing_ok=True)
-        raise
-    with response:
-        if response.headers.get_content_type() == "text/html":
+        response.raise_for_status()
+        if response.headers.get("Content-Type", "").lower().startswith("text/html"):
             raise OSError("the server sent a web page, not data")
-        have = have if response.status == http.HTTPStatus.PARTIAL_CONTENT else 0
-        size = None if response.length is None else have + response.length
+        have = have if response.status_code == httpx2.codes.PARTIAL_CONTENT else 0
+        size = have + int(length) if (length := response.headers.get("Content-Length")) else None
         with partial.open("ab" if have else "wb") as file, progress(partial.stem, size) as advance:
             advance(have)
-            while chunk := response.read1(2**20):
-                file.write(chunk)
-                advance(len(chunk))
-    if size is not None and partial.stat().st_size != size:
-        raise OSError(f"the transfer ended after {partial.stat().st_size:,} of {size:,} bytes")
+            for chunk in response.iter_raw():
+                advance(file.write(chunk))

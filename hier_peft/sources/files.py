@@ -1,13 +1,13 @@
 """The rows of one file, as a stream: JSON, JSON Lines, CSV or Parquet, gzipped or not, told apart by content."""
 
-import codecs
 import csv
 import gzip
 import io
 import itertools
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import IO, Any
 
 from hier_peft.errors import HierPeftError
@@ -23,37 +23,43 @@ Row = tuple[str, Any]
 """Where a row stands ("line 7"), and its value or the `BadRow` that says why it has none."""
 
 
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+
 class _BrokenFile(Exception):
     """The rest of the file cannot be read, so skipping a row does not help."""
 
 
-def file_rows(name: str, stream: IO[bytes]) -> Iterator[Row]:
+def file_rows(name: str, open_file: Opener) -> Iterator[Row]:
+    """The file is opened when the first row is asked for."""
     try:
-        yield from _rows(name, stream)
+        with open_file() as stream:
+            yield from _rows(name, stream)
     except (_BrokenFile, OSError, EOFError, zlib.error) as error:
-        raise HierPeftError(f"{name}: {error}") from error
+        raise HierPeftError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _rows(name: str, stream: IO[bytes]) -> Iterator[Row]:
-    head = _peek(stream)
-    if head.startswith(b"\x1f\x8b"):
+    # A URL need have no suffix, and `Dataset.to_json` writes JSON Lines under any name.
+    if _peek(stream).startswith(b"\x1f\x8b"):
         stream = gzip.GzipFile(fileobj=stream)  # type: ignore[assignment]
-        head = _peek(stream)
-    if head.startswith(b"PAR1"):
-        return _parquet_rows(stream)
-    if b"\0" in head[:1024]:
+    name, head = name.lower().removesuffix(".gz"), _peek(stream).decode("utf-8-sig", "replace").lstrip()
+    if head.startswith("PAR1"):
+        yield from _parquet_rows(stream)
+        return
+    if "\0" in head[:1024]:
         raise _BrokenFile("this is not UTF-8 text or Parquet. If it is UTF-16, save it as UTF-8.")
-    if head.startswith(codecs.BOM_UTF8):
-        head = head[len(stream.read(len(codecs.BOM_UTF8))) :]
-    head = head.lstrip()
-    if head.startswith(b"version https://git-lfs"):
+    if head.startswith("version https://git-lfs"):
         raise _BrokenFile("this is a Git LFS pointer, not the data. Fetch the data with: git lfs pull")
-    if head.startswith(b"[") or head.partition(b"\n")[0].strip() == b"{":
-        return _json_rows(stream)
-    lines = _lines(stream)
-    # The name counts too, so that a damaged first line is one bad row and not the header of a table.
-    is_json = head.startswith(b"{") or name.lower().removesuffix(".gz").endswith(("json", ".jsonl"))
-    return _json_lines_rows(lines) if is_json else _csv_rows(name, lines)
+    # Bytes that are not UTF-8 are kept as surrogates, to be reported with their row.
+    with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape") as text:
+        if head.startswith("[") or head.partition("\n")[0].strip() == "{":
+            yield from _json_rows(text)
+        # The name counts too, so that a damaged first line is one bad row and not the header of a table.
+        elif head.startswith("{") or name.endswith(("json", ".jsonl")):
+            yield from _json_lines_rows(text)
+        else:
+            yield from _csv_rows(name, _lines(text))
 
 
 def _peek(stream: IO[bytes]) -> bytes:
@@ -66,17 +72,15 @@ def _too_large(where: str) -> _BrokenFile:
     return _BrokenFile(f"{where} is larger than the limit of {MAX_ROW_BYTES // 2**20} MiB a row.")
 
 
-def _lines(stream: IO[bytes]) -> Iterator[str]:
-    # Bytes that are not UTF-8 are kept as surrogates, to be reported with their row.
-    with io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape") as text:
-        for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_BYTES + 1), ""), 1):
-            if len(line) > MAX_ROW_BYTES:
-                raise _too_large(f"line {number}")
-            yield line
+def _lines(text: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_BYTES + 1), ""), 1):
+        if len(line) > MAX_ROW_BYTES:
+            raise _too_large(f"line {number}")
+        yield line
 
 
-def _json_lines_rows(lines: Iterator[str]) -> Iterator[Row]:
-    for number, line in enumerate(lines, 1):
+def _json_lines_rows(text: IO[str]) -> Iterator[Row]:
+    for number, line in enumerate(_lines(text), 1):
         if line := line.lstrip("\ufeff").strip():  # joined files have a byte-order mark in the middle
             try:
                 row = json.loads(line)
@@ -86,12 +90,11 @@ def _json_lines_rows(lines: Iterator[str]) -> Iterator[Row]:
             yield f"line {number}", row
 
 
-def _json_rows(stream: IO[bytes]) -> Iterator[Row]:
+def _json_rows(text: IO[str]) -> Iterator[Row]:
     number = 0
     try:
-        with io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape") as text:
-            for number, row in enumerate(json_rows(text, MAX_ROW_BYTES), 1):
-                yield f"row {number}", row
+        for number, row in enumerate(json_rows(text, MAX_ROW_BYTES), 1):
+            yield f"row {number}", row
     except RowTooLarge:
         raise _too_large(f"row {number + 1}") from None
     except (ValueError, RecursionError) as error:
@@ -102,7 +105,7 @@ def _csv_rows(name: str, lines: Iterator[str]) -> Iterator[Row]:
     opening = list(itertools.islice(lines, 20))
     first = next((line for line in opening if any(delimiter in line for delimiter in ",;\t")), "")
     if opening and opening[0].strip().lower() in _LONE_COLUMNS:
-        first = "\t" if name.lower().removesuffix(".gz").endswith(".tsv") else ","  # A header of one cell has none.
+        first = "\t" if name.endswith(".tsv") else ","  # A header of one cell has no delimiter.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     reader = csv.reader(itertools.chain(opening, lines), delimiter=max(",;\t", key=first.count), strict=True)
     header: list[str] = []

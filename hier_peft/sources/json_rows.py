@@ -1,4 +1,7 @@
-"""The rows of a JSON file of any size, each read as `json.loads` reads a line of JSON Lines, `NaN` included."""
+"""The rows of a JSON file of any size, each parsed by the standard library.
+
+`json.load` and `datasets` hold a whole array in memory, and ijson refuses the `NaN` that Python and pandas write.
+"""
 
 import json
 import re

@@ -1,9 +1,8 @@
 """From what the user names (a file, a folder, an archive, a URL, a hub name, a `datasets` object) to rows."""
 
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -13,7 +12,7 @@ from typing import Any
 from hier_peft.errors import HierPeftError
 from hier_peft.sources.archives import is_archive, open_archive
 from hier_peft.sources.download import download, is_url
-from hier_peft.sources.files import DATA_SUFFIXES, Row, file_rows
+from hier_peft.sources.files import DATA_SUFFIXES, Opener, Row, file_rows
 from hier_peft.sources.folders import FileChoice, choose_files, is_split_name, listed, name_words, same_split
 from hier_peft.sources.report import OTHER_SPLIT, Report
 
@@ -48,10 +47,7 @@ def open_source(source: Any, split: str | None) -> DataSource:
         if path.is_dir():
             return _folder_source(path, split)
         if path.is_file():
-            if is_archive(path):
-                return _archive_source(path, split)
-            is_the_split = any(same_split(word, split) for word in name_words(path.name)) if split else False
-            return DataSource(str(path), lambda _: _file_tables([path]), _fingerprint([path]), is_the_split)
+            return _archive_source(path, split) if is_archive(path) else _file_source(path, split)
         if path.exists():
             raise HierPeftError(f"{path} is a pipe or a device. Save the data to a file first.")
     except OSError as error:
@@ -72,29 +68,21 @@ def first_columns(source: Any, split: str | None) -> list[str]:
     return list(next((row for row in rows if isinstance(row, Mapping)), ()))
 
 
-def _file_tables(paths: list[Path]) -> Iterator[Table]:
-    for path in paths:
-        try:
-            stream = path.open("rb")
-        except OSError as error:
-            raise HierPeftError(f"{path} cannot be read: {error.strerror}.") from error
-        with stream:
-            yield str(path), file_rows(str(path), stream)
+def _file_source(path: Path, split: str | None) -> DataSource:
+    def tables(report: Report) -> Iterator[Table]:
+        yield str(path), file_rows(str(path), partial(path.open, "rb"))
+
+    is_the_split = any(same_split(word, split) for word in name_words(path.name)) if split else False
+    return DataSource(str(path), tables, _fingerprint([path]), is_the_split)
 
 
 def _archive_source(path: Path, split: str | None) -> DataSource:
     def tables(report: Report) -> Iterator[Table]:
         with open_archive(path) as members:
-
-            def open_files(names: list[str]) -> Iterator[Table]:
-                for name in names:
-                    with members[name].open() as stream:
-                        yield f"{path}/{name}", file_rows(f"{path}/{name}", stream)
-
             choice = choose_files(str(path), members, split)
             # Looking into a further file may mean unpacking gigabytes.
             choice.others = [] if choice.named else choice.others
-            yield from _split_tables(str(path), choice, split, open_files, report)
+            yield from _split_tables(path, members, choice, split, report)
 
     return DataSource(str(path), tables, _fingerprint([path]), has_splits=True)
 
@@ -104,39 +92,32 @@ def _folder_source(folder: Path, split: str | None) -> DataSource:
         import datasets
 
         return _object_source(datasets.load_from_disk(str(folder)), split, str(folder))
-    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-    choice = choose_files(str(folder), names, split)
-
-    def open_files(chosen: list[str]) -> Iterator[Table]:
-        return _file_tables([folder / name for name in chosen])
-
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    files = {path.relative_to(folder).as_posix(): partial(path.open, "rb") for path in paths}
+    choice = choose_files(str(folder), files, split)
     fingerprint = _fingerprint([folder / name for name in choice.named + choice.others])
-    return DataSource(str(folder), partial(_split_tables, str(folder), choice, split, open_files), fingerprint, True)
+    return DataSource(str(folder), partial(_split_tables, folder, files, choice, split), fingerprint, has_splits=True)
 
 
 def _split_tables(
-    where: str,
-    choice: FileChoice,
-    split: str | None,
-    open_files: Callable[[list[str]], Iterator[Table]],
-    report: Report,
+    where: Path, files: Mapping[str, Opener], choice: FileChoice, split: str | None, report: Report
 ) -> Iterator[Table]:
     """The files that are named for the split, and the rows that a column puts into it from other files."""
+
+    def table(file: str) -> Table:
+        return str(where / file), file_rows(str(where / file), files[file])
+
     if not choice.has_names:
-        yield from open_files(choice.named)
+        yield from map(table, choice.named)
         return
     wanted, read = (split or "train").rpartition("/")[2], list(choice.named)
-    for name, rows in open_files(choice.named):
+    for name, rows in map(table, choice.named):
         yield name, _rows_in_split(rows, wanted, report, if_unmarked=True)
     for other in choice.others:
-        with ExitStack() as stack:
-            first: list[Row] = []
-            with suppress(HierPeftError):  # A file that was not asked for may be anything.
-                name, rows = next(stack.enter_context(closing(open_files([other]))))  # type: ignore[type-var]
-                first = list(itertools.islice(rows, 1))
-            if first and _split_of(first[0][1]):
-                read.append(other)
-                yield name, _rows_in_split(itertools.chain(first, rows), wanted, report, if_unmarked=False)
+        if _has_split_column(table(other)[1]):
+            read.append(other)
+            name, rows = table(other)
+            yield name, _rows_in_split(rows, wanted, report, if_unmarked=False)
     if not read:
         raise HierPeftError(
             f"{where} has no file of the split {split or 'train'!r}, only {listed(choice.others)}. Name one of them."
@@ -144,6 +125,12 @@ def _split_tables(
     report.note(f"read {listed(read)}")
     if unread := [name for name in choice.unnamed if name not in read]:
         report.note(f"did not read {listed(unread)}, which belong to no split")
+
+
+def _has_split_column(rows: Iterator[Row]) -> bool:
+    with suppress(HierPeftError, StopIteration):  # A file that was not asked for may be anything.
+        return bool(_split_of(next(rows)[1]))
+    return False
 
 
 def _split_of(row: Any) -> str:

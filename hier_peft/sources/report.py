@@ -40,6 +40,11 @@ class Report:
     def leave_out(self, reason: str) -> None:
         self.left_out[reason] = self.left_out.get(reason, 0) + 1
 
+    def drop_example(self, reason: str) -> None:
+        """For one that was already counted."""
+        self.examples -= 1
+        self.leave_out(reason)
+
     def skip_bad_row(self, description: str) -> None:
         self.leave_out(BAD_ROW)
         if len(self.bad_rows) < _SHOWN_BAD_ROWS:

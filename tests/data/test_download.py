@@ -39,7 +39,7 @@ def test_a_cut_transfer_is_completed_and_then_cached(takes_ranges, expected_star
 def test_a_part_is_never_taken_for_the_whole_and_the_next_call_goes_on():
     starts = []
     with serving(flaky(starts, lambda request: 2000)) as address:
-        with pytest.raises(HierPeftError, match="ended after 8,000 of 10,240 bytes"):
+        with pytest.raises(HierPeftError, match="could not be downloaded"):
             downloading.download(f"{address}/data.tar.gz")
         assert downloading.download(f"{address}/data.tar.gz").read_bytes() == CONTENT
     assert starts == [0, 2000, 4000, 6000, 8000, 10000]

@@ -124,5 +124,5 @@ def test_an_endless_row_is_refused_before_it_is_read_whole(monkeypatch, opening)
 
     stream = Counted(opening + b"a" * 2**23)
     with pytest.raises(HierPeftError, match="limit of 1 MiB a row"):
-        list(files.file_rows("huge", stream))
+        list(files.file_rows("huge", lambda: stream))
     assert stream.tell() < 2**21
