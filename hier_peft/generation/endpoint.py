@@ -1,16 +1,12 @@
 """HTTP to a completions server: its address and key, a deadline for each reply, and further tries."""
 
-import http.client
-import json
 import threading
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlsplit
 
+import httpx2
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from hier_peft import USER_AGENT
@@ -37,11 +33,6 @@ class Reply(NamedTuple):
     """The seconds that the server asks us to wait before another try."""
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        """A redirect would take the API key to a host that the user did not name."""
-
-
 class Endpoint:
     """`url` is the address under which the server has `completions` and `models`."""
 
@@ -50,29 +41,33 @@ class Endpoint:
         self._api_key = (api_key or "").strip()
         if not (self._api_key.isascii() and self._api_key.isprintable()):
             raise HierPeftError("The API key has characters that no HTTP header can hold.")
-        self._opener = urllib.request.build_opener(_NoRedirects)
+        key = {"Authorization": f"Bearer {self._api_key}"} if self._api_key else {}
+        # It follows no redirect, which would take the prompt to a host that the user did not name. Each request
+        # has a connection of its own, since a server may close an idle one just as it is used again.
+        self._client = httpx2.Client(
+            base_url=self.url,
+            headers={"User-Agent": USER_AGENT, **key},
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
+        )
 
     def send(self, route: str, body: dict[str, Any] | None, timeout: float) -> Reply:
         """A POST, or with no body a GET. Raises `TryAgain` unless a whole reply comes within `timeout` seconds."""
-        headers = {"User-Agent": USER_AGENT, "Content-Type": "application/json"}
-        headers |= {"Authorization": f"Bearer {self._api_key}"} if self._api_key else {}
-        request = urllib.request.Request(f"{self.url}/{route}", json.dumps(body).encode() if body else None, headers)
         reply: Future[Reply] = Future()
 
         def exchange() -> None:
             try:
-                reply.set_result(self._exchange(request, timeout))
+                reply.set_result(self._exchange(route, body, timeout))
             except Exception as error:
                 reply.set_exception(error)
 
-        # A socket's timeout starts again with every byte, so a reply that drips would never reach it.
+        # The client's timeout starts again with every byte, so a reply that drips would never reach it.
         threading.Thread(target=exchange, daemon=True).start()
         try:
             return reply.result(timeout)
         except TimeoutError:
             raise TryAgain("timed out") from None
-        except (OSError, http.client.HTTPException) as error:
-            raise TryAgain(self.quote(str(getattr(error, "reason", error)))) from None
+        except httpx2.HTTPError as error:
+            raise TryAgain(self.quote(str(error))) from None
 
     def retrying(self, attempt: Callable[[], Outcome], retries: int, first_pause: float) -> Outcome:
         def pause(tries: RetryCallState) -> float:
@@ -90,33 +85,28 @@ class Endpoint:
         text = text.replace(self._api_key, "[key]") if self._api_key else text
         return printable(" ".join(text[:2000].split())[:300])
 
-    def _exchange(self, request: urllib.request.Request, timeout: float) -> Reply:
-        deadline = time.monotonic() + timeout
-        try:
-            response = self._opener.open(request, timeout=timeout)
-        except urllib.error.HTTPError as refusal:
-            response = refusal
-        body = bytearray()
-        with response:
-            while chunk := response.read1(2**20):
-                body += chunk
+    def _exchange(self, route: str, body: dict[str, Any] | None, timeout: float) -> Reply:
+        deadline, content = time.monotonic() + timeout, bytearray()
+        with self._client.stream("POST" if body else "GET", route, json=body, timeout=timeout) as response:
+            for chunk in response.iter_bytes():
+                content += chunk
                 if time.monotonic() > deadline:
                     raise TimeoutError
-                if len(body) > MAX_REPLY_BYTES:
+                if len(content) > MAX_REPLY_BYTES:
                     raise HierPeftError(f"{self.url} sent more than {MAX_REPLY_BYTES // 2**20} MB in one reply.")
         pause = response.headers.get("Retry-After", "")
-        return Reply(response.status, bytes(body), float(pause) if pause.isdecimal() else 0.0)
+        return Reply(response.status_code, bytes(content), float(pause) if pause.isdecimal() else 0.0)
 
 
 def _base_url(url: str) -> str:
     try:
-        parts = urlsplit(url.strip())
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isascii()
-    except ValueError:
+        parts = httpx2.URL(url.strip())
+        is_valid = parts.scheme in ("http", "https") and parts.host and (parts.port is None or 0 < parts.port < 2**16)
+    except (httpx2.InvalidURL, ValueError):
         is_valid = False
     if not is_valid:
         raise HierPeftError("A server's address looks like http://localhost:8000/v1.")
-    if parts.username or parts.password or parts.query:
+    if parts.userinfo or parts.query:
         raise HierPeftError(f"A server's address takes no password or query. Put the API key in {API_KEY_VARIABLE}.")
     path = parts.path.rstrip("/").removesuffix("/completions") or "/v1"
-    return f"{parts.scheme}://{parts.netloc}{path}"
+    return str(parts.copy_with(path=path, fragment=None))

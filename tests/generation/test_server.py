@@ -45,7 +45,7 @@ def test_the_request_and_the_reply(path):
         ((200, b"<html>"), "no completion: <html>"),
         ((200, {"choices": []}), "no completion"),
         ((200, {"choices": [{"message": "a chat reply"}]}), "no completion"),
-        (DROP, "closed connection"),
+        (DROP, "disconnected"),
     ],
 )
 def test_trouble_is_retried_and_then_reported(trouble, message):
