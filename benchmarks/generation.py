@@ -13,7 +13,7 @@ from functools import partial
 import torch
 
 from hier_peft.data import read_examples
-from hier_peft.generation.decoding import Hypothesis
+from hier_peft.decoding.decoders import Hypothesis
 from hier_peft.generation.local import LocalGenerator
 from hier_peft.proving import Request
 from hier_peft.proving.settings import SearchSettings

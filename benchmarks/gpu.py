@@ -16,7 +16,6 @@ from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -31,9 +30,8 @@ from benchmarks.dense import dense_flow, gradients, relative_error
 from benchmarks.gpu_targets import MODELS, Findings, table
 from benchmarks.stepping import clock, dense_loss, inputs_of, our_loss, plain_loss, random_batch, time_in_turn
 from hier_peft import FlowLoss
-from hier_peft.generation.continuations import Rows, Tree
-from hier_peft.generation.decoding import BeamSearch, Sampling, decode
-from hier_peft.generation.generator import Request
+from hier_peft.decoding.continuations import Rows, Tree
+from hier_peft.decoding.decoders import BeamSearch, Ending, Sampling, decode
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PYTHIA = {"hidden_size": 2560, "intermediate_size": 10240, "num_attention_heads": 32, "vocab_size": 50304}
@@ -188,14 +186,14 @@ def time_decoding(model, prompts, new_tokens):
     """Prints the speed on prompts of lengths not seen before, and returns the kernels that ran."""
 
     def run(layout, kind, prompt, tokens=new_tokens):
-        request = Request("", 8, 0, SimpleNamespace(temperature=1.0, top_p=1.0, max_new_tokens=tokens))
-        decode(model, layout, [prompt], [kind(request, has_ended=lambda _: False)])
+        ending = Ending(tokens, has_ended=lambda _: False)
+        decode(model, layout, [prompt], [BeamSearch(8, ending) if kind is BeamSearch else Sampling(range(8), ending)])
 
     model.eval()
     all_kernels = Counter()
     for title, layout, kind in (("a beam of 8 in a tree", Tree, BeamSearch), ("8 samples in rows", Rows, Sampling)):
         ours = partial(run, layout, kind)
-        ways = {"ours": ours, "cuDNN allowed": allowing_cudnn("generation.continuations", ours)}
+        ways = {"ours": ours, "cuDNN allowed": allowing_cudnn("decoding.continuations", ours)}
         time_in_turn(ways, [prompts[0][:5]])
         seconds = time_in_turn(ways, prompts)
         kernels = kernels_of(partial(ours, prompts[0], 2))

@@ -12,27 +12,21 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
+from hier_peft.decoding.continuations import Rows, Tree
+from hier_peft.decoding.decoders import BeamSearch, Decoder, Hypothesis, Sampling, decode
+from hier_peft.decoding.prefix import Opening, Vocabulary
+from hier_peft.decoding.prompted import PromptedModel
 from hier_peft.errors import HierPeftError
 from hier_peft.files import digest
-from hier_peft.generation.continuations import Rows, Tree, fits_tree
-from hier_peft.generation.decoding import BeamSearch, Decoder, Hypothesis, Sampling, Tokens, decode
 from hier_peft.generation.generator import Candidate, PromptTooLongError, Request
-from hier_peft.generation.prefix import Opening, Vocabulary
 from hier_peft.generation.settings import BEAM, DEFAULT_BATCH_SIZE
-from hier_peft.lean_text.statements import is_statement
 from hier_peft.models.history import last_evaluation
 from hier_peft.models.loading import load_prover
-from hier_peft.prompts.encoding import shortened_prompt
 from hier_peft.prompts.formats import PROMPT_FORMATS, PromptFormat, get_prompt_format
-from hier_peft.prompts.questions import Question
-from hier_peft.prompts.tokenizer import decode_continuation
 from hier_peft.seen import seen_by
-from hier_peft.terminal import warn
 
 _FINGERPRINT_VALUES = 64
 _MARK = "@@end@@"
-# In a tree each token is scored against all candidates' keys. For long texts that outweighs sharing the prompt.
-MAX_TREE_DEPTH = 512
 
 
 class _Waiting(NamedTuple):
@@ -65,10 +59,7 @@ class LocalGenerator:
         self.training: dict[str, Any] | None = None
         """What the model's folder says of its training, for reports."""
         self.seen_theorems = seen_by(model)
-        self._fits_tree = fits_tree(model)
-        self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        more_ends = getattr(model.generation_config, "eos_token_id", None)
-        self.end_ids = {tokenizer.eos_token_id, *(more_ends if isinstance(more_ends, list) else [more_ends])}
+        self._prompted = PromptedModel(model, tokenizer, self.format)
         self._waiting: deque[_Waiting] = deque()
         self._turn = threading.Condition()
         self._is_busy = False
@@ -121,7 +112,8 @@ class LocalGenerator:
                 for (asked, future, since), candidates in zip(batch, answers, strict=True):
                     asked.on_wait(start - since + others_share)
                     if candidates is None:
-                        future.set_exception(PromptTooLongError(f"The prompt does not fit {self.context} tokens."))
+                        limit = self._prompted.max_length
+                        future.set_exception(PromptTooLongError(f"The prompt does not fit {limit} tokens."))
                     else:
                         future.set_result(candidates)
             except BaseException as error:
@@ -154,7 +146,7 @@ class LocalGenerator:
         answers = []
         for request, hypotheses in zip(requests, self.decode(requests), strict=True):
             read = partial(Candidate.read, request.question(self.format))
-            candidates = [read(self._answer(tokens), total, len(tokens)) for tokens, total in hypotheses]
+            candidates = [read(self._prompted.text_of(tokens), total, len(tokens)) for tokens, total in hypotheses]
             answers.append(candidates if candidates or request.is_given_up else None)
         return answers
 
@@ -173,6 +165,7 @@ class LocalGenerator:
         for batch in self._batches({index: requests[index] for index in prompts}, layout):
             decoders = [decoder for _, decoder in batch]
             for index, decoder in batch:
+                decoder.is_abandoned = requests[index].is_abandoned
                 decoder.allowed_after = openings[index].allowed_after if index in openings else None
             try:
                 decode(self.model, layout, [prompts[index] for index, _ in batch], decoders, self.batch_size)
@@ -183,7 +176,7 @@ class LocalGenerator:
         return found
 
     def layout(self, request: Request) -> type[Tree | Rows]:
-        return Tree if self._fits_tree and request.settings.max_new_tokens <= MAX_TREE_DEPTH else Rows
+        return self._prompted.layout(request.settings.max_new_tokens)
 
     def _batches(self, requests: dict[int, Request], layout: type[Tree | Rows]) -> Iterator[list[tuple[int, Decoder]]]:
         """Decoders to run together, each with its request's index. Only a beam can be wider than `batch_size`."""
@@ -198,12 +191,14 @@ class LocalGenerator:
             yield batch
 
     def _decoders(self, request: Request) -> list[Decoder]:
-        question = request.question(self.format)
-        ends = self._has_ended, partial(self._is_past_end, question) if question.ends_early else None
-        if request.settings.decoding == BEAM:
-            return [BeamSearch(request, *ends)]
-        samples = range(request.count)
-        return [Sampling(request, *ends, samples[at : at + self.batch_size]) for at in samples[:: self.batch_size]]
+        settings, samples = request.settings, range(request.count)
+        ending = self._prompted.ending(request.question(self.format), settings.max_new_tokens)
+        if settings.decoding == BEAM:
+            return [BeamSearch(request.count, ending)]
+        return [
+            Sampling(samples[at : at + self.batch_size], ending, request.seed, settings.temperature, settings.top_p)
+            for at in samples[:: self.batch_size]
+        ]
 
     def _memory_advice(self, decoders: list[Decoder]) -> str:
         at_once = min(sum(decoder.width for decoder in decoders), self.batch_size)
@@ -226,32 +221,6 @@ class LocalGenerator:
         completion = question.format.completion(question.text, request.prefix + _MARK, self.tokenizer)
         return self._vocabulary.opening(completion.rpartition(_MARK)[0])
 
-    def _prompt_ids(self, request: Request, more_tokens: int = 0) -> list[int]:
-        question = request.question(self.format)
-        ids = question.format.prompt_ids(question.text, self.tokenizer)
-        if self.context is None or len(ids) <= (room := self.context - request.settings.max_new_tokens - more_tokens):
-            return ids
-        if room < 2:
-            raise HierPeftError(
-                f"max_new_tokens is {request.settings.max_new_tokens}, which leaves a prompt no room in the model's "
-                f"{self.context} tokens. Lower it."
-            )
-        if is_statement(question.text):
-            return []
-        warn("States too long for the model are shortened, as in training.")
-        return shortened_prompt(self.format, self.tokenizer, question.text, request.context, room)
-
-    def _has_ended(self, tokens: Tokens) -> bool:
-        if tokens[-1] in self.end_ids:
-            return True
-        # No token is shorter than a byte.
-        return any(stop in self._text(tokens[-len(stop.encode()) - 1 :]) for stop in self.format.stop_strings)
-
-    def _is_past_end(self, question: Question, tokens: Tokens) -> bool:
-        return question.is_answered(self._answer(tokens))
-
-    def _answer(self, tokens: Tokens) -> str:
-        return decode_continuation(self.tokenizer, tokens[:-1] if tokens[-1] in self.end_ids else tokens)
-
-    def _text(self, tokens: Tokens) -> str:
-        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+    def _prompt_ids(self, request: Request, reserved: int) -> list[int]:
+        text = request.question(self.format).text
+        return self._prompted.prompt_ids(text, request.context, request.settings.max_new_tokens, reserved)

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-import torch
 from peft import PeftModel
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from hier_peft.attention.kernels import without_cudnn
+from hier_peft.attention.layers import evaluating
 from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierPeftError
+from hier_peft.decoding.decoders import BeamSearch, decode
+from hier_peft.decoding.prompted import PromptedModel
+from hier_peft.errors import HierPeftError, require_counts
 from hier_peft.lean_text.statements import is_statement
 from hier_peft.prompts.context import completed, context_from_text
 from hier_peft.prompts.formats import PromptFormat
 from hier_peft.prompts.questions import Question
-from hier_peft.prompts.tokenizer import decode_continuation
 from hier_peft.terminal import warn
 
 
@@ -54,7 +53,8 @@ class Prover:
     ) -> list[str]:
         """Up to `count` different tactics for a proof state, likeliest first, by beam search.
 
-        The other arguments are for prompts that show them. Those that are missing are made up from the state.
+        A state that is too long for the model is shortened, as in training. The other arguments are for prompts that
+        show them. Those that are missing are made up from the state.
 
         Args:
             name: The theorem's name.
@@ -62,6 +62,7 @@ class Prover:
             proof_so_far: The tactics that lead to the state; `[]` at the start of a proof.
             header: The imports and `open`s above the theorem.
         """
+        require_counts(count=count, max_new_tokens=max_new_tokens)
         if self.prompt_format is None:
             raise HierPeftError(
                 "This model was saved without its prompt format. Pass the one that it was trained on, as in "
@@ -76,26 +77,11 @@ class Prover:
             warn(message, stacklevel=2)
         context = given if is_source else completed(given, state)
         question = Question(self.prompt_format.at(context), state, wants_whole_proof=is_source)
-        model: Any = self.model
-        prompt = torch.tensor([question.format.prompt_ids(state, self.tokenizer)], device=model.device)
-
-        def answers(sequences: torch.Tensor) -> list[str]:
-            return [decode_continuation(self.tokenizer, ids) for ids in sequences[:, prompt.shape[1] :].tolist()]
-
-        def are_answered(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-            return torch.tensor(list(map(question.is_answered, answers(sequences))), device=sequences.device)
-
-        with without_cudnn():
-            sequences = model.generate(
-                input_ids=prompt,
-                attention_mask=torch.ones_like(prompt),
-                max_new_tokens=max_new_tokens,
-                num_beams=count,
-                num_return_sequences=count,
-                do_sample=False,
-                use_cache=True,
-                eos_token_id=self.tokenizer.eos_token_id,
-                pad_token_id=self.tokenizer.pad_token_id,
-                stopping_criteria=[are_answered] if question.ends_early else None,
-            )
-        return list(dict.fromkeys(filter(None, map(question.parse, answers(sequences)))))
+        prompted = PromptedModel(self.model, self.tokenizer, self.prompt_format)
+        if not (prompt := prompted.prompt_ids(state, context, max_new_tokens)):
+            raise HierPeftError(f"The prompt does not fit the model's {prompted.max_length} tokens.")
+        beam = BeamSearch(count, prompted.ending(question, max_new_tokens))
+        with evaluating(self.model):
+            decode(self.model, prompted.layout(max_new_tokens), [prompt], [beam])
+        answers = (question.parse(prompted.text_of(tokens)) for tokens, _ in beam.finished())
+        return list(dict.fromkeys(filter(None, answers)))

@@ -10,7 +10,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from hier_peft import HierarchyConfig, HierarchyWarning, HierPeftError
-from hier_peft.generation.continuations import Rows, Tree
+from hier_peft.decoding.continuations import Rows, Tree
 from hier_peft.generation.generator import PromptTooLongError
 from hier_peft.generation.local import LocalGenerator
 from tests.generation.asking import STATES, ask, that_ends

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hier_peft.decoding.continuations import Pass, Rows, Tree
 from hier_peft.errors import HierPeftError
-from hier_peft.generation.continuations import Pass, Rows, Tree
-from hier_peft.generation.generator import Request
 
 _BLOCK = 256
 
@@ -26,17 +25,28 @@ class Hypothesis(NamedTuple):
         return Hypothesis((*self.tokens, token), self.log_probability + log_probability)
 
 
-Test = Callable[[Tokens], bool]
+class Ending(NamedTuple):
+    """`has_ended` tells whether the last token ends the answer, and `is_past_end` whether it is the first after it."""
+
+    max_new_tokens: int
+    has_ended: Callable[[Tokens], bool]
+    is_past_end: Callable[[Tokens], bool] | None = None
+
+    def answer(self, before: Hypothesis, longer: Hypothesis) -> Hypothesis | None:
+        """The finished answer, if the token that makes `before` into `longer` gives one."""
+        if self.is_past_end and before.tokens and self.is_past_end(longer.tokens):
+            return before
+        return longer if len(longer.tokens) == self.max_new_tokens or self.has_ended(longer.tokens) else None
 
 
 class Decoder:
-    """`has_ended` tells whether the last token ends the answer, and `is_past_end` whether it is the first after it."""
+    """`width` is the most hypotheses that can be open at once."""
 
-    def __init__(self, request: Request, has_ended: Test, is_past_end: Test | None = None) -> None:
-        self.request, self.has_ended, self.is_past_end = request, has_ended, is_past_end
+    def __init__(self, width: int, ending: Ending) -> None:
+        self.width, self.ending = width, ending
         self.open = [Hypothesis((), 0.0)]
-        self.width = request.count
-        """The most that can be open at once."""
+        self.is_abandoned: Callable[[], bool] | None = None
+        """Once it is true, decoding stops with what it has."""
         self.allowed_after: Callable[[Tokens], list[int] | None] | None = None
         """If set, it names the only tokens that may follow, or None for all."""
 
@@ -59,17 +69,10 @@ class Decoder:
     def finished(self) -> list[Hypothesis]:
         raise NotImplementedError
 
-    def answer(self, before: Hypothesis, longer: Hypothesis) -> Hypothesis | None:
-        """The finished answer, if the token that makes `before` into `longer` gives one."""
-        if self.is_past_end and before.tokens and self.is_past_end(longer.tokens):
-            return before
-        is_done = len(longer.tokens) == self.request.settings.max_new_tokens or self.has_ended(longer.tokens)
-        return longer if is_done else None
-
 
 class BeamSearch(Decoder):
-    def __init__(self, request: Request, has_ended: Test, is_past_end: Test | None = None) -> None:
-        super().__init__(request, has_ended, is_past_end)
+    def __init__(self, width: int, ending: Ending) -> None:
+        super().__init__(width, ending)
         self.best: list[Hypothesis] = []
         self.likeliest: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -84,13 +87,13 @@ class BeamSearch(Decoder):
         totals = values + torch.tensor([one.log_probability for one in self.open], dtype=torch.float64)[:, None]
         growing, rank = [], 0
         # Many tokens can follow one finished answer. It takes one place, so the ranking has to reach further.
-        reach = totals.numel() if self.is_past_end else min(2 * count, totals.numel())
+        reach = totals.numel() if self.ending.is_past_end else min(2 * count, totals.numel())
         for index in totals.flatten().topk(reach).indices.tolist():
             row, column = divmod(index, values.shape[1])
             hypothesis = self.open[row].then(int(tokens[row, column]), float(values[row, column]))
             if hypothesis.log_probability == -math.inf:
                 break
-            if (answer := self.answer(self.open[row], hypothesis)) is None:
+            if (answer := self.ending.answer(self.open[row], hypothesis)) is None:
                 growing.append((row, hypothesis))
             elif answer is not hypothesis and answer in self.best:
                 continue
@@ -110,25 +113,24 @@ class BeamSearch(Decoder):
 
 
 class Sampling(Decoder):
-    """Independent samples: those of the request that `samples` numbers, or all. Those that agree so far share a row."""
+    """Independent samples, one for each number in `samples`. Those that agree so far share a row."""
 
     def __init__(
-        self, request: Request, has_ended: Test, is_past_end: Test | None = None, samples: range | None = None
+        self, samples: range, ending: Ending, seed: int = 0, temperature: float = 1.0, top_p: float = 1.0
     ) -> None:
-        super().__init__(request, has_ended, is_past_end)
-        self.row_of = dict.fromkeys(samples or range(request.count), 0)
-        self.width = len(self.row_of)
+        super().__init__(len(samples), ending)
+        self.temperature, self.top_p = temperature, top_p
+        self.row_of = dict.fromkeys(samples, 0)
         # With random numbers of its own, a sample is the same whichever others are drawn beside it.
-        self.random = {sample: np.random.default_rng([sample, request.seed % 2**64]) for sample in self.row_of}
+        self.random = {sample: np.random.default_rng([sample, seed % 2**64]) for sample in samples}
         self.drawn: dict[int, tuple[int, float]] = {}
         self.ended: dict[int, Hypothesis] = {}
 
     def read(self, rows: list[int], log_probabilities: Tensor) -> None:
-        settings = self.request.settings
-        weights = (log_probabilities / settings.temperature).softmax(-1)
-        if settings.top_p < 1:
+        weights = (log_probabilities / self.temperature).softmax(-1)
+        if self.top_p < 1:
             ordered, order = weights.sort(descending=True)
-            weights = weights.scatter(1, order, ordered * (ordered.cumsum(-1) - ordered < settings.top_p))
+            weights = weights.scatter(1, order, ordered * (ordered.cumsum(-1) - ordered < self.top_p))
         place_of = {row: place for place, row in enumerate(rows)}
         samples = [sample for sample, row in self.row_of.items() if row in place_of]
         places = [place_of[self.row_of[sample]] for sample in samples]
@@ -143,7 +145,7 @@ class Sampling(Decoder):
             token, log_probability = self.drawn.pop(sample)
             hypothesis = earlier[row].then(token, log_probability)
             if (row, token) not in new_rows:
-                if answer := self.answer(earlier[row], hypothesis):
+                if answer := self.ending.answer(earlier[row], hypothesis):
                     self.ended[sample] = answer
                     continue
                 new_rows[row, token] = len(self.open)
@@ -187,7 +189,7 @@ def decode(
         for decoder in decoders:
             if size := len(decoder.open):
                 rows = decoder.advance()
-                if decoder.request.is_given_up:
+                if decoder.is_abandoned and decoder.is_abandoned():
                     rows, decoder.open = [], []
                 parents += [start + row for row in rows]
                 start += size

@@ -16,7 +16,7 @@ from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from hier_peft.attention.kernels import without_cudnn
-from hier_peft.attention.layers import base_of, last_logits_option, takes
+from hier_peft.attention.layers import base_of, count_virtual_tokens, last_logits_option, takes
 from hier_peft.errors import HierPeftError
 
 
@@ -39,6 +39,7 @@ def fits_tree(model: Any) -> bool:
         getattr(base, "_supports_attention_backend", False)
         and base.config._attn_implementation in ("sdpa", "eager")
         and takes(model, "position_ids")
+        and not count_virtual_tokens(model)
         and all(type(layer) is DynamicLayer for layer in DynamicCache(config=base.config).layers)
     )
 
@@ -100,7 +101,9 @@ class Rows:
 
     def __init__(self, model: Any, prompts: list[list[int]], batch_size: int) -> None:
         (prompt,) = prompts
-        self.model, self.cache_name, self.batch_size = model, _cache_name(model), batch_size
+        # PEFT would put its virtual tokens before every input, and the cache has them after the first.
+        self.model = base_of(model) if count_virtual_tokens(model) else model
+        self.cache_name, self.batch_size = _cache_name(model), batch_size
         logits, cache = _read_prompt(model, prompt)
         self.first = Pass([0], logits)
         self.caches: list[tuple[list[int], Any]] = [([0], cache)]

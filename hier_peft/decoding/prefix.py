@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+from hier_peft.decoding.decoders import Tokens
 from hier_peft.prompts.tokenizer import encode_continuations
 
-Tokens = tuple[int, ...]
 _LAST_WORD = re.compile(r"\s*\S*\Z")
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 _MAX_OPEN_TOKENS = 8
