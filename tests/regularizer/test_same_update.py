@@ -3,8 +3,6 @@
 import gc
 import os
 import signal
-import subprocess
-import sys
 
 import psutil
 import pytest
@@ -15,7 +13,7 @@ from safetensors.torch import load_file
 from transformers import DataCollatorForSeq2Seq, DataCollatorWithFlattening, TrainerCallback
 
 from hier_peft import add_hierarchy_loss, token_levels
-from tests.conftest import ROOT
+from tests.launching import run_python
 from tests.regularizer.setups import (
     EVAL_ROWS,
     ROWS,
@@ -196,7 +194,7 @@ def train_with_checkpoints(folder, die_in_step=None, resume=False):
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
     code = f"from tests.regularizer.test_same_update import *; train_with_checkpoints({str(tmp_path / 'a')!r}, 6)"
-    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == -signal.SIGKILL
+    run_python("-c", code, status=-signal.SIGKILL)
     assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["checkpoint-2", "checkpoint-4"]
     assert distance(train_with_checkpoints(tmp_path / "a", resume=True), train_with_checkpoints(tmp_path / "b")) == 0
 

@@ -51,7 +51,7 @@ def test_pythia_full(tmp_path, tiny_base, ranks):
     with serving(Zenodo) as address:
         flags += ["--train_data", f"{address}/leandojo_benchmark_4_v1.tar.gz"]
         launcher = on_two_ranks() if ranks == 2 else []
-        said = run_python(*launcher, "recipes/pythia_full.py", *flags, HF_ASSETS_CACHE=str(tmp_path / "cache"))
+        said = run_python(*launcher, "recipes/pythia_full.py", *flags)
     assert f"Batch: 32 examples = 2 a device × {16 // ranks} accumulated × {ranks} cpu" in said
     assert "Changed fp16: True → False" in said
     assert ("Changed deepspeed" in said) == (ranks == 1)
