@@ -1,4 +1,4 @@
-"""Real tokens a second: the LoRA recipe with the regularizer, against stock trainers without it.
+"""Real tokens a second: the LoRA recipe with the flow loss, against stock trainers without it.
 
     python -m benchmarks.throughput --data leandojo.json
 
@@ -58,7 +58,7 @@ def compare(model_name, data_file, examples):
         recipe = runpy.run_path(str(Path(__file__).parent.parent / "recipes" / "lora.py"))["train"]
         collator = DataCollatorForSeq2Seq(run.tokenizer)
         contenders = {
-            "lora.py, with the regularizer": lambda: recipe(run),
+            "lora.py, with the flow loss": lambda: recipe(run),
             "Trainer, padded": lambda: stock(Trainer, TrainingArguments(folder, **common), data_collator=collator),
         }
         for name, settings in SFT_SETTINGS.items():

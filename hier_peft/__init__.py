@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from hier_peft.taggers.registry import get_tagger as get_tagger
     from hier_peft.taggers.registry import register_tagger as register_tagger
     from hier_peft.taggers.tokens import token_levels as token_levels
-    from hier_peft.training.recipes import train as train
+    from hier_peft.training.job import train as train
 
 
 __all__, __getattr__ = lazy_exports(__name__, __file__)

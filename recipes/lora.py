@@ -1,4 +1,4 @@
-"""LoRA with the hierarchy loss, on any causal LM.
+"""LoRA with the flow loss, on any causal LM.
 
 python recipes/lora.py --model_name_or_path EleutherAI/pythia-70m --train_data steps.jsonl
 python recipes/lora.py --preset deepseek-prover-v1.5 --train_data steps.jsonl
@@ -7,7 +7,8 @@ python recipes/lora.py --preset deepseek-prover-v1.5 --train_data steps.jsonl
 from peft import get_peft_model
 
 from hier_peft import add_hierarchy_loss
-from hier_peft.training.recipes import run_recipe
+from hier_peft.training.job import run_recipe
+from hier_peft.training.recipes import LORA
 from hier_peft.training.run import Run
 
 
@@ -19,4 +20,4 @@ def train(run: Run) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    run_recipe("lora", train, __doc__)
+    run_recipe(LORA, train, __doc__)

@@ -8,7 +8,8 @@ Run bare, it downloads the data and uses every visible GPU.
 """
 
 from hier_peft import add_hierarchy_loss
-from hier_peft.training.recipes import run_recipe
+from hier_peft.training.job import run_recipe
+from hier_peft.training.recipes import PYTHIA_FULL
 from hier_peft.training.run import Run
 
 
@@ -19,4 +20,4 @@ def train(run: Run) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    run_recipe("pythia_full", train, __doc__)
+    run_recipe(PYTHIA_FULL, train, __doc__)

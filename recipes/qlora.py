@@ -1,4 +1,4 @@
-"""QLoRA with the hierarchy loss: LoRA over a base model in 4 bits (NF4). It needs bitsandbytes.
+"""QLoRA with the flow loss: LoRA over a base model in 4 bits (NF4). It needs bitsandbytes.
 
 python recipes/qlora.py --preset deepseek-prover-v2-7b --train_data steps.jsonl
 """
@@ -7,7 +7,8 @@ from peft import get_peft_model, prepare_model_for_kbit_training
 from transformers import BitsAndBytesConfig
 
 from hier_peft import add_hierarchy_loss
-from hier_peft.training.recipes import run_recipe
+from hier_peft.training.job import run_recipe
+from hier_peft.training.recipes import QLORA
 from hier_peft.training.run import Run
 
 
@@ -28,4 +29,4 @@ def train(run: Run) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    run_recipe("qlora", train, __doc__)
+    run_recipe(QLORA, train, __doc__)

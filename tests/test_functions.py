@@ -16,7 +16,8 @@ from hier_peft.cli import COMMANDS, build_app, main
 from hier_peft.lean import FileTheorem, Statement
 from hier_peft.training import arguments
 from hier_peft.training.hardware import Hardware
-from hier_peft.training.run import Run, run_recipe
+from hier_peft.training.job import run_recipe
+from hier_peft.training.run import Run
 from hier_peft.training.trainer import StepTrainer
 from tests.conftest import ROOT
 from tests.launching import ENVIRONMENT

@@ -11,7 +11,7 @@ from hier_peft.levels import NO_LEVEL, Level
 
 LEVELS_KEY = "hierarchy_levels"
 NO_TOKENIZER = (
-    "The hierarchy loss needs the tokenizer to find each token's level. Pass it (to a Trainer as "
+    "The flow loss needs the tokenizer to find each token's level. Pass it (to a Trainer as "
     f"processing_class=tokenizer), or give every example its own `{LEVELS_KEY}`."
 )
 
@@ -63,7 +63,7 @@ def _token_ids(batch: Mapping[str, Any]) -> np.ndarray:
         token_ids = batch[LEVELS_KEY]  # With `inputs_embeds`, only the shape is of use.
     if not isinstance(token_ids, torch.Tensor) or token_ids.ndim != 2:
         raise HierPeftError(
-            f"The hierarchy loss needs batches with a [rows, tokens] tensor `input_ids`; this one has {list(batch)}."
+            f"The flow loss needs batches with a [rows, tokens] tensor `input_ids`; this one has {list(batch)}."
         )
     return token_ids.cpu().numpy()
 
@@ -110,6 +110,6 @@ def _refuse_lookahead(mask: object) -> None:
         allowed = mask if mask.dtype == torch.bool else mask == 0
         if allowed.triu(1 + mask.shape[-1] - mask.shape[-2]).any():
             raise HierPeftError(
-                "This batch's 4-D attention_mask lets tokens see later ones, and the hierarchy loss is defined "
+                "This batch's 4-D attention_mask lets tokens see later ones, and the flow loss is defined "
                 "for causal attention. Pass a 2-D padding mask, or a causal 4-D one."
             )

@@ -23,7 +23,7 @@ from hier_peft.errors import HierPeftError
 def check_depth(model: nn.Module, layers: list[AttentionLayer], num_layers: int) -> None:
     if not layers:
         raise HierPeftError(
-            f"{model_name(model)} has no attention between tokens that the hierarchy loss could act on. Use a "
+            f"{model_name(model)} has no attention between tokens that the flow loss could act on. Use a "
             'transformer decoder; if this is one with a kernel of its own, load it with attn_implementation="eager".'
         )
     if num_layers > len(layers):
@@ -38,7 +38,7 @@ def check_causal(model: nn.Module, layers: list[AttentionLayer]) -> None:
         masses = _mass_on_later_tokens(model, layers)
     if any((mass > 1e-6).any() for mass in masses):
         raise HierPeftError(
-            f"In {model_name(model)} tokens attend to later tokens, and the hierarchy loss is defined for causal "
+            f"In {model_name(model)} tokens attend to later tokens, and the flow loss is defined for causal "
             "attention. Use a decoder; BERT and its kin become one with is_decoder=True."
         )
 

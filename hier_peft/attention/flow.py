@@ -22,7 +22,7 @@ from hier_peft.taggers.tokens import TokenTagger
 from hier_peft.terminal import warn
 
 DATA_PARALLEL = (
-    "The hierarchy loss cannot follow nn.DataParallel, which a script started with plain `python` gets on several "
+    "The flow loss cannot follow nn.DataParallel, which a script started with plain `python` gets on several "
     "GPUs. Start one process a GPU with `torchrun --nproc_per_node {gpus} your_script.py`, or use one GPU with "
     "`CUDA_VISIBLE_DEVICES=0 python your_script.py`."
 )
@@ -100,7 +100,7 @@ class FlowLoss:
         if not self.layers[0].uses_interface and model not in _told_of_fallback:
             _told_of_fallback.add(model)
             warn(
-                f"{model_name(model)} does not use transformers' attention interface, so the hierarchy loss reads "
+                f"{model_name(model)} does not use transformers' attention interface, so the flow loss reads "
                 "its softmax or repeats its SDPA call. The result is exact, but no tokens are skipped, and memory "
                 "stays quadratic in the length where the model's own attention is."
             )

@@ -40,7 +40,7 @@ class AttentionLayer:
             if call.query.ndim != 4 or not request.fits(rows, queries, keys):
                 raise HierPeftError(
                     f"{type(self.module).__name__} attends from {rows}×{queries} queries to {keys} keys for a batch "
-                    f"of {request.rows}×{request.length} tokens. The hierarchy loss needs one query and one key a "
+                    f"of {request.rows}×{request.length} tokens. The flow loss needs one query and one key a "
                     "token, so it cannot serve compressed keys, a filled cache or a split sequence."
                 )
             (output, *rest), mass = attend_and_measure(call, request, with_grad)
@@ -145,7 +145,7 @@ def run_probe(model: nn.Module) -> None:
         raise
     except Exception as error:
         raise HierPeftError(
-            f"The hierarchy loss needs a decoder that runs on token ids alone, and {model_name(model)} "
+            f"The flow loss needs a decoder that runs on token ids alone, and {model_name(model)} "
             f"raised {type(error).__name__}: {error}"
         ) from error
     # FSDP leaves weights gathered until a backward pass, and an optimizer made now would train those copies.

@@ -1,7 +1,7 @@
 """`hier-peft merge`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,6 +9,7 @@ from hier_peft.cli import options
 
 
 def command(
+    context: typer.Context,
     adapter: Annotated[str, typer.Argument(help="The adapter's folder or hub name.")],
     output_dir: Annotated[Path, typer.Argument(help="A folder that is new or empty.")],
     base_model: Annotated[str | None, typer.Option(help="The adapter's base, if it is somewhere else now.")] = None,
@@ -19,7 +20,7 @@ def command(
     trust_remote_code: options.TrustRemoteCode = False,
 ) -> None:
     """Write an adapter and its base as one plain model."""
-    given: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}
     from hier_peft.models.loading import merge_adapter
 
+    given = {name: value for name, value in context.params.items() if value is not None}
     print(f"Saved to {merge_adapter(**given)}.")

@@ -16,7 +16,7 @@ from hier_peft.models.loading import load_prover
 from hier_peft.models.prover import Prover
 from hier_peft.prompts.examples import Example
 from hier_peft.proving.all_theorems import prove_all
-from hier_peft.training.recipes import train
+from hier_peft.training.job import train
 from hier_peft.training.run import Run
 
 # Only the model's first choice is tried, so a theorem is proved only if every step works.

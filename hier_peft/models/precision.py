@@ -1,9 +1,7 @@
 """Whether half precision harms a model, measured on a few examples. Some small models fail in it without a sign."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -14,9 +12,15 @@ from torch.nn.functional import cross_entropy
 from hier_peft.attention.layers import evaluating, input_device
 from hier_peft.terminal import note, warn
 
-EXAMPLES = 4
+_PROOF_STEPS = (
+    "p q : Prop\n⊢ p ∧ q ↔ q ∧ p\nconstructor",
+    "case succ\nn : Nat\nih : 0 < factorial n\n⊢ 0 < (n + 1) * factorial n\napply Nat.mul_pos",
+    "case succ\nα : Type\nf : α → α\nx : α\nh : f x = x\nn : Nat\nih : iterate f n x = x\n"
+    "⊢ f (iterate f n x) = x\nrw [ih]",
+    "α : Type\ns t u : List α\n⊢ (∀ (a : α), a ∈ s ++ t → a ∈ u) ↔ s ⊆ u ∧ t ⊆ u\nconstructor",
+)
+EXAMPLES = len(_PROOF_STEPS)
 HALF_PRECISIONS = (torch.bfloat16, torch.float16)
-_DEMO_STEPS = Path(__file__).parent.parent / "demo_data" / "steps.jsonl"
 _MAX_TOKENS = 256
 # In bf16 a token's loss moves by about 0.07 in SmolLM2-135M, and by 0.4 to 2.2 in Pythia-14M, -70M and -160M. Moves up
 # and down cancel in the mean loss, which in Pythia-14M hardly shows them.
@@ -75,10 +79,8 @@ def in_sound_precision(model: Any, load_float32: Callable[[], Any], tokenizer: A
     if not has_room_for_float32(sum(weight.numel() for weight in model.parameters()), input_device(model)):
         note(f"note: there is no room to compare {precision} with float32, so the model stays in {precision}.")
         return model
-    steps = [json.loads(line) for line in _DEMO_STEPS.read_bytes().splitlines()]
-    texts = [f"{step['state']}\n{step['tactic']}" for step in steps[:: len(steps) // EXAMPLES][:EXAMPLES]]
     length = min(getattr(model.config.get_text_config(), "max_position_embeddings", None) or _MAX_TOKENS, _MAX_TOKENS)
-    examples = [{"input_ids": tokenizer.encode(text)[:length]} for text in texts]
+    examples = [{"input_ids": tokenizer.encode(text)[:length]} for text in _PROOF_STEPS]
     exact = load_float32()
     check = PrecisionCheck(precision, token_losses(model, examples), token_losses(exact, examples))
     if check.is_harmful and not is_chosen:

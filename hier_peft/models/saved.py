@@ -32,7 +32,8 @@ class SavedModel:
 
     name: str
     hub_options: dict[str, Any]
-    adapter_config: Path | None
+    peft_config: Any
+    """None for a whole model."""
     base: str
     base_hub_options: dict[str, Any]
     subfolder: str = ""
@@ -60,11 +61,11 @@ class SavedModel:
             raise HierPeftError(f"{name} is an adapter for a base that is not on the hub. {NAME_THE_BASE}")
         base_revision = base_revision or (None if "revision" in own else revision)
         base_revision = base_revision or (None if base_model else adapter.revision)
-        return cls(name, own, adapter_config, base, access | {"revision": base_revision or "main"}, subfolder)
+        return cls(name, own, adapter, base, access | {"revision": base_revision or "main"}, subfolder)
 
     @property
     def is_adapter(self) -> bool:
-        return self.adapter_config is not None
+        return self.peft_config is not None
 
     def file(self, file_name: str, subfolder: str = "") -> Path | None:
         return find_file(self.name, file_name, subfolder=subfolder, **self.hub_options)
@@ -73,10 +74,6 @@ class SavedModel:
         """The records of what it has been trained on: its own, and its base's."""
         with loading(self.base, f" {NAME_THE_BASE}" * self.is_adapter):
             return [self.file(SEEN_NAME), find_file(self.base, SEEN_NAME, **self.base_hub_options)]
-
-    def peft_config(self) -> Any:
-        assert self.adapter_config is not None
-        return PeftConfig.from_pretrained(str(self.adapter_config.parent))
 
     def load_base(self, **options: Any) -> Any:
         with loading(self.base, f" {NAME_THE_BASE}" * self.is_adapter):
@@ -93,8 +90,10 @@ class SavedModel:
         with self._matching_keys():
             return PeftModel.from_pretrained(base, self.name, is_trainable=trainable, **self._adapter_options)
 
-    def load_adapter_weights(self, model: PeftModel) -> None:
+    def load_adapter_weights(self, model: Any) -> None:
         """Into a model that has an adapter of the same shape, to train that further."""
+        if not isinstance(model, PeftModel):
+            raise HierPeftError(f"{self.name} is an adapter. Give the model to get_peft_model to train it on.")
         with self._matching_keys():
             outcome: Any = model.load_adapter(self.name, "default", is_trainable=True, **self._adapter_options)
         if outcome.missing_keys:  # In an older PEFT, only `from_pretrained` warns of those.

@@ -57,7 +57,7 @@ class Account:
 
     def nothing_to_act_on(self) -> str:
         return (
-            f"The hierarchy loss has had nothing to act on: none of the first {self.totals.examples:,.0f} examples has "
+            f"The flow loss has had nothing to act on: none of the first {self.totals.examples:,.0f} examples has "
             f"a limited pair, a token that comes after one of a higher level. {self._advice()}"
         )
 
@@ -69,7 +69,7 @@ class Account:
             return from_trend
         count = round(steering.limited_examples)
         few = f"the run ended after only {count} example{'s' * (count != 1)} with a limited pair"
-        outcome = f"The hierarchy loss did little: {f'it acted on only {self._reach()}' if is_sparse else few}."
+        outcome = f"The flow loss did little: {f'it acted on only {self._reach()}' if is_sparse else few}."
         if self.config.weight == "auto" and not steering.has_start:
             outcome += f' weight="auto" never started, since it first measures {START_EXAMPLES} such examples.'
         if is_sparse:

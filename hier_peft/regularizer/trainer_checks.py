@@ -28,7 +28,7 @@ def check_trainer(trainer: Any) -> None:
     for kind, size in sizes.items():
         if size > 1:
             raise HierPeftError(
-                f"The hierarchy loss does not support {kind} parallelism, which splits one example's attention "
+                f"The flow loss does not support {kind} parallelism, which splits one example's attention "
                 "over ranks. Use DDP, DeepSpeed ZeRO or FSDP."
             )
     # A collator of the user's may add the levels; if it does not, the first batch is refused.

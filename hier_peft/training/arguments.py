@@ -20,11 +20,11 @@ from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
 from hier_peft.files import as_name, as_path
 from hier_peft.prompts.formats import PROMPT_FORMATS
+from hier_peft.training.recipes import Recipe, get_recipe
 from hier_peft.training.yaml_files import read_yaml
 
 SETTINGS = Path(__file__).parent / "settings"
 PRESETS = SETTINGS / "presets.yaml"
-DEFAULTS = {"lora": ("lora",), "qlora": ("lora", "qlora"), "pythia_full": ("pythia_full",)}
 _UNSET = object()
 _ALIASES = {"--model": "model_name_or_path", "--output": "output_dir", "--limit": "max_train_samples"}
 _PATHS = ("model_name_or_path", "train_data", "eval_data", "output_dir", "resume_from_checkpoint")
@@ -221,8 +221,8 @@ class _ShortHelp(argparse.Action):
         parser.exit()
 
 
-def parse_settings(recipe: str, argv: list[str], description: str | None = None) -> Settings:
-    parser, defaults = _parser_and_defaults(recipe, description)
+def parse_settings(recipe: Recipe | str, argv: list[str], description: str | None = None) -> Settings:
+    parser, defaults = _parser_and_defaults(get_recipe(recipe), description)
     # The deepspeed launcher puts the rank before the script's own arguments.
     first = 1 if argv and argv[0].startswith(("--local_rank=", "--local-rank=")) else 0
     if argv[first:] and not argv[first].startswith("-"):
@@ -234,14 +234,14 @@ def parse_settings(recipe: str, argv: list[str], description: str | None = None)
     return _combined(parser, defaults, in_files | flags)
 
 
-def settings_from(recipe: str, mapping: dict[str, Any], source: str) -> Settings:
+def settings_from(recipe: Recipe | str, mapping: dict[str, Any], source: str) -> Settings:
     """The settings that a YAML file with this content would give. Errors name `source`."""
-    parser, defaults = _parser_and_defaults(recipe, None)
+    parser, defaults = _parser_and_defaults(get_recipe(recipe), None)
     return _combined(parser, defaults, parser.given_in(mapping, source))
 
 
 @functools.cache
-def _parser_and_defaults(recipe: str, description: str | None) -> tuple[_Parser, dict[str, Any]]:
+def _parser_and_defaults(recipe: Recipe, description: str | None) -> tuple[_Parser, dict[str, Any]]:
     parser = _Parser([RecipeArguments, TrainingArguments], description=description, allow_abbrev=False, add_help=False)  # type: ignore[list-item]
     parser.add_argument("--help", "-h", action=_ShortHelp, nargs=0, help="Show the flags that most runs need.")
     parser.add_argument("--help_all", "--help-all", action="help", help="Show every flag.")
@@ -258,8 +258,8 @@ def _parser_and_defaults(recipe: str, description: str | None) -> tuple[_Parser,
             action.nargs, action.const = "?", True
 
     defaults: dict[str, Any] = {}
-    for name in DEFAULTS[recipe]:
-        defaults |= parser.given_in(read_yaml(SETTINGS / f"{name}.yaml"), name)
+    for name in recipe.defaults:
+        defaults |= parser.given_in(read_yaml(SETTINGS / name), name)
     parser.set_defaults(**defaults)  # For --help.
     return parser, defaults
 

@@ -1,9 +1,6 @@
-"""An adapter that a recipe is given as its model, and trains further."""
+"""The settings of an adapter that a recipe is given as its model, and trains further."""
 
-from dataclasses import dataclass
 from typing import Any
-
-from peft import PeftModel
 
 from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
@@ -14,42 +11,28 @@ _LORA_SETTINGS = {"lora_r": "r", "lora_alpha": "lora_alpha", "lora_target_module
 _HIERARCHY_SETTINGS = ("weight", "num_layers", "schedule", "tagger", "merge_levels")
 
 
-@dataclass(frozen=True)
-class EarlierAdapter:
-    saved: SavedModel
-    trained_with: HierarchyConfig | None
-
-    def peft_config(self) -> Any:
-        config = self.saved.peft_config()
-        config.inference_mode = False
-        return config
-
-    def pass_settings_on(self, settings: Settings, keeps_adapter: bool) -> None:
-        """What it was trained with replaces the recipe's defaults. Its shape cannot be changed."""
-        saved: dict[str, Any] = {}
-        if self.trained_with:
-            stored = self.trained_with.to_dict()
-            saved = {f"hierarchy_{name}": stored[name] or None for name in _HIERARCHY_SETTINGS}
-            saved |= {"hierarchy_weight": str(stored["weight"]), "prompt_format": stored["prompt_format"]}
-        if keeps_adapter:
-            config = self.peft_config()
-            saved["lora_dropout"] = getattr(config, "lora_dropout", None)
-            for name, key in _LORA_SETTINGS.items():
-                own = getattr(config, key, None)
-                if settings.has_chosen(name) and not _is_same(settings.values[name], own):
-                    raise HierPeftError(
-                        f"{self.saved.name} is an adapter with {key} = {own}, which --{name} cannot change. Leave "
-                        "that out, or merge the adapter with `hier-peft merge` and train a new one on the result."
-                    )
-                saved[name] = own if name != "lora_target_modules" else None
-        for name, value in saved.items():
-            if value is not None and name not in settings.from_presets:
-                settings.adapt(name, value, "as the adapter was trained")
-
-    def load_weights_into(self, model: Any) -> None:
-        if not isinstance(model, PeftModel):
-            raise HierPeftError(f"{self.saved.name} is an adapter. Give the model to get_peft_model to train it on.")
-        self.saved.load_adapter_weights(model)
+def take_adapters_settings(
+    settings: Settings, adapter: SavedModel, trained_with: HierarchyConfig | None, keeps_adapter: bool
+) -> None:
+    """What it was trained with replaces the recipe's defaults. Its shape cannot be changed."""
+    saved: dict[str, Any] = {}
+    if trained_with:
+        stored = trained_with.to_dict()
+        saved = {f"hierarchy_{name}": stored[name] or None for name in _HIERARCHY_SETTINGS}
+        saved |= {"hierarchy_weight": str(stored["weight"]), "prompt_format": stored["prompt_format"]}
+    if keeps_adapter:
+        saved["lora_dropout"] = getattr(adapter.peft_config, "lora_dropout", None)
+        for name, key in _LORA_SETTINGS.items():
+            own = getattr(adapter.peft_config, key, None)
+            if settings.has_chosen(name) and not _is_same(settings.values[name], own):
+                raise HierPeftError(
+                    f"{adapter.name} is an adapter with {key} = {own}, which --{name} cannot change. Leave "
+                    "that out, or merge the adapter with `hier-peft merge` and train a new one on the result."
+                )
+            saved[name] = own if name != "lora_target_modules" else None
+    for name, value in saved.items():
+        if value is not None and name not in settings.from_presets:
+            settings.adapt(name, value, "as the adapter was trained")
 
 
 def _is_same(chosen: Any, own: Any) -> bool:

@@ -5,16 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from transformers import TrainerCallback
 
 from hier_peft.errors import HierPeftError
+from hier_peft.models.precision import HALF_PRECISIONS
 from hier_peft.regularizer.meters import sum_over_ranks
 from hier_peft.terminal import note
 from hier_peft.training.half_precision import FLOAT32_FLAGS
 from hier_peft.training.trainer import StepTrainer
-
-_HALVES = (torch.bfloat16, torch.float16)
 
 
 class Guard(TrainerCallback):
@@ -37,7 +35,7 @@ class Guard(TrainerCallback):
         # A signal may reach one rank only, and all must save together.
         signalled, finite = sum_over_ranks(accelerator, self._signalled_at is not None, self._trainer.all_losses_finite)
         if finite < accelerator.num_processes:
-            is_half = args.fp16 or args.bf16 or any(w.dtype in _HALVES for w in kwargs["model"].parameters())
+            is_half = args.fp16 or args.bf16 or any(w.dtype in HALF_PRECISIONS for w in kwargs["model"].parameters())
             precision = f"Half precision ruins some models, such as small Pythias: pass {FLOAT32_FLAGS}, or try"
             raise HierPeftError(
                 f"The loss was not finite in step {state.global_step}, so training has stopped; earlier checkpoints "

@@ -109,7 +109,8 @@ class Precision:
     ) -> PrecisionCheck | str:
         args = self.args
         is_quantized = options.get("quantization_config") is not None
-        if not has_room_for_float32(_float32_size(config, is_quantized, self.options.trust_remote_code), args.device):
+        size = _float32_size(without_weights(config, self.options.trust_remote_code), is_quantized)
+        if not has_room_for_float32(size, args.device):
             return "there is no room for it on one device"
         options = {"device_map": {"": args.device}} | options
         plain = {"attn_implementation": None} if self._needs_half else {}
@@ -148,10 +149,13 @@ def _computing_in_float32(options: Options) -> Options:
     return options | {"quantization_config": quantization}
 
 
-def _float32_size(config: Any, is_quantized: bool, trust_remote_code: bool) -> int:
-    """The number of float32 values that would take as much room as the model."""
+def without_weights(config: Any, trust_remote_code: bool) -> Any:
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(copy.deepcopy(config), trust_remote_code=trust_remote_code)
+        return AutoModelForCausalLM.from_config(copy.deepcopy(config), trust_remote_code=trust_remote_code)
+
+
+def _float32_size(model: Any, is_quantized: bool) -> int:
+    """The number of float32 values that would take as much room as the model."""
     total = model.num_parameters()
     if not is_quantized:
         return total

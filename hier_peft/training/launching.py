@@ -7,19 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hier_peft.errors import HierPeftError, Stopped
+from hier_peft.errors import Stopped
 from hier_peft.terminal import handling_stop_signals
-
-RECIPES = ("lora", "qlora", "pythia_full")
-
-
-def script_of(recipe: str) -> str:
-    """A wheel has the scripts inside the package, and a checkout beside it."""
-    if (name := recipe.replace("-", "_")) not in RECIPES:
-        raise HierPeftError(f"There is no recipe {recipe!r}, only {', '.join(RECIPES)}.")
-    package = Path(__file__).parent.parent
-    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
-    return str(folder / f"{name}.py")
 
 
 def torchrun(ranks: int) -> list[str]:

@@ -19,6 +19,7 @@ from hier_peft.files import locked, read_record, write_record
 from hier_peft.models.adapter_folder import CHECKPOINT
 from hier_peft.models.card import CARD_NAME
 from hier_peft.terminal import warn
+from hier_peft.training.recipes import RECIPES
 
 RECORD_NAME, LOCK_NAME, DRAFT_NAME, REPLACED_NAME = "_run.json", "_run.lock", "_saving", "_replaced"
 _ADAPTER = r"adapter_model\.(safetensors|bin)|adapter_config\.json"
@@ -129,8 +130,8 @@ class OutputFolder:
         """For a folder with no list of its files: one from an earlier release, or from the user's own Trainer."""
         if not self._record and CONFIG_NAME not in present:
             return []
-        recipe = self._record.get("identity", {}).get("recipe")
-        is_adapter = recipe != "pythia_full" if recipe else "adapter_config.json" in present
+        recipe = RECIPES.get(self._record.get("identity", {}).get("recipe"))
+        is_adapter = recipe.trains_adapter if recipe else "adapter_config.json" in present
         return [name for name in present if re.fullmatch(f"{_ADAPTER if is_adapter else _MODEL}|{_COMPANIONS}", name)]
 
     def _checkpoints(self) -> list[Path]:

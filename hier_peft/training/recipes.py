@@ -1,86 +1,39 @@
-"""`hier_peft.train`, and the frame of a recipe's script: the two ways to start a run."""
+"""The recipes, and all that shared code may know about them. Each one's steps are its script in `recipes/`."""
 
-import os
-import runpy
-import sys
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-import yaml
-
 from hier_peft.errors import HierPeftError
-from hier_peft.files import PathLike, as_path
-from hier_peft.terminal import as_command, note
-from hier_peft.training.arguments import by_setting
-from hier_peft.training.launching import run_python, script_of, torchrun
-from hier_peft.training.run import Run
-from hier_peft.training.yaml_files import read_yaml
-
-Setting = PathLike | float | bool | Sequence[PathLike] | Mapping[str, object] | None
 
 
-def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> Path:
-    """Train a model with a recipe. The same call resumes one that was interrupted.
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    """Of its script. A run records it."""
+    defaults: tuple[str, ...]
+    """Files of `settings/`, of which a later one wins."""
+    trains_adapter: bool
+    """Or else all weights."""
+    is_quantized: bool = False
+    """Whether the base model is loaded in 4 bits."""
 
-    On several GPUs it starts a process for each, and waits for them.
-
-    Args:
-        recipe: `lora`, `qlora` or `pythia_full`.
-        config: A YAML file of settings, over which the keywords win.
-        settings: The recipe's flags, such as `model_name_or_path`, `train_data`, `output_dir` and `hierarchy_weight`,
-            and any of `TrainingArguments`. `hier-peft train lora --help` lists them.
-
-    Returns:
-        The folder with the adapter or model. Its `all_results.json` has the final losses.
-
-    Example:
-        >>> hier_peft.train("lora", train_data="steps.jsonl", output_dir="runs/mine")
-    """
-    script = script_of(recipe)
-    recipe = Path(script).stem
-    chosen = by_setting(read_yaml(as_path(config)), config) if config else {}
-    chosen |= by_setting({name: _plain(value) for name, value in settings.items()}, "train()")
-    ranks, folder = Run.check(recipe, chosen)
-    if ranks == 1:
-        _carry_out(Run(recipe, chosen), runpy.run_path(script)["train"])
-        return folder
-    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        yaml.safe_dump(chosen, file, sort_keys=False)
-        note(f"Starting one process on each of {ranks} GPUs.")
-        if status := run_python([*torchrun(ranks), script, file.name]):
-            raise HierPeftError(
-                f"Training on {ranks} processes ended with status {status}. The cause is printed above."
-            )
-    return folder
+    @property
+    def script(self) -> str:
+        """A wheel has the scripts inside the package, and a checkout beside it."""
+        package = Path(__file__).parent.parent
+        folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
+        return str(folder / f"{self.name}.py")
 
 
-def run_recipe(recipe: str, train: Callable[[Run], object], description: str | None = None) -> None:
-    """The frame of a script: read its command line, check all that can be checked, and call `train`.
-
-    Started bare on several GPUs, it replaces this process with torchrun.
-    """
-    with as_command():
-        ranks, _ = Run.check(recipe, sys.argv[1:], description)
-        if ranks > 1:
-            note(f"Starting one process on each of {ranks} GPUs.")
-            os.execv(sys.executable, [sys.executable, *torchrun(ranks), *sys.argv])
-        _carry_out(Run(recipe, sys.argv[1:], description), train)
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+LORA = Recipe("lora", ("lora.yaml",), trains_adapter=True)
+QLORA = Recipe("qlora", ("lora.yaml", "qlora.yaml"), trains_adapter=True, is_quantized=True)
+PYTHIA_FULL = Recipe("pythia_full", ("pythia_full.yaml",), trains_adapter=False)
+RECIPES = {recipe.name: recipe for recipe in (LORA, QLORA, PYTHIA_FULL)}
 
 
-def _carry_out(run: Run, train: Callable[[Run], object]) -> None:
-    run.say(*run.plan())
-    if run.options.dry_run:
-        run.say(*run.estimate(), "Dry run: all checks passed, and nothing was trained.")
-    else:
-        train(run)
-
-
-def _plain(value: Setting) -> object:
-    """As YAML would hold it."""
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def get_recipe(recipe: Recipe | str) -> Recipe:
+    if isinstance(recipe, Recipe):
+        return recipe
+    if (name := recipe.replace("-", "_")) not in RECIPES:
+        raise HierPeftError(f"There is no recipe {recipe!r}, only {', '.join(RECIPES)}.")
+    return RECIPES[name]

@@ -11,6 +11,7 @@ from hier_peft.files import changes
 from hier_peft.training.arguments import RecipeArguments
 from hier_peft.training.corpus import DATA_RULES
 from hier_peft.training.output_folder import OutputFolder, read_run_record, steps_done
+from hier_peft.training.recipes import Recipe
 
 # Resuming takes these from the optimizer's and the adapter's files, whatever the flags say.
 _OPTIMIZER_SETTINGS = ("learning_rate", "optim", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
@@ -18,8 +19,8 @@ _ADAPTER_SETTINGS = ("lora_r", "lora_alpha", "lora_target_modules")
 _WAYS_OUT = "--overwrite_output_dir to start again, or another --output_dir"
 
 
-def settings_that_a_checkpoint_keeps(recipe: str, args: TrainingArguments, options: RecipeArguments) -> dict[str, Any]:
-    adapter = {name: getattr(options, name) for name in _ADAPTER_SETTINGS if recipe != "pythia_full"}
+def settings_kept_on_resuming(recipe: Recipe, args: TrainingArguments, options: RecipeArguments) -> dict[str, Any]:
+    adapter = {name: getattr(options, name) for name in _ADAPTER_SETTINGS if recipe.trains_adapter}
     return {name: getattr(args, name) for name in _OPTIMIZER_SETTINGS} | adapter
 
 

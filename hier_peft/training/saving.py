@@ -1,5 +1,6 @@
 """Save a trained model as whole weights, however it is sharded, and make sure that they are there."""
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -13,14 +14,30 @@ from torch.distributed.fsdp import StateDictType
 from transformers import Trainer
 
 from hier_peft.errors import HierPeftError
+from hier_peft.files import write_whole
+from hier_peft.training.output_folder import OutputFolder
 
 _LORA_MATRIX = re.compile(r"\.lora_[AB]\.default\.weight$")
 # torch reports a full disk and a cut-off file as plain RuntimeErrors.
 _TORCH_FILE_ERROR = re.compile(r"inline_container|PytorchStream|cannot be opened")
 
 
-def save_whole(trainer: Trainer, folder: Path) -> None:
+def save_result(trainer: Trainer, folder: OutputFolder, metrics: dict[str, float], identity: dict[str, Any]) -> None:
     """Every rank must call this."""
+    if trainer.args.should_save:
+        folder.start_draft()
+    trainer.accelerator.wait_for_everyone()
+    _save_whole(trainer, folder.draft)
+    trainer.accelerator.wait_for_everyone()
+    if trainer.args.should_save:
+        _refuse_partial_weights(trainer.accelerator.unwrap_model(trainer.model), folder.draft)
+        write_whole(folder.draft / "all_results.json", json.dumps(metrics, indent=4, sort_keys=True))
+        trainer.state.save_to_json(str(folder.draft / "trainer_state.json"))
+        folder.finish(identity)
+    trainer.accelerator.wait_for_everyone()
+
+
+def _save_whole(trainer: Trainer, folder: Path) -> None:
     plugin: Any = trainer.accelerator.state.fsdp_plugin if trainer.is_fsdp_enabled else None
     if plugin is not None:
         # With a sharded state, which suits checkpoints, `save_model` writes nothing.
@@ -32,7 +49,7 @@ def save_whole(trainer: Trainer, folder: Path) -> None:
             plugin.state_dict_type = for_checkpoints
 
 
-def refuse_partial_weights(model: Any, folder: Path) -> None:
+def _refuse_partial_weights(model: Any, folder: Path) -> None:
     """By the files' headers, since there may be no room to load a second model. A cut-off file does not open."""
     is_adapter = isinstance(model, PeftModel)
     # Names change on saving, and some kinds of adapter save less than they train.

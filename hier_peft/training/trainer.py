@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from transformers import PrinterCallback, ProgressCallback, Trainer
 
 from hier_peft.attention.layers import count_virtual_tokens, evaluating, input_device, model_name
+from hier_peft.models.card_losses import step_of_saved_weights
 from hier_peft.prompts.examples import IGNORED_LABEL
 from hier_peft.terminal import progress, warn
 from hier_peft.training.packing import PackingCollator
@@ -44,8 +45,7 @@ class StepTrainer(Trainer):
                 needs_all_logits = self.args.use_liger_kernel or self.args.torch_compile or self.compute_metrics
                 self.selects_logits = not needs_all_logits and _head_takes_any_tokens(model)
         if not self.packer.packs and self.is_world_process_zero():
-            message = f"{model_name(model)} gives other results on packed rows, so its batches are padded."
-            warn(message)
+            warn(f"{model_name(model)} gives other results on packed rows, so its batches are padded.")
 
     def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:
         collator = self.data_collator
@@ -71,10 +71,8 @@ class StepTrainer(Trainer):
 
 def final_evaluation(trainer: Trainer) -> dict[str, float]:
     """Of the weights that will be saved. If training has evaluated those already, it is not done again."""
-    state = trainer.state
-    has_best = trainer.args.load_best_model_at_end and state.best_model_checkpoint
-    step = int(str(state.best_model_checkpoint).rpartition("-")[2]) if has_best else state.global_step
-    for entry in reversed(state.log_history):
+    step = step_of_saved_weights(trainer)
+    for entry in reversed(trainer.state.log_history):
         if entry["step"] == step and "eval_loss" in entry:
             metrics = {key: value for key, value in entry.items() if key.startswith("eval_")}
             trainer.log(dict(metrics))  # The card and the reports take the last evaluation for the result.

@@ -98,7 +98,7 @@ def test_the_card_describes_the_run_that_trained_the_weights_last(tmp_path):
     assert "| Steps" not in card_in(tmp_path / "saved")
 
 
-@pytest.mark.filterwarnings("ignore:The hierarchy loss")
+@pytest.mark.filterwarnings("ignore:The flow loss")
 @pytest.mark.parametrize("has_pairs", [False, True])
 def test_the_card_says_when_the_loss_had_nothing_to_act_on(tmp_path, has_pairs):
     trainer = make_trainer(tmp_path, make_lora(), make_rows(TOKENIZER, 8, limited=lambda _: has_pairs))

@@ -6,7 +6,7 @@ import sys
 
 from accelerate.state import AcceleratorState, DistributedType, PartialState
 
-from hier_peft.training.run import Run
+from hier_peft.training import preflight
 
 sys.argv = sys.argv[1:]
 
@@ -22,8 +22,7 @@ if os.environ.get("ACCELERATE_USE_FSDP"):
 
     AcceleratorState.__init__ = with_fsdp
 else:
-    module = sys.modules[Run.__module__]
-    fit = module.fit_to_hardware
-    module.fit_to_hardware = lambda settings, _: fit(settings, module.Hardware(2, "cuda", 2**34))
+    fit = preflight.fit_to_hardware
+    preflight.fit_to_hardware = lambda settings, _: fit(settings, preflight.Hardware(2, "cuda", 2**34))
 
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hier_peft import HierPeftError
+from hier_peft.training.hardware import Hardware
 from hier_peft.training.run import Run
 from tests.conftest import DEMO_STEPS, ROOT
 from tests.launching import run_python, under_accelerate
@@ -43,8 +44,7 @@ def fragile(tmp_path_factory, tiny_base):
 @pytest.fixture
 def gpu_defaults(monkeypatch):
     """The settings are those for a GPU with bf16, and --use_cpu keeps the work here."""
-    hardware = sys.modules[Run.__module__].Hardware
-    monkeypatch.setattr(hardware, "find", lambda use_cpu: hardware(1, "cuda", 2**34, has_bf16=True))
+    monkeypatch.setattr(Hardware, "find", lambda use_cpu: Hardware(1, "cuda", 2**34, has_bf16=True))
 
 
 @pytest.fixture

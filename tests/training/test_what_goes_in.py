@@ -20,7 +20,7 @@ from tests.regularizer.setups import make_trainer
 from tests.serving import serving
 from tests.tiny import make_model, make_steps, make_tokenizer
 
-pytestmark = pytest.mark.filterwarnings("ignore:The hierarchy loss", "ignore:.*name no theorem")
+pytestmark = pytest.mark.filterwarnings("ignore:The flow loss", "ignore:.*name no theorem")
 BRIEFLY = {"max_steps": 2, "use_cpu": True, "disable_tqdm": True}
 
 

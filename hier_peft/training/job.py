@@ -1,0 +1,87 @@
+"""`hier_peft.train`, and the frame of a recipe's script: the two ways to start a run."""
+
+import os
+import runpy
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import torch
+import yaml
+
+from hier_peft.errors import HierPeftError
+from hier_peft.files import PathLike, as_path
+from hier_peft.terminal import as_command, note
+from hier_peft.training.arguments import by_setting
+from hier_peft.training.estimate import estimate_memory
+from hier_peft.training.launching import run_python, torchrun
+from hier_peft.training.preflight import preflight
+from hier_peft.training.recipes import Recipe, get_recipe
+from hier_peft.training.run import Run
+from hier_peft.training.yaml_files import read_yaml
+
+Setting = PathLike | float | bool | Sequence[PathLike] | Mapping[str, object] | None
+
+
+def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> Path:
+    """Train a model with a recipe. The same call resumes one that was interrupted.
+
+    On several GPUs it starts a process for each, and waits for them.
+
+    Args:
+        recipe: `lora`, `qlora` or `pythia_full`.
+        config: A YAML file of settings, over which the keywords win.
+        settings: The recipe's flags, such as `model_name_or_path`, `train_data`, `output_dir` and `hierarchy_weight`,
+            and any of `TrainingArguments`. `hier-peft train lora --help` lists them.
+
+    Returns:
+        The folder with the adapter or model. Its `all_results.json` has the final losses.
+
+    Example:
+        >>> hier_peft.train("lora", train_data="steps.jsonl", output_dir="runs/mine")
+    """
+    kind = get_recipe(recipe)
+    chosen = by_setting(read_yaml(as_path(config)), config) if config else {}
+    chosen |= by_setting({name: _plain(value) for name, value in settings.items()}, "train()")
+    checked = preflight(kind, chosen)
+    if (ranks := checked.ranks_to_start) == 1:
+        _carry_out(Run(kind, chosen), runpy.run_path(kind.script)["train"])
+        return checked.folder.path
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        yaml.safe_dump(chosen, file, sort_keys=False)
+        note(f"Starting one process on each of {ranks} GPUs.")
+        if status := run_python([*torchrun(ranks), kind.script, file.name]):
+            raise HierPeftError(
+                f"Training on {ranks} processes ended with status {status}. The cause is printed above."
+            )
+    return checked.folder.path
+
+
+def run_recipe(recipe: Recipe | str, train: Callable[[Run], object], description: str | None = None) -> None:
+    """The frame of a script: read its command line, check all that can be checked, and call `train`.
+
+    Started bare on several GPUs, it replaces this process with torchrun.
+    """
+    with as_command():
+        if (ranks := preflight(get_recipe(recipe), sys.argv[1:], description).ranks_to_start) > 1:
+            note(f"Starting one process on each of {ranks} GPUs.")
+            os.execv(sys.executable, [sys.executable, *torchrun(ranks), *sys.argv])
+        _carry_out(Run(recipe, sys.argv[1:]), train)
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+def _carry_out(run: Run, train: Callable[[Run], object]) -> None:
+    run.say(*run.plan())
+    if run.options.dry_run:
+        run.say(*estimate_memory(run), "Dry run: all checks passed, and nothing was trained.")
+    else:
+        train(run)
+
+
+def _plain(value: Setting) -> object:
+    """As YAML would hold it."""
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
