@@ -16,9 +16,8 @@ from pathlib import Path
 import psutil
 
 import hier_peft
-from hier_peft.extraction.corpus import LeanFile, find_files
+from hier_peft.extraction.lean_files import LeanFile, extract_file, find_files
 from hier_peft.lean import Failure, FileTheorem, Lean, Toolchain, find_toolchain
-from hier_peft.lean.steps import extract_file
 
 DEMO = Path(hier_peft.__file__).parent / "demo_data" / "Demo.lean"
 Proofs = dict[tuple[FileTheorem, int], list[str]]
@@ -37,7 +36,7 @@ def timed(work: Callable[[], object]) -> tuple[float, float]:
 
 def proofs_of(file: LeanFile, toolchain: Toolchain) -> Proofs:
     proofs: Proofs = {}
-    for step in extract_file(file.path, file.label, toolchain).steps:
+    for step in extract_file(file.path, file.label, Lean(toolchain)).steps:
         theorem = FileTheorem(step["theorem"], file.locator, step["line"])
         proofs.setdefault((theorem, step["block"]), []).append(step["tactic"])
     # A block inside a tactic runs with that tactic.

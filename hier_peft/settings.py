@@ -16,10 +16,10 @@ that several jobs share are a class of their own, from which those jobs inherit.
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import Field as DataclassField
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
+from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -54,21 +54,34 @@ class Settings:
     """Each field is checked against its type and limits when the settings are made."""
 
     def __post_init__(self) -> None:
-        for field, option in options_of(type(self)):
+        for field, annotation, option in options_of(type(self)):
             if option.flag_type is None and (value := getattr(self, field.name)) is not field.default:
-                object.__setattr__(self, field.name, checked(field.name, field.type, value))
+                object.__setattr__(self, field.name, checked(field.name, annotation, value))
+
+    @classmethod
+    def refuse_unknown(cls, names: Iterable[str]) -> None:
+        known = [field.name for field, _, _ in options_of(cls)]
+        if unknown := [name for name in names if name not in known]:
+            raise HierPeftError(f"Unknown setting {', '.join(unknown)}. The settings are {', '.join(known)}.")
 
     def part(self, group: type["Settings"]) -> dict[str, Any]:
         """The values of those fields that `group` has too."""
         return {field.name: getattr(self, field.name) for field in fields(group) if hasattr(self, field.name)}
 
 
-def options_of(settings: type[Settings]) -> Iterator[tuple[DataclassField[Any], Option]]:
-    """In the order of the function's parameters. A field that is declared again may keep its first `Option`."""
+def options_of(settings: type[Settings]) -> Iterator[tuple[DataclassField[Any], Any, Option]]:
+    """Each field with its annotation and `Option`, in the order of the function's parameters.
+
+    A field that is declared again with no `Option` keeps the limits and the help that it had.
+    """
     for field in sorted(fields(settings), key=lambda field: field.kw_only is True):
         declared = (inspect.get_annotations(base).get(field.name) for base in settings.__mro__)
-        notes = (note for annotation in declared for note in getattr(annotation, "__metadata__", ()))
-        yield field, next(note for note in notes if isinstance(note, Option))
+        yield next(
+            (field, annotation, note)
+            for annotation in declared
+            for note in getattr(annotation, "__metadata__", ())
+            if isinstance(note, Option)
+        )
 
 
 def checked(name: str, annotation: Any, value: Any, strict: bool = False) -> Any:
@@ -85,18 +98,16 @@ _adapter = functools.cache(TypeAdapter)
 
 def job(settings: Callable[Keywords, Chosen]) -> Callable[[Callable[[Chosen], Outcome]], Callable[Keywords, Outcome]]:
     """Turn a function of the settings into one that takes their fields, and add those to its help."""
-    assert isinstance(settings, type)
-    options, signature = list(options_of(settings)), inspect.signature(settings)
+    kind = cast(type[Settings], settings)
+    options, signature = list(options_of(kind)), inspect.signature(kind)
 
     def decorate(run: Callable[[Chosen], Outcome]) -> Callable[Keywords, Outcome]:
         @functools.wraps(run)
         def function(*args: Keywords.args, **keywords: Keywords.kwargs) -> Outcome:
-            if unknown := [name for name in keywords if name not in signature.parameters]:
-                known = ", ".join(signature.parameters)
-                raise HierPeftError(f"Unknown setting {', '.join(unknown)}. Those of {run.__name__} are {known}.")
+            kind.refuse_unknown(keywords)
             return run(settings(*args, **keywords))
 
-        listed = "Args:\n" + "".join(f"    {field.name}: {option.help}\n" for field, option in options)
+        listed = "Args:\n" + "".join(f"    {field.name}: {option.help}\n" for field, _, option in options)
         summary, *rest = re.split(r"\n\n(?=Returns:|Example:)", inspect.getdoc(run) or "")
         function.__doc__ = "\n\n".join([summary, listed.rstrip(), *rest])
         function.__signature__ = signature.replace(  # type: ignore[attr-defined]
@@ -114,4 +125,4 @@ def plain(annotation: Any) -> Any:
     try:
         return get_type_hints(holder)["value"]
     except NameError:  # It names a class that would bring in torch.
-        return annotation.__origin__
+        return getattr(annotation, "__origin__", annotation)

@@ -1,46 +1,25 @@
 """`hier-peft extract`"""
 
 import json
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 import typer
 
 import hier_peft
 from hier_peft.cli import options
 from hier_peft.extraction.outputs import Extraction, Outputs
-from hier_peft.lean.steps import DEFAULT_TIMEOUT, SKIP_REASONS
-from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
+from hier_peft.extraction.settings import ExtractSettings
+from hier_peft.lean.steps import SKIP_REASONS
 from hier_peft.terminal import printable
 
 _SHOWN_REJECTIONS = 20
 
 
-def command(
-    paths: Annotated[
-        list[str],
-        typer.Argument(help="Lean files, folders, a Lake project, Init and Std; or data sets of whole proofs."),
-    ],
-    output: Annotated[Path, typer.Option(help="The JSON Lines file to write.")],
-    project: Annotated[Path | None, typer.Option(help="The Lake project. Default: that of the first path.")] = None,
-    held_out: Annotated[float, typer.Option(help="The share of theorems to hold out, beside the output.")] = 0.0,
-    seed: Annotated[int, typer.Option(help="Picks the held-out theorems.")] = 0,
-    limit: Annotated[int | None, typer.Option(min=1, help="Take only so many files, and so many rows.")] = None,
-    header: options.Header = None,
-    split: options.Split = None,
-    columns: options.Columns = None,
-    skip_bad_rows: options.SkipBadRows = False,
-    workers: options.Workers = None,
-    timeout: Annotated[
-        int, typer.Option(min=1, help="Seconds for a file's imports, and for each declaration.")
-    ] = DEFAULT_TIMEOUT,
-    memory_limit: options.MemoryLimit = DEFAULT_MEMORY_LIMIT_MB,
-    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Let rows run code.")] = False,
-    as_json: options.Json = False,
-) -> None:
+@options.flags(ExtractSettings)
+def command(as_json: options.Json = False, **keywords: Any) -> None:
     """Turn Lean proofs into training steps. Run it again to resume. The exit status is 1 if a file had errors."""
-    summary = hier_peft.extract(**options.keywords(locals()))
-    described = _describe(summary, Outputs(summary.output, held_out))
+    summary = hier_peft.extract(**keywords)
+    described = _describe(summary, Outputs(summary.output, keywords["held_out"]))
     print(json.dumps(vars(summary), default=str) if as_json else printable(described))
     if summary.has_failed:
         raise typer.Exit(1)

@@ -3,56 +3,24 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.cli import search_options as flags
 from hier_peft.filling.filler import Status
-from hier_peft.filling.job import FillOutcome
-from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
-from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
-from hier_peft.proving.settings import BEST_FIRST, SearchSettings
+from hier_peft.filling.job import FillOutcome, FillSettings
 from hier_peft.terminal import note
 
 
+@options.flags(FillSettings)
 def command(
-    paths: Annotated[list[Path], typer.Argument(help="Lean files, folders or Lake projects.")],
-    write: Annotated[bool, typer.Option("--write", help="Change the files, and print no diff.")] = False,
-    output: Annotated[Path | None, typer.Option(help="A folder for progress and steps. Default: in our cache.")] = None,
-    project: Annotated[Path | None, typer.Option(help="The Lake project. Default: the one around each file.")] = None,
-    model: flags.Model = None,
-    tactics: flags.Tactics = None,
-    server: flags.Server = None,
-    tokenizer: flags.Tokenizer = None,
-    prompt_format: flags.PromptFormat = None,
-    base_model: flags.BaseModel = None,
-    dtype: flags.Dtype = None,
-    trust_remote_code: flags.TrustRemoteCode = False,
-    server_timeout: flags.ServerTimeout = 300,
-    server_retries: flags.ServerRetries = 4,
-    strategy: Annotated[str, flags.search("best-first or sampling.")] = BEST_FIRST,
-    k: Annotated[int | None, flags.search("The budget K = N × S.", "--k")] = None,
-    attempts: Annotated[int | None, flags.search("N, the independent attempts at a hole.")] = None,
-    samples: flags.Samples = None,
-    expansions: flags.Expansions = SearchSettings.expansions,
-    time_limit: Annotated[float, flags.search("Seconds for a hole.")] = SearchSettings.time_limit,
-    tactic_timeout: flags.TacticTimeout = SearchSettings.tactic_timeout,
-    decoding: flags.Decoding = None,
-    temperature: flags.Temperature = None,
-    top_p: flags.TopP = None,
-    max_new_tokens: flags.MaxNewTokens = None,
-    normalize_length: flags.NormalizeLength = False,
-    seed: flags.Seed = 0,
-    workers: flags.Workers = None,
-    batch_size: flags.BatchSize = DEFAULT_BATCH_SIZE,
-    memory_limit: flags.MemoryLimit = DEFAULT_MEMORY_LIMIT_MB,
     as_json: Annotated[bool, typer.Option("--json", help="Print a report on each hole, with the diff in it.")] = False,
+    **keywords: Any,
 ) -> None:
     """Search each sorry where it stands, and print a diff. The exit status is 1 if a file or a hole was left out."""
-    outcome = hier_peft.fill(**options.keywords(locals()))
+    outcome, write = hier_peft.fill(**keywords), keywords["write"]
     if as_json:
         print(json.dumps(outcome.to_dict()))
     else:

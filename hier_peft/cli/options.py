@@ -46,7 +46,7 @@ def flags(settings: type[Settings]) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         own = [one for one in inspect.signature(command).parameters.values() if one.kind != one.VAR_KEYWORD]
-        parameters = [_parameter(field, option) for field, option in options_of(settings)]
+        parameters = [_parameter(field, option) for field, _, option in options_of(settings)]
         parameters += [one.replace(kind=one.KEYWORD_ONLY) for one in own]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         return command

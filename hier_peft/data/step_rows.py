@@ -1,12 +1,12 @@
-"""Give the steps that `hier-peft extract` wrote their place in the proof.
+"""A step's row, as `extract`, `prove` and `fill` write it, and how a reader finds its place in the proof.
 
 Only a theorem's first row holds its header, its declaration and its proof, since a copy in each row would make a file
 quadratic in a proof's length. The other rows find it by `theorem`, `file` and `line`, in whatever order they come.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from hier_peft.data.layouts import Fields
 from hier_peft.prompts.examples import Example, ProofContext
@@ -14,7 +14,60 @@ from hier_peft.sources.report import BadRow, Report
 
 STEPS_FORMAT_VERSION = 2
 """Version 1 has no `position`, and nothing about the theorem but its name and place."""
-_KEYS = {"format_version", "theorem", "file", "line", "block", "position"}
+
+
+class Origin(TypedDict):
+    """The theorem that a step belongs to. A search learns the `file` only when it stores the proof."""
+
+    theorem: str
+    file: NotRequired[str]
+    line: int
+    held_out: NotRequired[bool]
+
+
+class Step(NamedTuple):
+    """`block` is 0 for the proof itself, and numbers the nested `by`s. `position` counts within the block."""
+
+    block: int
+    position: int
+    state: str
+    tactic: str
+
+
+class StepRow(Origin):
+    """docs/reference/files.md describes each key. Only a theorem's first row has the last four."""
+
+    format_version: int
+    block: int
+    position: int
+    state: str
+    tactic: str
+    header: NotRequired[str]
+    declaration: NotRequired[str | None]
+    proof: NotRequired[list[str]]
+    rows: NotRequired[int]
+
+
+def step_rows(origin: Origin, steps: Sequence[Step], header: str, declaration: str | None) -> list[StepRow]:
+    """The rows of one theorem, which has at least one step."""
+    first, *others = (
+        cast(StepRow, {"format_version": STEPS_FORMAT_VERSION, **origin, **step._asdict()}) for step in steps
+    )
+    proof = [step.tactic for step in steps if step.block == 0]
+    return [{**first, "header": header, "declaration": declaration, "proof": proof, "rows": len(steps)}, *others]
+
+
+def marked(rows: list[StepRow], is_held_out: bool) -> list[StepRow]:
+    return [{**row, "held_out": True} for row in rows] if is_held_out else rows
+
+
+def in_file(rows: list[StepRow], file: str) -> list[StepRow]:
+    return [{**row, "file": file} for row in rows]
+
+
+KEYS_OF_EVERY_VERSION = StepRow.__required_keys__ - {"position", "line"}
+_KEYS = (StepRow.__required_keys__ | {"file"}) - {"state", "tactic"}
+"""By which a row is known as ours, even if the user has renamed the two columns that are trained on."""
 _OPENING_COLUMNS = {key: key for key in ("header", "declaration", "proof")}
 
 Placed = tuple[str, str, Example]

@@ -10,7 +10,7 @@ from typing import Any
 
 from hier_peft.demo.settings import Arm, ArmResult
 from hier_peft.errors import HierPeftError
-from hier_peft.lean.defaults import default_workers
+from hier_peft.lean.pool import default_workers
 from hier_peft.terminal import as_command, progress_bars, progress_listeners
 
 _MAX_THREADS = 4

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hier_peft.data.step_rows import KEYS_OF_EVERY_VERSION
 from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, writing
 from hier_peft.sources.folders import HELD_OUT_STEPS, HELD_OUT_THEOREMS
 
-_KEYS_OF_STEPS = {"format_version", "theorem", "block", "state", "tactic"}
 _KEYS_OF_THEOREMS = ({"path", "line", "tactics"}, {"format_version", "name", "statement", "header"})
 
 
@@ -80,7 +80,7 @@ def _our_rows(path: Path) -> Iterator[dict[str, Any]]:
             try:
                 row = json.loads(line) if line.strip() else None
                 if row is not None and not (
-                    row.keys() >= _KEYS_OF_STEPS or ("format_version" in row and is_held_out_row(row))
+                    row.keys() >= KEYS_OF_EVERY_VERSION or ("format_version" in row and is_held_out_row(row))
                 ):
                     raise ValueError
             except (ValueError, AttributeError):

@@ -2,21 +2,20 @@
 
 import itertools
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hier_peft.data.held_out import MARK
-from hier_peft.data.layouts import Columns
 from hier_peft.data.reading import read_placed_examples
+from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
-from hier_peft.lean.client import STATEMENT_OPTIONS
+from hier_peft.extraction.settings import ExtractSettings
+from hier_peft.lean.client import STATEMENT_OPTIONS, Lean
 from hier_peft.lean.results import MissingImportError
 from hier_peft.lean.source import Source
 from hier_peft.lean.steps import RECORDING_OPTIONS, FileSteps, add_steps
 from hier_peft.lean.theorems import imports_of
-from hier_peft.lean.toolchain import Options, Toolchain
-from hier_peft.lean.worker import RequestError, Worker
+from hier_peft.lean.toolchain import Options
+from hier_peft.lean.worker import RequestError
 from hier_peft.lean_text.statements import as_header, before_last_theorem
 from hier_peft.sources.report import NO_PROOF, Report
 
@@ -45,11 +44,10 @@ class RowBatch:
     rows: tuple[ProofRow, ...]
 
 
-def read_proof_rows(
-    source: str, split: str | None, columns: Columns, skip_bad_rows: bool, header: str | None, report: Report
-) -> Iterator[ProofRow]:
-    """`header` takes the place of every row's own."""
-    for file, place, example in read_placed_examples(source, split, columns, skip_bad_rows, report):
+def read_proof_rows(source: str, settings: ExtractSettings, report: Report) -> Iterator[ProofRow]:
+    header = settings.header
+    examples = read_placed_examples(source, settings.split, settings.columns, settings.skip_bad_rows, report)
+    for file, place, example in examples:
         if example.kind != "proof":
             raise HierPeftError(
                 f"{file}, {place}: it holds a {example.kind}, not a whole proof. Extraction needs the columns "
@@ -79,37 +77,25 @@ def in_batches(rows: Sequence[ProofRow]) -> Iterator[RowBatch]:
 
 
 class RowExtractor:
-    """One Lean process, which loads again only what a row does not share with the row before it."""
+    """On one Lean process, which loads again only what a row does not share with the row before it."""
 
-    def __init__(
-        self, toolchain: Toolchain, timeout: float, memory_limit_mb: int, stop: threading.Event, is_trusted: bool
-    ) -> None:
-        self._is_trusted = is_trusted
-        self._machine_faults: list[str] = []
-        self._toolchain, self._timeout, self._memory_limit_mb, self._stop = toolchain, timeout, memory_limit_mb, stop
-        self._worker: Worker | None = None
+    def __init__(self, lean: Lean) -> None:
+        self._lean = lean
         self._source: Source | None = None
 
     def extract(self, batch: RowBatch) -> FileSteps:
         result = FileSteps()
         for row in batch.rows:
-            self._machine_faults.clear()
+            earlier_faults = len(self._lean.machine_faults)
             try:
                 self._extract_row(row, result)
             except MissingImportError as error:
                 return FileSteps(errors=[str(error)])
             except RequestError as error:
-                if self._stop.is_set():
-                    return FileSteps(errors=[f"{batch.label}: {error}"])
                 name = f" ({row.name})" if row.name else ""
-                causes = result.errors if self._machine_faults else result.rejected
+                causes = result.errors if self._lean.machine_faults[earlier_faults:] else result.rejected
                 causes.append(f"{row.file}, {row.place}{name}: {' '.join(str(error).split())[:500]}")
         return result
-
-    def close(self) -> None:
-        if self._worker is not None:
-            self._worker.close()
-        self._worker = self._source = None
 
     def _extract_row(self, row: ProofRow, result: FileSteps) -> None:
         statement_end = len(row.statement.rstrip().encode())
@@ -126,26 +112,17 @@ class RowExtractor:
         command, reply = recorded
         line = int(re.sub(r"\D", "", row.place))
         name = row.name or (command.declaration and command.declaration.name) or f"{row.file}:{line}"
-        origin = {"theorem": name, "file": row.file, "line": line} | ({MARK: True} if row.is_held_out else {})
+        origin = Origin(theorem=name, file=row.file, line=line)
+        if row.is_held_out:
+            origin["held_out"] = True
         add_steps(source, command, reply, origin, source.text(0, command.start).lstrip(), result)
 
     def _open(self, row: ProofRow, statement_end: int) -> Source:
         text = row.statement + row.proof
-        if self._worker is None or self._worker.has_ended():
-            self.close()
-            self._worker = Worker(self._toolchain, self._memory_limit_mb, self._stop, self._machine_faults)
-        if self._source is not None:
+        if self._source is not None and self._source.worker is self._lean.worker():
             if self._source.change_text(text, statement_end):
                 return self._source
             self._source.close()
-            self._source = None
-        try:
-            self._source = Source.open(
-                self._worker, self._toolchain, text, row.file, "_stdin", _OPTIONS, self._timeout, self._is_trusted
-            )
-        except RequestError as error:
-            if error.kind != "other_imports":
-                raise
-            self.close()
-            return self._open(row, statement_end)
+        self._source = None
+        self._source = self._lean.open_text(text, row.file, "_stdin", _OPTIONS, self._lean.trust_remote_code)
         return self._source

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from hier_peft.data.step_rows import StepRow
 from hier_peft.filling.folder import Searched
 from hier_peft.filling.holes import Filling, Hole, HoleGoal, HoleLean
 from hier_peft.filling.layout import Edit, Part, forms_for, one_for_all, without_stray_comments, write_in
@@ -14,7 +15,7 @@ from hier_peft.filling.patch import LeanText, as_lean_reads
 from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.results import Failure
 from hier_peft.prompts.examples import ProofContext
-from hier_peft.proving.found_steps import Row, step_rows
+from hier_peft.proving.found_steps import found_steps
 from hier_peft.terminal import warn
 
 _EARLIER_PROOF_BYTES = 2000
@@ -44,7 +45,7 @@ class HoleResult:
     """Why it stays."""
     proof: list[str] = field(default_factory=list)
     edit: Edit | None = field(default=None, repr=False)
-    steps: list[list[Row]] = field(default_factory=list, repr=False)
+    steps: list[list[StepRow]] = field(default_factory=list, repr=False)
 
     def leave(self, reason: str) -> None:
         self.status, self.reason, self.proof, self.edit, self.steps = Status.OPEN, reason, [], None, []
@@ -113,7 +114,7 @@ class Filler:
                 result.leave(f"no proof was found ({searched.message})")
                 return False
         result.proof = without_stray_comments(self._lean.data, hole, one_for_all([one.proof for one in searches]))
-        result.steps = [step_rows(context, searched.states, searched.proof, hole.line) for searched in searches]
+        result.steps = [found_steps(context, searched.states, searched.proof, hole.line) for searched in searches]
         return True
 
     def _context(self, hole: Hole) -> ProofContext:

@@ -62,7 +62,7 @@ class HoleLean(Lean):
         self._source_now: Source | None = None
         self._filled: tuple[int, Reply] | None = None
         self._filled_shapes: dict[int, int] = {}
-        self._has_visits = self._is_stopped = False
+        self._has_visits = False
 
     def walk(self) -> Iterator[Command]:
         """From the top, with nothing filled. May raise `RequestError`, if a command is beyond the limits."""
@@ -132,11 +132,6 @@ class HoleLean(Lean):
         tactics = (proof,) if isinstance(proof, str) else tuple(proof)
         return (self.check_in_place and self.check_in_place(tactics)) or Proved(tactics, "", "")
 
-    def interrupt(self) -> None:
-        """For good, since a new process would first go through the file again."""
-        self._is_stopped = True
-        super().interrupt()
-
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
         assert isinstance(theorem, HoleGoal)
         self._here()
@@ -150,9 +145,7 @@ class HoleLean(Lean):
         return reply
 
     def _here(self) -> Source:
-        if self._is_stopped:
-            raise RequestError("crash", "Lean was stopped")
-        worker = self._running()
+        worker = self.worker()
         if self._source_now is None or self._source_now.worker is not worker:
             file, text = str(self.path), self.data.decode()
             source = Source.open(worker, self.toolchain, text, file, *self._module, self.load_timeout, is_trusted=True)

@@ -3,28 +3,45 @@
 import functools
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from hier_peft.errors import HierPeftError, require_counts
+from hier_peft.data.step_rows import in_file, marked
+from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, PathLike, as_path, digest
 from hier_peft.filling.filler import HoleResult, Status
 from hier_peft.filling.folder import FillFolder
 from hier_peft.filling.patch import LeanText
 from hier_peft.filling.run import MAY_BE_HOLE, FillRun
-from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
-from hier_peft.generation.sources import Model, TacticSource
+from hier_peft.generation.settings import SourceOptions
+from hier_peft.generation.sources import TacticSource
 from hier_peft.lean import find_toolchain
-from hier_peft.lean.defaults import default_workers
+from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.projects import project_around
 from hier_peft.lean.toolchain import cache_folder
-from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
-from hier_peft.proving.found_steps import in_file, is_benchmark_file, marked
+from hier_peft.proving.found_steps import is_benchmark_file
 from hier_peft.proving.lean_files import files_below
-from hier_peft.proving.settings import BEST_FIRST, DEFAULT_K, WHOLE_PROOF, SearchSettings
+from hier_peft.proving.settings import WHOLE_PROOF, Budget, SearchOptions
+from hier_peft.settings import Option, job
 
 REPORT_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class FillSettings(PoolOptions, SearchOptions, SourceOptions):
+    paths: Annotated[
+        PathLike | Sequence[PathLike], Option("Lean files, folders or Lake projects.", list[str], is_argument=True)
+    ]
+    _: KW_ONLY
+    write: Annotated[bool, Option("Change the files. Otherwise they stay as they are, and you get a diff.")] = False
+    output: Annotated[
+        PathLike | None, Option("The folder for the run's progress and steps. Default: one in our cache.", str)
+    ] = None
+    project: Annotated[
+        PathLike | None, Option("The Lake project that has the imports. Default: the one around each file.", str)
+    ] = None
+    k: Budget = None
 
 
 @dataclass
@@ -60,52 +77,9 @@ class FillOutcome(NamesPath):
         }
 
 
-def fill(
-    paths: PathLike | Sequence[PathLike],
-    *,
-    write: bool = False,
-    output: PathLike | None = None,
-    project: PathLike | None = None,
-    model: "Model | None" = None,
-    tactics: PathLike | Sequence[str] | None = None,
-    server: str | None = None,
-    tokenizer: PathLike | None = None,
-    prompt_format: str | None = None,
-    base_model: PathLike | None = None,
-    dtype: str | None = None,
-    trust_remote_code: bool = False,
-    server_timeout: float = 300,
-    server_retries: int = 4,
-    strategy: str = BEST_FIRST,
-    k: int | None = None,
-    attempts: int | None = None,
-    samples: int | None = None,
-    expansions: int = SearchSettings.expansions,
-    time_limit: float = SearchSettings.time_limit,
-    tactic_timeout: float = SearchSettings.tactic_timeout,
-    decoding: str | None = None,
-    temperature: float | None = None,
-    top_p: float | None = None,
-    max_new_tokens: int | None = None,
-    normalize_length: bool = False,
-    seed: int = 0,
-    workers: int | None = None,
-    batch_size: int = DEFAULT_BATCH_SIZE,
-    memory_limit: int = DEFAULT_MEMORY_LIMIT_MB,
-) -> FillOutcome:
+@job(FillSettings)
+def fill(settings: FillSettings) -> FillOutcome:
     """Search for a proof of each `sorry` or `admit` in Lean files. The same call resumes one that was interrupted.
-
-    Args:
-        paths: Lean files, folders or Lake projects.
-        write: Change the files. Otherwise they stay as they are, and the result has a diff.
-        output: The folder for the run's progress and the steps that it finds. By default it is one in our cache.
-        project: The Lake project that has the imports. By default it is the one around each file.
-        model, tactics, server: Where candidates come from, as in `prove_all`.
-        tokenizer, prompt_format, base_model, dtype, trust_remote_code: How the model is loaded, as there.
-        server_timeout, server_retries: How long a server is waited for, as there.
-        strategy, k, attempts, samples, expansions, time_limit, tactic_timeout: The search for each hole, as there.
-        decoding, temperature, top_p, max_new_tokens, normalize_length, seed: How candidates are drawn, as there.
-        workers, batch_size, memory_limit: The use of the machine, as there.
 
     Returns:
         The `holes`, each with its `status`, and the `diff`.
@@ -113,23 +87,25 @@ def fill(
     Example:
         >>> hier_peft.fill("MyProject/", model="runs/mine", write=True).count("proved")
     """
-    given = dict(locals())
-    require_counts(workers=workers, batch_size=batch_size)
-    if strategy == WHOLE_PROOF:
+    paths, output, project = settings.paths, settings.output, settings.project
+    if settings.strategy == WHOLE_PROOF:
         raise HierPeftError("A hole has a goal and no statement, so `fill` takes best-first or sampling as --strategy.")
-    source = TacticSource.from_keywords(given)
-    settings = SearchSettings.from_keywords(given, k, source.list_length or DEFAULT_K, source.has_beam)
+    source = TacticSource(**settings.part(TacticSource))
+    search = settings.for_source(source, settings.k)
     roots = [as_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     texts = [text for text in map(LeanText, _files(roots)) if MAY_BE_HOLE.search(text.text)]
     folder = FillFolder(as_path(output) if output else cache_folder() / "fill" / digest(*map(Path.resolve, roots)))
     outcome = FillOutcome(folder.steps_path, root=_diff_root([text.path for text in texts]))
     toolchain_of = functools.cache(find_toolchain)
-    toolchains = [toolchain_of(as_path(project) if project else project_around(text.path)) for text in texts]
+    toolchains = {text: toolchain_of(as_path(project) if project else project_around(text.path)) for text in texts}
+    found: dict[LeanText, list[HoleResult] | str] = {}
     with folder.claimed():
-        run = FillRun(source.generator, settings, folder, memory_limit) if texts else None
-        found = run.fill_all(texts, toolchains, workers or default_workers()) if run else []
-        outcome.errors += run.machine_faults if run else []
-        outcome.holes = [hole for holes in found if not isinstance(holes, str) for hole in holes]
+        if texts:
+            with LeanPool(toolchains[texts[0]], settings) as pool:
+                run = FillRun(source.generator, search, folder, pool)
+                found = run.fill_all(toolchains)
+            outcome.errors += run.machine_faults
+        outcome.holes = [hole for holes in found.values() if not isinstance(holes, str) for hole in holes]
         outcome.steps = folder.add_steps(
             [
                 in_file(marked(rows, is_benchmark_file(Path(hole.file))), hole.file)
@@ -139,8 +115,8 @@ def fill(
             ]
         )
         # Only now, since Lake would call the imports of a later file out of date.
-        for text, holes in zip(texts, found, strict=True):
-            _hand_over(text, holes, write, outcome)
+        for text, holes in found.items():
+            _hand_over(text, holes, settings.write, outcome)
     return outcome
 
 

@@ -2,11 +2,8 @@
 
 import functools
 import re
-import threading
-import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import asdict
 
 from hier_peft.files import digest
@@ -16,6 +13,8 @@ from hier_peft.filling.holes import HoleGoal, HoleLean
 from hier_peft.filling.patch import LeanText
 from hier_peft.generation.generator import Generator
 from hier_peft.generation.turns import reporting_waits
+from hier_peft.lean.client import Lean
+from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.projects import build_fingerprint
 from hier_peft.lean.results import MissingImportError
 from hier_peft.lean.toolchain import Toolchain
@@ -30,51 +29,37 @@ from hier_peft.terminal import progress
 MAY_BE_HOLE = re.compile(r"\b(?:sorry|admit)\b")
 
 
-class _Stopped(Exception):
-    pass
-
-
 class FillRun:
-    def __init__(self, generator: Generator, settings: SearchSettings, folder: FillFolder, memory_limit: int) -> None:
+    def __init__(self, generator: Generator, settings: SearchSettings, folder: FillFolder, pool: LeanPool) -> None:
         self._generator = reporting_waits(generator)
-        self._settings, self._folder, self._memory_limit = settings, folder, memory_limit
+        self._settings, self._folder, self._pool = settings, folder, pool
         self.machine_faults: list[str] = []
         """A message for each hole whose search says nothing, because Lean was lost."""
         described = {key: value for key, value in generator.describe().items() if key not in ("location", "training")}
         self._identity = digest(described, asdict(settings))
         self._fingerprint_of = functools.cache(build_fingerprint)
-        self._stop = threading.Event()
-        self._leans: list[HoleLean] = []
 
-    def fill_all(
-        self, texts: list[LeanText], toolchains: list[Toolchain], workers: int
-    ) -> list[list[HoleResult] | str]:
+    def fill_all(self, toolchains: dict[LeanText, Toolchain]) -> dict[LeanText, list[HoleResult] | str]:
         """For each file its holes, or why Lean did not get through it."""
         counts: Counter[bool] = Counter()
-        pool = ThreadPoolExecutor(workers)
-        with progress("Filling", sum(len(MAY_BE_HOLE.findall(text.text)) for text in texts)) as advance:
+        found: dict[LeanText, list[HoleResult] | str] = {}
+        with progress("Filling", sum(len(MAY_BE_HOLE.findall(text.text)) for text in toolchains)) as advance:
 
             def on_hole(hole: HoleResult) -> None:
                 counts[bool(hole.proof)] += 1
                 advance(description=f"Filling, {counts[True]:,} found")
 
-            try:
-                jobs = [pool.submit(self._fill_file, *pair, on_hole) for pair in zip(texts, toolchains, strict=True)]
-                wait(jobs, return_when=FIRST_EXCEPTION)
-                for job in filter(Future.done, jobs):
-                    job.result()  # An error must not wait for the files before it.
-                return [job.result() for job in jobs]
-            finally:
-                self._stop.set()
-                for lean in self._leans:
-                    lean.interrupt()
-                pool.shutdown(cancel_futures=True)
+            def fill(text: LeanText, _: Lean) -> None:
+                found[text] = self._fill_file(text, toolchains[text], on_hole)
+
+            self._pool.each(toolchains, fill)
+        return {text: found[text] for text in toolchains}
 
     def _fill_file(
         self, text: LeanText, toolchain: Toolchain, on_hole: Callable[[HoleResult], None]
     ) -> list[HoleResult] | str:
         try:
-            lean = HoleLean(toolchain, text.path, text.text, memory_limit_mb=self._memory_limit)
+            lean = HoleLean(toolchain, text.path, text.text, **self._pool.lean_options)
         except MissingImportError as error:
             return str(error)
         file_key = digest(self._identity, toolchain.version, self._fingerprint_of(toolchain.project), text.text)
@@ -84,9 +69,9 @@ class FillRun:
             if (searched := self._folder.get(key)) is None:
                 name = f"{goal.name}\n{goal.text}"
                 result = search(
-                    goal, lean, self._generator, self._settings, name=name, clock=self._clock, context=context
+                    goal, lean, self._generator, self._settings, name=name, clock=self._pool.clock, context=context
                 )
-                self._clock()  # One that was cut short says nothing.
+                self._pool.clock()  # One that was cut short says nothing.
                 searched = Searched(result.proof, result.states, result.message or "")
                 if result.failure == Ending.MACHINE:
                     cause = searched.message.rstrip(".")
@@ -95,15 +80,8 @@ class FillRun:
                     self._folder.add(key, searched)
             return searched
 
-        self._leans.append(lean)
-        self._clock()
         with lean:
             try:
                 return Filler(lean, text, search_hole, on_hole).run()
             except (RequestError, MissingImportError) as error:
                 return f"{text.path}: {error}"
-
-    def _clock(self) -> float:
-        if self._stop.is_set():
-            raise _Stopped
-        return time.monotonic()

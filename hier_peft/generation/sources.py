@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from hier_peft.config import saved_config
 from hier_peft.errors import HierPeftError
@@ -14,7 +14,7 @@ from hier_peft.files import PathLike, as_name, as_path
 from hier_peft.generation.endpoint import API_KEY_VARIABLE
 from hier_peft.generation.generator import FixedTactics, Generator
 from hier_peft.generation.remote import ServerGenerator
-from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
+from hier_peft.generation.settings import SourceOptions
 from hier_peft.hub import find_file
 from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.prompts.tokenizer import load_tokenizer
@@ -30,38 +30,20 @@ _FOLDER_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 _FOR_MODELS = ("server", "tokenizer", "prompt_format", "base_model", "dtype")
 
 
-@dataclass
-class TacticSource:
+@dataclass(frozen=True)
+class TacticSource(SourceOptions):
     """The choice is checked at once. A local model is loaded only when `generator` is first asked for."""
 
-    model: "Model | None" = None
-    tactics: PathLike | Sequence[str] | None = None
-    server: str | None = None
-    prompt_format: str | None = None
-    base_model: PathLike | None = None
-    dtype: str | None = None
-    trust_remote_code: bool = False
-    batch_size: int = DEFAULT_BATCH_SIZE
-    server_timeout: float = 300.0
-    server_retries: int = 4
-    tokenizer: PathLike | None = None
-
     def __post_init__(self) -> None:
+        super().__post_init__()
         if (self.model is None) == (not self.tactics) or (self.tactics and self.server):
             raise HierPeftError("Name one source of tactics: --model, --server with --model, or --tactics.")
-        if self.dtype not in (None, "float32", "bfloat16", "float16"):
-            raise HierPeftError(f"--dtype is float32, bfloat16 or float16, not {self.dtype!r}.")
         if ((self.base_model or self.dtype) and (self.tactics or self.server)) or (self.prompt_format and self.tactics):
             raise HierPeftError("--base-model and --dtype need a local model, and --prompt-format a model or a server.")
         if self.tokenizer and not self.server:
             raise HierPeftError("--tokenizer is for --server. A local model brings its own.")
         if self.tactics or self.server:
             self.generator  # noqa: B018 (it takes no time, and a mistake should show before Lean starts)
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """From a job's keywords, among which are others."""
-        return cls(**{one.name: keywords[one.name] for one in fields(cls) if one.name in keywords})
 
     @property
     def has_beam(self) -> bool:
@@ -117,17 +99,23 @@ class TacticSource:
             )
         if not isinstance(model, Prover):
             raise HierPeftError(
-                f"model must be a name, a folder or what load_prover returns, not a {type(model).__name__}. For a "
-                "model in memory, pass LocalGenerator(model, tokenizer, prompt_format) from hier_peft.proving."
+                f"model must be a name, a folder or what load_prover returns, not a {type(model).__name__}. "
+                "Save a model that is in memory, and pass its folder."
             )
         if not (chosen := self.prompt_format or model.prompt_format):
             raise HierPeftError("This model was saved without its prompt format. Pass it as prompt_format=.")
         return LocalGenerator(model.model, model.tokenizer, chosen, self.batch_size)
 
 
-def named_sources(provers: Provers, keywords: Mapping[str, Any]) -> dict[str, TacticSource]:
-    """A file or a list is a fixed list. Anything else is a model, to which the job's other keywords apply."""
-    if keywords["model"] is not None or keywords["tactics"]:
+def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str, TacticSource]:
+    """A file or a list is a fixed list. Anything else is a model, to which `options` apply.
+
+    With no provers, the options name the one source, whose name is empty.
+    """
+    keywords = options.part(SourceOptions)
+    if not provers:
+        return {"": TacticSource(**keywords)}
+    if options.model is not None or options.tactics:
         raise HierPeftError("--prover takes the place of --model and --tactics. Give each of those as a --prover.")
     listed = [provers] if isinstance(provers, str | os.PathLike) else provers
     sources: dict[str, TacticSource] = {}
@@ -136,7 +124,7 @@ def named_sources(provers: Provers, keywords: Mapping[str, Any]) -> dict[str, Ta
             raise HierPeftError(f"A prover needs a folder name of its own, not {name!r}. Write --prover NAME={given}.")
         is_list = as_path(given).is_file() if isinstance(given, str | os.PathLike) else isinstance(given, Sequence)
         own = {"tactics": given, **dict.fromkeys(_FOR_MODELS)} if is_list else {"model": given}
-        sources[name] = TacticSource.from_keywords({**keywords, **own})
+        sources[name] = TacticSource(**keywords | own)
     return sources
 
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import textwrap
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from hier_peft.data.step_rows import StepRow
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
 from hier_peft.lean.excerpts import commands_text, step_text
@@ -44,6 +46,7 @@ class Lean:
     `tactic_timeout`, `check_timeout` and `load_timeout` are the seconds allowed for one tactic, for one whole proof,
     and for the imports or one command before a theorem. Lean keeps the `max_states` most recently used states; an
     older one is rebuilt from its tactics when it is needed. A `Statement` may run code only with `trust_remote_code`.
+    Once another thread sets `stop`, the call in progress and all later ones fail.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Lean:
         memory_limit_mb: int = DEFAULT_MEMORY_LIMIT_MB,
         max_states: int = 2048,
         trust_remote_code: bool = False,
+        stop: threading.Event | None = None,
     ) -> None:
         limits = (tactic_timeout, check_timeout, load_timeout, memory_limit_mb, max_states)
         if not all(limit > 0 for limit in limits):
@@ -70,6 +74,7 @@ class Lean:
         self.starts = 0
         self.machine_faults: list[str] = []
         """Why the process has been lost, each time that the machine was at fault and not the text."""
+        self._stop = stop or threading.Event()
         self._worker: Worker | None = None
         self._sources: OrderedDict[Statement | str, Source] = OrderedDict()
         self._states: OrderedDict[StateKey, int] = OrderedDict()
@@ -166,7 +171,7 @@ class Lean:
             header = source.short_header(command)
         return Statement(theorem.name, source.with_proof(command), header)
 
-    def steps_of(self, theorem: Theorem, source: str) -> list[dict[str, Any]]:
+    def steps_of(self, theorem: Theorem, source: str) -> list[StepRow]:
         """The rows that `hier-peft extract` gives for the theorem and its helpers in a `Proved.source`."""
         result = FileSteps()
         with contextlib.suppress(RequestError):  # It has been accepted, so only a limit can stop it now.
@@ -236,15 +241,29 @@ class Lean:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _running(self) -> Worker:
+    def worker(self) -> Worker:
+        """The running process, for requests that have no method here. It is started if there is none."""
+        if self._stop.is_set():
+            raise RequestError("crash", "Lean was stopped")
         if self._worker is None or self._worker.has_ended():
             self.close()
-            self._worker = Worker(self.toolchain, self.memory_limit_mb, machine_faults=self.machine_faults)
+            self._worker = Worker(self.toolchain, self.memory_limit_mb, self._stop, self.machine_faults)
             self.starts += 1
         return self._worker
 
+    def open_text(self, text: str, file: str, module: str, options: Options, is_trusted: bool) -> Source:
+        """A process imports only once, so a text with other imports than its first gets a new one."""
+        arguments = (self.toolchain, text, file, module, options, self.load_timeout, is_trusted)
+        try:
+            return Source.open(self.worker(), *arguments)
+        except RequestError as error:
+            if error.kind != "other_imports":
+                raise
+        self.close()
+        return Source.open(self.worker(), *arguments)
+
     def _source(self, key: Statement | str) -> Source:
-        self._running()
+        self.worker()
         if key not in self._sources:
             if isinstance(key, Statement):
                 text, file, module, options = key.text(), key.name, "_stdin", STATEMENT_OPTIONS
@@ -252,15 +271,7 @@ class Lean:
                 path = locate(Path(key), [self.toolchain.project, self.toolchain.sources, Path()])
                 text, file, (module, options) = read_text(path), key, self.toolchain.module_of(path)
             is_trusted = self.trust_remote_code or not isinstance(key, Statement)
-            arguments = (self.toolchain, text, file, module, options, self.load_timeout, is_trusted)
-            try:
-                source = Source.open(self._running(), *arguments)
-            except RequestError as error:
-                if error.kind != "other_imports":
-                    raise
-                self.close()
-                source = Source.open(self._running(), *arguments)
-            self._sources[key] = source
+            self._sources[key] = self.open_text(text, file, module, options, is_trusted)
             if len(self._sources) > MAX_OPEN_SOURCES:
                 self._sources.popitem(last=False)[1].close()
         self._sources.move_to_end(key)
@@ -313,7 +324,7 @@ class Lean:
 
     def _handle(self, state: ProofState) -> int:
         """Lean's handle on a state, after rebuilding it from its nearest ancestor that Lean still has."""
-        self._running()
+        self.worker()
         key = (state.theorem, state.block, state.tactics)
         if key not in self._states:
             depths = reversed(range(len(state.tactics)))

@@ -53,15 +53,10 @@ class Worker:
     """
 
     def __init__(
-        self,
-        toolchain: Toolchain,
-        memory_limit_mb: int,
-        stop: threading.Event | None = None,
-        machine_faults: list[str] | None = None,
+        self, toolchain: Toolchain, memory_limit_mb: int, stop: threading.Event, machine_faults: list[str]
     ) -> None:
         program = build_program(toolchain)
-        self._machine_faults = [] if machine_faults is None else machine_faults
-        self._stop = stop or threading.Event()
+        self._stop, self._machine_faults = stop, machine_faults
         self._closed = False
         self._memory_limit_mb = memory_limit_mb
         self._memory_checked = time.monotonic()

@@ -1,16 +1,16 @@
 """A run's folder, which several ranks write to and which any of them may leave at any moment."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from hier_peft.data.step_rows import in_file
 from hier_peft.errors import HierPeftError
 from hier_peft.files import changes, json_line, locked, write_record, write_whole, writing
-from hier_peft.proving.found_steps import in_file
+from hier_peft.journal import Journal
 from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Ending, Result, read_manifest, read_results
 from hier_peft.sources.folders import FOUND_STEPS_NAME
 
@@ -24,6 +24,7 @@ class RunFolder:
         self.path = path
         self.results_path, self.manifest_path = path / RESULTS_NAME, path / MANIFEST_NAME
         self.steps_path = path / FOUND_STEPS_NAME
+        self._results = Journal(self.results_path)
         self._ledger = path / _LOCKS_NAME / "proof-files"
         """The name of each proof file that we have written here."""
 
@@ -88,8 +89,7 @@ class RunFolder:
             if not self._has_rows():
                 write_record(self.manifest_path, manifest)
             (self.path / PROOFS_NAME).mkdir(exist_ok=True)
-            self._append(b"")
-            results = read_results(self.results_path)
+            results = self._read()
             stale = ours - {result.proof_file for result in results.values()}
             for file in (self.path / PROOFS_NAME).iterdir():
                 if f"{PROOFS_NAME}/{file.name}" in stale:
@@ -105,19 +105,16 @@ class RunFolder:
                 with self._ledger.open("a") as ledger:
                     ledger.write(f"{result.proof_file}\n")
                 write_whole(self.path / result.proof_file, result.source)
-                with self.steps_path.open("ab") as steps:
-                    # After a kill in mid-row, the line break keeps these apart from it.
-                    steps.write(b"\n" + b"".join(map(json_line, in_file(result.steps, result.proof_file))))
-            self._append(result.to_line())
+                Journal(self.steps_path).add(*in_file(result.steps, result.proof_file))
+            self._results.add(result.to_row())
 
     def finish(self, names: list[str]) -> dict[str, Result]:
         """The results so far. Once all are there, they are put in the theorems' order."""
         with self._locked():
-            self._append(b"")
-            results = read_results(self.results_path)
+            results = self._read()
             if results.keys() == set(names) and list(results) != names:
                 results = {name: results[name] for name in names}
-                write_whole(self.results_path, b"".join(result.to_line() for result in results.values()))
+                write_whole(self.results_path, b"".join(json_line(result.to_row()) for result in results.values()))
             self._tidy_steps(results)
             return results
 
@@ -135,20 +132,9 @@ class RunFolder:
         with locked(self.path / _LOCKS_NAME / "results"), writing(self.path):
             yield
 
-    def _append(self, line: bytes) -> None:
-        with self.results_path.open("a+b") as file:
-            file.seek(max(file.tell() - 1, 0))
-            if file.read(1) not in (b"", b"\n"):
-                file.seek(0)
-                whole, line_break, last = file.read().rpartition(b"\n")
-                try:
-                    json.loads(last)
-                    line = b"\n" + line
-                except ValueError:  # a writer was killed in mid-row; that theorem is searched again
-                    file.truncate(len(whole + line_break))
-            file.write(line)
-            file.flush()
-            os.fsync(file.fileno())
+    def _read(self) -> dict[str, Result]:
+        self._results.add()  # A rank may have been killed in mid-row.
+        return read_results(self.results_path)
 
 
 def _proof_file(number: int, name: str) -> str:

@@ -1,22 +1,21 @@
 """The open theorems of a Lean file, a folder of them or a Lake project."""
 
-import queue
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import itertools
 from pathlib import Path
 
 from hier_peft.errors import HierPeftError
-from hier_peft.extraction.corpus import lean_files_below
+from hier_peft.extraction.lean_files import lean_files_below
 from hier_peft.files import read_text
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.lean.locating import OpenDeclarations
+from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.projects import is_project
 from hier_peft.proving.folder import PROOFS_NAME
 from hier_peft.proving.results import MANIFEST_NAME, TRY_AGAIN
 from hier_peft.sources.files import DATA_SUFFIXES
 from hier_peft.sources.folders import is_split_name, same_split
 from hier_peft.sources.report import Report
-from hier_peft.terminal import tracked
+from hier_peft.terminal import progress
 
 
 def names_lean_source(path: Path) -> bool:
@@ -28,46 +27,37 @@ def names_lean_source(path: Path) -> bool:
 
 
 def open_theorems(
-    path: Path, leans: Sequence[Lean], split: str | None, limit: int | None, report: Report
+    path: Path, pool: LeanPool, split: str | None, limit: int | None, report: Report
 ) -> list[FileTheorem]:
     """In the order of their files. Files are read only until there are `limit` theorems."""
     files = _in_split(path, split, report) if path.is_dir() else [path]
     # Lean need not load a file that cannot have a hole, which in a project is nearly every file.
     files = [file for file in files if any(word in read_text(file) for word in ("sorry", "admit"))]
-    idle: queue.SimpleQueue[Lean] = queue.SimpleQueue()
-    for lean in leans:
-        idle.put(lean)
+    found: dict[Path, OpenDeclarations] = {}
+    counts: list[int] = []
 
-    def read(file: Path) -> OpenDeclarations:
-        lean = idle.get()
+    def read(file: Path, lean: Lean) -> None:
         faults = len(lean.machine_faults)
         try:
-            return lean.open_declarations(file)
+            found[file] = lean.open_declarations(file)
         except TheoremError as error:
             if len(lean.machine_faults) > faults:
                 raise HierPeftError(f"{str(error).rstrip('.')}. {TRY_AGAIN}") from error
             if file == path:
                 raise
             # One file that Lean cannot get through must neither stop a benchmark nor shrink it.
-            return OpenDeclarations([FileTheorem(file.stem, str(file.absolute()), 1)])
-        finally:
-            idle.put(lean)
+            found[file] = OpenDeclarations([FileTheorem(file.stem, str(file.absolute()), 1)])
+        counts.append(len(found[file].theorems))
 
+    with progress("Finding open theorems", len(files)) as advance:
+        pool.each(itertools.takewhile(lambda _: not limit or sum(counts) < limit, files), read, lambda _: advance())
     theorems: list[FileTheorem] = []
     others: list[str] = []
-    pool = ThreadPoolExecutor(len(leans))
-    try:
-        for found in tracked(pool.map(read, files), "Finding open theorems", len(files)):
-            theorems += found.theorems
-            others += found.others
-            if limit and len(theorems) >= limit:
-                break
-    except BaseException:
-        for lean in leans:
-            lean.interrupt()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
+    for file in files:
+        theorems += found[file].theorems
+        others += found[file].others
+        if limit and len(theorems) >= limit:
+            break
     listed = f"these have a `sorry` but are not theorems, and are not counted: {', '.join(others)}"
     if not theorems:
         raise HierPeftError(f"{path} has no theorem with a `sorry` in its proof" + (f"; {listed}." if others else "."))

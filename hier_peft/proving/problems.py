@@ -13,8 +13,9 @@ from hier_peft.data.rows import RowReader
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.outputs import is_held_out_row
 from hier_peft.files import as_path, digest, read_text
-from hier_peft.lean import FileTheorem, Lean, Statement, Toolchain, read_held_out
+from hier_peft.lean import FileTheorem, Statement, Toolchain, read_held_out
 from hier_peft.lean.imports import digest_of_imports
+from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.projects import project_around
 from hier_peft.lean.theorems import Theorem, clean_text, imports_of, locate, project_of_held_out
 from hier_peft.lean_text.assembling import is_repeated
@@ -71,14 +72,14 @@ def project_of(source: str | Sequence[Theorem]) -> Path | None:
 
 def read_problems(
     source: str | Sequence[Theorem],
-    leans: Sequence[Lean] = (),
+    pool: LeanPool | None = None,
     split: str | None = None,
     header: str | None = None,
     report: Report | None = None,
     columns: Columns = None,
     limit: int | None = None,
 ) -> list[Problem]:
-    """`header` takes the place of every row's own. `report` gets notes on what was assumed."""
+    """Only Lean files need the `pool`. `header` replaces every row's own. `report` gets notes on what was assumed."""
     report = report or Report()
     row_options = {"--split": split, "--header": header, "--columns": columns or None}
     theorems: Sequence[Theorem]
@@ -89,7 +90,8 @@ def read_problems(
         theorems = source
     elif source and names_lean_source(path := as_path(source)):
         _refuse(source, row_options | {"--split": None} if path.is_dir() else row_options)
-        found = open_theorems(path, leans, split, limit, report)
+        assert pool is not None
+        found = open_theorems(path, pool, split, limit, report)
         problems = [Problem(one.name, one, is_held_out=is_benchmark_file(Path(one.path))) for one in found]
         return _named_apart(problems, report)[:limit]
     elif is_held_out_file(source):

@@ -1,14 +1,16 @@
 """A run's two files, `results.jsonl` and `manifest.json`: their rows, versions and readers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypedDict
 
 from hier_peft.config import migrate_prompt_format
+from hier_peft.data.step_rows import StepRow
 from hier_peft.errors import HierPeftError
-from hier_peft.files import json_line, read_record, read_rows
+from hier_peft.files import read_record, read_rows
 from hier_peft.prompts.examples import ProofContext
+from hier_peft.settings import checked
 
 FORMAT_VERSION = 1
 MANIFEST_VERSION = 2
@@ -57,17 +59,21 @@ class Result:
     states: list[str] = field(default_factory=list, repr=False, compare=False)
     """The state before each tactic of `proof`, unless that was written whole. Rows hold neither these nor the rest."""
     context: ProofContext | None = field(default=None, repr=False, compare=False)
-    steps: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
+    steps: list[StepRow] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def was_never_asked(self) -> bool:
         """Whether the model took none of this theorem's prompts."""
         return not self.proved and self.rejected.keys() == {PROMPT_TOO_LONG}
 
-    def to_line(self) -> bytes:
-        row = {key: round(value, 3) if isinstance(value, float) else value for key, value in vars(self).items()}
-        del row["source"], row["states"], row["context"], row["steps"]
-        return json_line({"format_version": FORMAT_VERSION, **row})
+    def to_row(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in _STORED_TYPES}
+        rounded = {name: round(value, 3) for name, value in values.items() if isinstance(value, float)}
+        return {"format_version": FORMAT_VERSION, **values, **rounded}
+
+
+_STORED_TYPES = {field.name: field.type for field in fields(Result) if field.repr}
+"""A row holds what a result shows."""
 
 
 class Tally(TypedDict):
@@ -80,19 +86,21 @@ class Tally(TypedDict):
     proved_in_several_steps: int
 
 
-_OPTIONAL_TYPES: dict[str, Any] = {
-    "failure": str,
-    "message": str,
-    "attempt": int,
-    "expansions": int,
-    "rejected": dict,
-    "reasons": dict,
-    "model_seconds": int | float,
-    "lean_seconds": int | float,
-    "load_seconds": int | float,
-    "proof_file": str,
-    "seen": bool,
-}
+class Summary(Tally):
+    """Of a finished run. docs/reference/files.md describes each key."""
+
+    format_version: int
+    output: str
+    k: int
+    seen: list[str]
+    failures: dict[str, int]
+    not_elaborated: dict[str, str | None]
+    rests_on_sorry: dict[str, str | None]
+    rewritten: dict[str, list[str]]
+    notes: list[str]
+    model_seconds: float
+    lean_seconds: float
+    load_seconds: float
 
 
 def read_results(path: Path) -> dict[str, Result]:
@@ -107,16 +115,15 @@ def read_results(path: Path) -> dict[str, Result]:
 
 
 def _result(row: dict[str, Any], where: str) -> Result:
-    name, proved, proof = row.get("name"), row.get("proved"), row.get("proof") or []
-    if not isinstance(name, str) or not isinstance(proved, bool):
+    given = {name: row[name] for name in _STORED_TYPES if row.get(name) is not None}
+    if not given.keys() >= {"name", "proved"}:
         raise HierPeftError(f"{where}: a result needs `name`, a string, and `proved`, true or false.")
-    if not isinstance(proof, list) or not all(isinstance(step, str) for step in proof) or (proved and not proof):
-        raise HierPeftError(f"{where}: `proof` must be the list of the proof's tactics, not {proof!r:.60}.")
-    optional = {key: row[key] for key in _OPTIONAL_TYPES if row.get(key) is not None}
-    for key, value in optional.items():
-        if not isinstance(value, _OPTIONAL_TYPES[key]):
-            raise HierPeftError(f"{where}: `{key}` cannot be {value!r:.60}.")
-    return Result(name, proved, proof, **optional)
+    given["proof"] = row.get("proof") or []
+    for name, value in given.items():
+        checked(f"{where}: `{name}`", _STORED_TYPES[name], value, strict=True)
+    if given["proved"] and not given["proof"]:
+        raise HierPeftError(f"{where}: `proof` must be the list of the proof's tactics, and is empty.")
+    return Result(**given)
 
 
 def read_manifest(path: Path) -> dict[str, Any]:

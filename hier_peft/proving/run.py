@@ -15,9 +15,10 @@ from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, version_for
 from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
+from hier_peft.lean.pool import LeanPool
 from hier_peft.proving.folder import RunFolder
 from hier_peft.proving.problems import Problem, digests_of
-from hier_peft.proving.results import FORMAT_VERSION, TRY_AGAIN, Ending, Result
+from hier_peft.proving.results import FORMAT_VERSION, TRY_AGAIN, Ending, Result, Summary
 from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
 from hier_peft.proving.workers import Contender, search_all, sharing_cores
 from hier_peft.sources.folders import listed
@@ -65,21 +66,21 @@ class SearchRun:
         output: Path,
         problems: Sequence[Problem],
         settings: SearchSettings,
-        leans: Sequence[Lean],
+        pool: LeanPool,
         source: str = "",
         notes: Sequence[str] = (),
     ) -> None:
-        self.folder, self.problems, self.settings, self.leans = RunFolder(output), problems, settings, leans
+        self.folder, self.problems, self.settings, self.pool = RunFolder(output), problems, settings, pool
         self.results: dict[str, Result] = {}
         """After a search: the rows of all ranks so far."""
         self.machine_faults: dict[str, str] = {}
         """The cause for each theorem that has no row because Lean was lost."""
-        toolchain = leans[0].toolchain
+        toolchain, is_trusted = pool.leans[0].toolchain, pool.leans[0].trust_remote_code
         self.manifest: dict[str, Any] = {
             "k": settings.k,
             "search": asdict(settings),
             "theorems": {
-                **{"location": source, "count": len(problems), "trust_remote_code": leans[0].trust_remote_code},
+                **{"location": source, "count": len(problems), "trust_remote_code": is_trusted},
                 **digests_of(problems, toolchain),
             },
             "versions": {"lean": toolchain.version, **_versions()},
@@ -125,9 +126,12 @@ class SearchRun:
                 yield Contender(generator, self.settings, pending, on_result, described.get("kind") == "model")
             self.results = self.folder.finish(list(numbers))
 
-    def summary(self, results: dict[str, Result]) -> dict[str, Any]:
+    def summary(self, results: dict[str, Result]) -> Summary:
         """For a finished run."""
         from hier_peft.proving.metrics import tally  # SciPy takes a second to import
+
+        def messages(ending: Ending) -> dict[str, str | None]:
+            return {name: result.message for name, result in results.items() if result.failure == ending}
 
         scored = [result for result in results.values() if not result.seen]
         return {
@@ -137,16 +141,13 @@ class SearchRun:
             **tally(scored),
             "seen": [name for name, result in results.items() if result.seen],
             "failures": Counter(str(result.failure) for result in scored if not result.proved),
-            **{
-                key: {name: result.message for name, result in results.items() if result.failure == ending}
-                for key, ending in (("not_elaborated", Ending.STATEMENT), ("rests_on_sorry", Ending.RESTS_ON_SORRY))
-            },
+            "not_elaborated": messages(Ending.STATEMENT),
+            "rests_on_sorry": messages(Ending.RESTS_ON_SORRY),
             "rewritten": {problem.name: list(problem.rewritten) for problem in self.problems if problem.rewritten},
             "notes": self.manifest["notes"],
-            **{
-                key: round(sum(getattr(result, key) for result in results.values()), 3)
-                for key in ("model_seconds", "lean_seconds", "load_seconds")
-            },
+            "model_seconds": round(sum(result.model_seconds for result in results.values()), 3),
+            "lean_seconds": round(sum(result.lean_seconds for result in results.values()), 3),
+            "load_seconds": round(sum(result.load_seconds for result in results.values()), 3),
         }
 
 
@@ -163,8 +164,8 @@ def execute(runs: Sequence[tuple[SearchRun, Generator]], rank: Rank) -> None:
             advance(done, description=f"{title}, {proved} proved")
 
         provers = [stack.enter_context(run.started(source, rank, count)) for run, source in runs]
-        with sharing_cores(provers, len(first.leans)):
-            search_all(share, first.leans, provers)
+        with sharing_cores(provers, len(first.pool.leans)):
+            search_all(share, first.pool, provers)
     if faults := {name: cause for run, _ in runs for name, cause in run.machine_faults.items()}:
         raise HierPeftError(
             f"The machine cut the search short for {len(faults):,} of {len(share):,} theorems ({listed(faults)}): "

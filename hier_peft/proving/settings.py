@@ -1,48 +1,67 @@
 """The search's settings: everything but the theorems and the generator that decides a run's results."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from hier_peft.errors import HierPeftError, require_counts
-from hier_peft.generation.settings import BEAM, DECODINGS, MAX_SAMPLES, SAMPLE
+from pydantic import Field
 
-BEST_FIRST, SAMPLING, WHOLE_PROOF = STRATEGIES = ("best-first", "sampling", "whole-proof")
+from hier_peft.errors import HierPeftError
+from hier_peft.generation.settings import BEAM, MAX_SAMPLES, SAMPLE, Decoding
+from hier_peft.settings import Count, Option, Positive, Settings
+
+if TYPE_CHECKING:
+    from hier_peft.generation.sources import TacticSource
+
+Strategy = Literal["best-first", "sampling", "whole-proof"]
+BEST_FIRST: Strategy = "best-first"
+SAMPLING: Strategy = "sampling"
+WHOLE_PROOF: Strategy = "whole-proof"
 DEFAULT_K = 8
 Budgets = int | str | Sequence[int | str] | None
 TACTIC_TOKENS, PROOF_TOKENS = 128, 2048
+_option = partial(Option, panel="Search")
+Budget = Annotated[Count | None, _option("The budget K = attempts × samples.")]
 
 
-@dataclass(frozen=True)
-class SearchSettings:
-    """The paper's N is `attempts`, its S `samples` and its T `expansions`. Times are in seconds."""
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions(Settings):
+    """As the user gives them. What is None follows from the others, from the budget K and from the source."""
 
-    strategy: str = BEST_FIRST
+    strategy: Annotated[Strategy, _option("best-first, sampling or, except for a hole, whole-proof.")] = BEST_FIRST
+    attempts: Annotated[Count | None, _option("N, the independent attempts at a theorem or a hole.")] = None
+    samples: Annotated[Count | None, _option("S, the candidates in one expansion.")] = None
+    expansions: Annotated[Count, _option("T, the expansions in one attempt.")] = 100
+    time_limit: Annotated[Positive, _option("Seconds for a theorem or a hole.")] = 600.0
+    tactic_timeout: Annotated[Positive, _option("Seconds for a tactic.")] = 10.0
+    decoding: Annotated[Decoding | None, _option("beam or sample. Default: beam, where it can be used.")] = None
+    temperature: Annotated[Positive | None, _option("For sampling. Default: 1.")] = None
+    top_p: Annotated[Annotated[Positive, Field(le=1)] | None, _option("For sampling. Default: 1.")] = None
+    max_new_tokens: Annotated[
+        Count | None, _option(f"Default: {TACTIC_TOKENS} for a tactic, {PROOF_TOKENS} for a whole proof.")
+    ] = None
+    normalize_length: Annotated[bool, _option("Divide a tactic's log-probability by its tokens.")] = False
+    seed: Annotated[int, _option("With a theorem's name, it decides the samples.")] = 0
+
+    def for_source(self, source: "TacticSource", k: int | None) -> "SearchSettings":
+        default_k = source.list_length or DEFAULT_K
+        return SearchSettings.create(k, default_k=default_k, beam=source.has_beam, **self.part(SearchOptions))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings(SearchOptions):
+    """With every blank filled in, as a search reads them and a run's manifest stores them."""
+
     attempts: int = 1
     samples: int = DEFAULT_K
-    expansions: int = 100
-    time_limit: float = 600.0
-    tactic_timeout: float = 10.0
-    decoding: str = BEAM
+    decoding: Decoding = BEAM
     temperature: float = 1.0
     top_p: float = 1.0
     max_new_tokens: int = TACTIC_TOKENS
-    normalize_length: bool = False
-    seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, choices in (("strategy", STRATEGIES), ("decoding", DECODINGS)):
-            if getattr(self, name) not in choices:
-                raise HierPeftError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
-        require_counts(
-            **{name: getattr(self, name) for name in ("attempts", "samples", "expansions", "max_new_tokens")}
-        )
-        for name in ("time_limit", "tactic_timeout", "temperature", "top_p"):
-            if not isinstance(value := getattr(self, name), int | float) or not 0 < value < math.inf:
-                raise HierPeftError(f"{name} must be a finite number above 0, not {value!r}.")
-        if self.top_p > 1:
-            raise HierPeftError(f"top_p is a probability, so it cannot be {self.top_p}.")
+        super().__post_init__()
         if self.samples > MAX_SAMPLES:
             raise HierPeftError(f"samples can be {MAX_SAMPLES} at most, not {self.samples}. Make more attempts.")
         if self.strategy == SAMPLING and (self.samples != 1 or self.decoding == BEAM):
@@ -59,26 +78,17 @@ class SearchSettings:
         return self.attempts * self.samples
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any], k: int | None, default_k: int, beam: bool) -> Self:
-        """From a job's keywords, among which are others."""
-        given = {one.name: keywords[one.name] for one in fields(cls)}
-        times = {name: float(given[name]) for name in ("time_limit", "tactic_timeout")}
-        return cls.create(k, default_k=default_k, beam=beam, **given | times)
-
-    @classmethod
     def create(cls, k: int | None = None, *, default_k: int = DEFAULT_K, beam: bool = True, **given: Any) -> Self:
         """Fill in what is missing or None, from K = N × S and the strategy. `beam`: whether the generator has one."""
-        given = {name: value for name, value in given.items() if value is not None}
-        strategy = given.setdefault("strategy", BEST_FIRST)
-        if k is not None and k < 1:
-            raise HierPeftError(f"k must be 1 or more, not {k}.")
+        given = {name: value for name, value in vars(SearchOptions(**given)).items() if value is not None}
+        strategy = given["strategy"]
         if strategy == SAMPLING:
             given.setdefault("samples", 1)
         if "samples" in given:
             total = k or (DEFAULT_K if strategy == SAMPLING else 1)
-            given.setdefault("attempts", max(total // max(given["samples"], 1), 1))
+            given.setdefault("attempts", max(total // given["samples"], 1))
         else:
-            attempts = max(given.setdefault("attempts", 1), 1)
+            attempts = given.setdefault("attempts", 1)
             given["samples"] = max(k // attempts, 1) if k else default_k
         is_random = given["attempts"] > 1 or "temperature" in given or "top_p" in given
         given.setdefault("decoding", BEAM if beam and strategy == BEST_FIRST and not is_random else SAMPLE)

@@ -1,29 +1,24 @@
 """Searching for many theorems at once: a thread and a Lean process for each, which all provers take turns on."""
 
-import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from hier_peft.data.step_rows import StepRow, marked
 from hier_peft.generation.generator import Candidate, FixedTactics, Generator, Request
 from hier_peft.generation.turns import reporting_waits
 from hier_peft.lean import FileTheorem, Lean
-from hier_peft.proving.found_steps import Row, marked, step_rows
+from hier_peft.lean.pool import LeanPool
+from hier_peft.proving.found_steps import found_steps
 from hier_peft.proving.problems import Problem
 from hier_peft.proving.results import Result
 from hier_peft.proving.search import SharedWork, search
 from hier_peft.proving.settings import SearchSettings
-
-_SECONDS_TO_STOP = 10.0
-
-
-class _Stopped(Exception):
-    pass
 
 
 class Backlog:
@@ -33,10 +28,10 @@ class Backlog:
         self._groups: dict[str, deque[Problem]] = {}
         for problem in problems:
             self._groups.setdefault(problem.environment, deque()).append(problem)
-        self._group_of: dict[int, str] = {}
+        self._group_of: dict[Hashable, str] = {}
         self._lock = threading.Lock()
 
-    def take(self, worker: int) -> Problem | None:
+    def take(self, worker: Hashable) -> Problem | None:
         with self._lock:
             if not self._groups:
                 return None
@@ -49,7 +44,7 @@ class Backlog:
                 del self._groups[key]
             return problem
 
-    def peek(self, worker: int) -> Problem | None:
+    def peek(self, worker: Hashable) -> Problem | None:
         """The next theorem in the worker's present file or imports."""
         with self._lock:
             group = self._groups.get(self._group_of[worker])
@@ -112,20 +107,14 @@ def sharing_cores(provers: Sequence[Contender], workers: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def search_all(problems: Sequence[Problem], leans: Sequence[Lean], provers: Sequence[Contender]) -> None:
-    """`on_result` runs in the calling thread. An error or Ctrl-C stops every search, and none cut short is reported."""
-    problems = [problem for problem in problems if any(problem.name in prover.pending for prover in provers)]
-    backlog = Backlog(problems)
-    outcomes: queue.SimpleQueue[tuple[Contender, Result] | BaseException] = queue.SimpleQueue()
-    stop = threading.Event()
+def search_all(problems: Sequence[Problem], pool: LeanPool, provers: Sequence[Contender]) -> None:
+    """Each prover's `on_result` runs in the calling thread."""
+    backlog = Backlog([problem for problem in problems if any(problem.name in prover.pending for prover in provers)])
     shared_generators = [reporting_waits(prover.generator) for prover in provers]
 
-    def take_turns(problem: Problem, lean: Lean, ahead: _LoadingAhead) -> None:
+    def take_turns(problem: Problem, lean: Lean, ahead: _LoadingAhead) -> Iterator[tuple[Contender, Result]]:
         def clock() -> float:
-            # A search looks at the time before and after all that it does.
-            if stop.is_set():
-                raise _Stopped
-            return time.monotonic() - ahead.seconds
+            return pool.clock() - ahead.seconds
 
         options: dict[str, Any] = {"name": problem.name, "informal": problem.informal, "shared": SharedWork()}
         for prover, generator in zip(provers, shared_generators, strict=True):
@@ -136,40 +125,20 @@ def search_all(problems: Sequence[Problem], leans: Sequence[Lean], provers: Sequ
             result = search(problem.theorem, lean, ahead, prover.settings, clock=clock, **options)
             result.load_seconds += ahead.seconds - waited
             result.steps = _steps_of(result, problem, lean)
-            clock()
-            outcomes.put((prover, result))
+            yield prover, result
         lean.release(problem.theorem)
 
-    def work(worker: int, lean: Lean) -> None:
-        try:
-            while problem := backlog.take(worker):
-                take_turns(problem, lean, _LoadingAhead(lean, backlog.peek(worker)))
-        except BaseException as error:
-            outcomes.put(error)
+    def work(lean: Lean) -> Iterator[tuple[Contender, Result]]:
+        while problem := backlog.take(lean):
+            yield from take_turns(problem, lean, _LoadingAhead(lean, backlog.peek(lean)))
 
-    threads = [threading.Thread(target=work, args=pair, daemon=True) for pair in enumerate(leans[: len(problems)])]
-    try:
-        for thread in threads:
-            thread.start()
-        for _ in range(sum(problem.name in prover.pending for problem in problems for prover in provers)):
-            if isinstance(outcome := outcomes.get(), BaseException):
-                raise outcome
-            outcome[0].on_result(outcome[1])
-    except BaseException:
-        stop.set()
-        for lean in leans:
-            lean.interrupt()
-        raise
-    finally:
-        deadline = time.monotonic() + _SECONDS_TO_STOP
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join(max(deadline - time.monotonic(), 0))
+    pool.run(work, lambda outcome: outcome[0].on_result(outcome[1]))
 
 
-def _steps_of(result: Result, problem: Problem, lean: Lean) -> list[Row]:
+def _steps_of(result: Result, problem: Problem, lean: Lean) -> list[StepRow]:
     if result.source is None or result.context is None:
         return []
     if not result.states:
         return marked(lean.steps_of(problem.theorem, result.source), problem.is_held_out)
     line = problem.theorem.line if isinstance(problem.theorem, FileTheorem) else result.context.header.count("\n") + 1
-    return marked(step_rows(result.context, result.states, result.proof, line), problem.is_held_out)
+    return marked(found_steps(result.context, result.states, result.proof, line), problem.is_held_out)

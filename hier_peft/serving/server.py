@@ -2,54 +2,50 @@
 
 import os
 import socket
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
-from hier_peft.errors import HierPeftError, import_extra, require_counts
-from hier_peft.files import PathLike
+from pydantic import Field
+
+from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.generation.generator import Generator, Request
-from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
+from hier_peft.generation.settings import ModelOptions
 from hier_peft.generation.sources import Model, TacticSource
 from hier_peft.proving.settings import SearchSettings
 from hier_peft.serving import limits
 from hier_peft.serving.suggesting import Suggester
+from hier_peft.settings import Count, Option, Positive, job
 from hier_peft.terminal import handling_stop_signals, note
 
 _SECONDS_TO_STOP = 3
 _FIELD_NAMES = {"name": "the theorem's name", "declaration": "its statement", "proof_so_far": "the proof so far"}
 
 
-def serve(
-    model: "Model | None" = None,
-    *,
-    tactics: PathLike | list[str] | None = None,
-    host: str = "127.0.0.1",
-    port: int = limits.DEFAULT_PORT,
-    prompt_format: str | None = None,
-    base_model: PathLike | None = None,
-    dtype: str | None = None,
-    trust_remote_code: bool = False,
-    samples: int = limits.DEFAULT_SUGGESTIONS,
-    max_new_tokens: int | None = None,
-    time_limit: float = limits.DEFAULT_SECONDS,
-    queue: int = limits.DEFAULT_QUEUE,
-    batch_size: int = DEFAULT_BATCH_SIZE,
-) -> None:
-    """Suggest tactics to LeanCopilot, llmstep and `hier_suggest`. It returns after Ctrl-C or SIGTERM.
+@dataclass(frozen=True)
+class ServeSettings(ModelOptions):
+    model: "Model | None" = None
+    _: KW_ONLY
+    host: Annotated[
+        str, Option(f"Where to listen. Beyond loopback, the variable {limits.KEY_VARIABLE} must hold a key.")
+    ] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535), Option("0 takes any free one.")] = limits.DEFAULT_PORT
+    samples: Annotated[Count, Option("The most suggestions in a reply.")] = 8
+    max_new_tokens: Annotated[Count | None, Option("The most tokens in a suggestion. Default: 128.")] = None
+    time_limit: Annotated[Positive, Option("Seconds for a request, its time in the queue included.")] = 60.0
+    queue: Annotated[Count, Option("The most requests in progress.")] = 32
 
-    Args:
-        model, tactics, prompt_format, base_model, dtype, trust_remote_code, batch_size: As in `prove_all`.
-        host, port: Where to listen. Beyond loopback, the variable `HIER_PEFT_SERVE_KEY` must hold a key.
-        samples, max_new_tokens: The most suggestions in a reply, and tokens in a suggestion.
-        time_limit: Seconds for a request, its time in the queue included.
-        queue: The most requests in progress.
+
+@job(ServeSettings)
+def serve(settings: ServeSettings) -> None:
+    """Suggest tactics to LeanCopilot, llmstep and `hier_suggest`. It returns after Ctrl-C or SIGTERM.
 
     Example:
         >>> hier_peft.serve("runs/mine")
     """
-    if (model is None) == (not tactics):
+    if (settings.model is None) == (not settings.tactics):
         raise HierPeftError("Name one source of tactics: --model or --tactics.")
-    source = TacticSource.from_keywords(locals())
-    require_counts(queue=queue, batch_size=batch_size)
-    settings = SearchSettings.create(samples=samples, max_new_tokens=max_new_tokens, time_limit=time_limit)
+    source, host, port = TacticSource(**settings.part(TacticSource)), settings.host, settings.port
+    search = SearchSettings.create(**settings.part(SearchSettings))
     uvicorn, _ = (import_extra(name, "The server", "fastapi uvicorn") for name in ("uvicorn", "fastapi"))
     from hier_peft.serving.app import is_loopback, make_app
 
@@ -63,8 +59,8 @@ def serve(
     with _bound(host, port) as listener:
         generator = source.generator
         _note_missing_fields(generator)
-        generator.generate(Request("⊢ True", 1, 0, settings, prefix="t"))  # A fault shows now, and the first is quick.
-        suggester = Suggester(generator, settings, queue)
+        generator.generate(Request("⊢ True", 1, 0, search, prefix="t"))  # A fault shows now, and the first is quick.
+        suggester = Suggester(generator, search, settings.queue)
         app = make_app(suggester, key, is_loopback(host))
         options = {"log_level": "warning", "lifespan": "off", "timeout_graceful_shutdown": _SECONDS_TO_STOP}
         server = uvicorn.Server(uvicorn.Config(app, proxy_headers=False, **options))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from hier_peft.errors import HierPeftError
+from hier_peft.proving.all_theorems import ProveAllSettings
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.training.arguments import RecipeArguments, Settings, by_setting, settings_from
 from hier_peft.training.yaml_files import read_yaml
@@ -133,6 +134,12 @@ def _check_search(search: Search, study: Study) -> None:
     by_setting(search.options, "search")
     search.options = {name.replace("-", "_"): value for name, value in search.options.items()}
     _refuse_reserved(search.options, "search")
+    try:
+        ProveAllSettings.refuse_unknown(search.options)
+        given = {name: value for name, value in search.options.items() if value is not None}
+        ProveAllSettings(search.theorems, "", **given)
+    except HierPeftError as error:
+        raise HierPeftError(f"search: {error}") from error
     if type(search.options.get("k", 1)) is not int:
         raise HierPeftError("search: k must be one number. `hier-peft compare --k` reads smaller ones from a run.")
 

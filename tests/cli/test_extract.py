@@ -82,7 +82,7 @@ def test_a_stopped_run_leaves_no_lean_and_resumes(extract, stop):
     arguments = ["extract", "A.lean", "B.lean", "--output", "steps.jsonl", "--workers", "2"]
     with subprocess.Popen([sys.executable, "-c", code, *arguments], env=environment) as first:
         try:
-            while not list(Path().glob("*.parts/*.json")):
+            while not any(b"\n" in journal.read_bytes() for journal in Path().glob("*.parts/journal.jsonl")):
                 assert first.poll() is None
                 time.sleep(0.02)
             assert "Another extraction is writing" in extract("A.lean")[2]

@@ -10,14 +10,14 @@ from hier_peft.cli import main
 from hier_peft.data import read_examples
 from hier_peft.demo.drills import THEOREMS, write_drills
 from hier_peft.demo.settings import DRILLS
-from hier_peft.lean import find_toolchain
-from hier_peft.lean.steps import extract_file
+from hier_peft.extraction.lean_files import extract_file
+from hier_peft.lean import Lean, find_toolchain
 
 
 @pytest.mark.lean
 def test_the_shipped_drills_are_what_the_script_and_lean_give(tmp_path):
     (tmp_path / "Drills.lean").write_text(write_drills(), encoding="utf-8")
-    fresh = extract_file(tmp_path / "Drills.lean", "Drills.lean", find_toolchain())
+    fresh = extract_file(tmp_path / "Drills.lean", "Drills.lean", Lean(find_toolchain()))
     shipped = [json.loads(line) for line in gzip.decompress(DRILLS.read_bytes()).splitlines()]
     assert (fresh.steps, fresh.errors, fresh.skipped) == (shipped, [], {})
 

@@ -6,8 +6,8 @@ import pytest
 
 import hier_peft
 from hier_peft import get_tagger
-from hier_peft.lean import FileTheorem
-from hier_peft.lean.steps import extract_file
+from hier_peft.extraction.lean_files import extract_file
+from hier_peft.lean import FileTheorem, Lean
 
 pytestmark = pytest.mark.lean
 
@@ -70,7 +70,7 @@ def file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def extracted(file, toolchain):
-    return extract_file(file, "Proofs.lean", toolchain)
+    return extract_file(file, "Proofs.lean", Lean(toolchain))
 
 
 def test_each_proof_becomes_the_steps_that_a_search_would_take(extracted):
@@ -112,14 +112,14 @@ def test_every_step_runs_on_its_recorded_state(lean, file, extracted):
 def test_a_declaration_that_hangs_ends_its_file_with_an_error(toolchain, tmp_path):
     path = tmp_path / "Hang.lean"
     path.write_text("\n\ntheorem hang : True := by\n  sleep 1000000\n  trivial\n")
-    (error,) = extract_file(path, "Hang.lean", toolchain, timeout=1).errors
+    (error,) = extract_file(path, "Hang.lean", Lean(toolchain, load_timeout=1)).errors
     assert "did not finish within 1 s" in error
 
 
 def test_the_demo_steps_are_up_to_date(toolchain):
     """To renew them, run `hier-peft extract Demo.lean --output steps.jsonl` in hier_peft/demo_data."""
     shipped = [json.loads(line) for line in (DEMO / "steps.jsonl").read_bytes().splitlines()]
-    fresh = extract_file(DEMO / "Demo.lean", "Demo.lean", toolchain)
+    fresh = extract_file(DEMO / "Demo.lean", "Demo.lean", Lean(toolchain))
     assert (fresh.steps, fresh.errors, fresh.skipped) == (shipped, [], {"definition": 16, "other": 3})
     levels = [[span.level for span in get_tagger("lean").tag(step["state"])] for step in shipped]
     assert len(shipped) >= 500

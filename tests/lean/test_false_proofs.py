@@ -1,7 +1,7 @@
 import pytest
 
+from hier_peft.extraction.lean_files import extract_file
 from hier_peft.lean import Failure, FileTheorem, Lean, Proved, Statement
-from hier_peft.lean.steps import extract_file
 
 pytestmark = pytest.mark.lean
 
@@ -115,7 +115,7 @@ def test_a_refused_word_in_a_comment_or_a_name_is_harmless(lean):
 def test_two_hundred_proofs_of_the_library_are_accepted(lean, toolchain):
     accepted = 0
     for file in ["Init/Data/Nat/Gcd.lean", "Init/Data/Nat/Basic.lean", "Init/Data/Int/Lemmas.lean"]:
-        steps = extract_file(toolchain.sources / file, file, toolchain).steps
+        steps = extract_file(toolchain.sources / file, file, Lean(toolchain)).steps
         proofs = {}
         for step in steps:
             if step["block"] == 0:

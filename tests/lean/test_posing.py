@@ -2,8 +2,8 @@
 
 import pytest
 
-from hier_peft.lean import NotATheoremError, Proved, RestsOnSorryError, Statement, TheoremError
-from hier_peft.lean.steps import extract_file
+from hier_peft.extraction.lean_files import extract_file
+from hier_peft.lean import Lean, NotATheoremError, Proved, RestsOnSorryError, Statement, TheoremError
 
 pytestmark = pytest.mark.lean
 
@@ -105,7 +105,7 @@ def test_extraction_goes_by_type_and_counts_the_rest(toolchain, tmp_path):
         "example : Nat := by exact 0\ndef d := 1\ntheorem e : 1 = 1 := rfl\nstructure F where n : Nat\n",
         encoding="utf-8",
     )
-    result = extract_file(file, "Kinds.lean", toolchain)
+    result = extract_file(file, "Kinds.lean", Lean(toolchain))
     assert ([step["theorem"] for step in result.steps], result.errors) == (["a", "b", "c"], [])
     assert result.skipped == {"definition": 2, "term": 1, "other": 1}
 

@@ -15,7 +15,7 @@ ROW = {"name": "t", "statement": "theorem t :\n  True", "split": "valid"}
 def read(tmp_path, *rows, **options):
     path = tmp_path / "rows.jsonl"
     path.write_text("".join(f"{row if isinstance(row, str) else json.dumps(row)}\n" for row in rows), encoding="utf-8")
-    return read_problems(str(path), (), **options)
+    return read_problems(str(path), None, **options)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def read(tmp_path, *rows, **options):
     ],
 )
 def test_published_layouts(shared_data, file, split, count, needs_mathlib):
-    problems = read_problems(str(shared_data / "benchmarks" / f"{file}.jsonl"), (), split)
+    problems = read_problems(str(shared_data / "benchmarks" / f"{file}.jsonl"), None, split)
     assert len({problem.name for problem in problems}) == count
     for problem in problems:
         assert ("import Mathlib" in problem.environment) == needs_mathlib
@@ -40,7 +40,7 @@ def test_published_layouts(shared_data, file, split, count, needs_mathlib):
 def test_no_published_statement_is_cut_short(shared_data):
     for path in (shared_data / "benchmarks").glob("*.jsonl"):
         rows = map(json.loads, path.read_bytes().splitlines())
-        for row, problem in zip(rows, read_problems(str(path), ()), strict=True):
+        for row, problem in zip(rows, read_problems(str(path)), strict=True):
             assert problem.theorem.statement == (row.get("formal_statement") or row["statement"])
 
 
@@ -53,11 +53,11 @@ def test_benchmarks_by_name_come_from_the_papers_hub_sets(monkeypatch):
         },
     }
     monkeypatch.setattr("datasets.load_dataset", lambda name, _: hub[name])
-    assert [problem.theorem.header for problem in read_problems("miniF2F", (), "valid")] == ["import Mine"]
-    (problem,) = read_problems("proofnet", (), "test")
+    assert [problem.theorem.header for problem in read_problems("miniF2F", None, "valid")] == ["import Mine"]
+    (problem,) = read_problems("proofnet", None, "test")
     assert (problem.name, problem.informal, problem.environment) == ("e", "/-- Why. -/\n", "import Mathlib")
     with pytest.raises(HierPeftError, match="--split"):
-        read_problems("minif2f", ())
+        read_problems("minif2f")
 
 
 def test_repeated_names_are_kept_apart(tmp_path):

@@ -195,9 +195,9 @@ def test_k_becomes_n_and_s(given, expected):
         ({"attempts": 2, "decoding": "beam"}, "repeat the first"),
         ({"temperature": 0.5, "decoding": "beam"}, "do not act"),
         ({"strategy": "sampling", "samples": 2}, "one tactic at a time"),
-        ({"strategy": "depth-first"}, "one of best-first"),
+        ({"strategy": "depth-first"}, "strategy cannot be .depth-first.*best-first"),
         ({"time_limit": math.nan}, "finite"),
-        ({"samples": 0}, "1 or more"),
+        ({"samples": 0}, "samples cannot be 0"),
         ({"k": 10**6}, "1024 at most"),
     ],
 )

@@ -1,0 +1,115 @@
+"""Lean files to training steps."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hier_peft.data.step_rows import Origin
+from hier_peft.errors import HierPeftError
+from hier_peft.files import read_text
+from hier_peft.lean.client import Lean
+from hier_peft.lean.source import Command, Source
+from hier_peft.lean.steps import RECORDING_OPTIONS, FileSteps, add_steps
+from hier_peft.lean.theorems import locate
+from hier_peft.lean.toolchain import Toolchain
+from hier_peft.lean.worker import RequestError
+
+
+@dataclass(frozen=True)
+class LeanFile:
+    """`label` names the file in steps and messages; `locator` finds it again as a `FileTheorem.path`."""
+
+    path: Path
+    label: str
+    locator: str
+
+
+def find_files(paths: Sequence[str | Path], toolchain: Toolchain) -> list[LeanFile]:
+    """The Lean files in `paths`, each once. A path that is not here may be one in Lean's own library, like `Init`."""
+    found: dict[Path, LeanFile] = {}
+    for given in map(Path, paths):
+        root = locate(given, [Path(), toolchain.project, toolchain.sources])
+        files = sorted(lean_files_below(root)) if root.is_dir() else [root]
+        if not files:
+            raise HierPeftError(f"{given}: no .lean files in this folder.")
+        for file in files:
+            if file.suffix != ".lean":
+                raise HierPeftError(f"{file}: not a .lean file.")
+            found.setdefault(file.resolve(), _describe(file, toolchain))
+    return list(found.values())
+
+
+def names_lean_files(path: str, toolchain: Toolchain) -> bool:
+    """Whether the path is one for `find_files`, and not a data set."""
+    if Path(path).suffix == ".lean":
+        return True
+    try:
+        root = locate(Path(path), [Path(), toolchain.project, toolchain.sources])
+    except HierPeftError:
+        return False
+    return root.is_dir() and any(lean_files_below(root))
+
+
+def lean_files_below(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        # `.lake` holds the project's dependencies.
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        for name in names:
+            if name.endswith(".lean") and name != "lakefile.lean" and not name.startswith("."):
+                yield Path(folder, name)
+
+
+def _describe(file: Path, toolchain: Toolchain) -> LeanFile:
+    path = file.resolve()
+    for root in (toolchain.sources, toolchain.project):
+        if root is not None and path.is_relative_to(root):
+            return LeanFile(path, str(path.relative_to(root)), str(path.relative_to(root)))
+    return LeanFile(path, str(file), str(path))
+
+
+def extract_file(path: Path, label: str, lean: Lean) -> FileSteps:
+    """Record the theorems of `path`, which rows and messages call `label`."""
+    result = FileSteps()
+    where = label
+    lean.close()  # A process imports only once, so each file has its own.
+    try:
+        module, options = lean.toolchain.module_of(path)
+        source = lean.open_text(read_text(path), label, module, options | RECORDING_OPTIONS, is_trusted=True)
+        while not (command := source.commands[-1]).is_end:
+            where = f"{label}, line {command.line}"
+            _extract_command(source, command, label, result)
+            source.worker.free(command.place)
+        result.errors += _located(label, command.parse_errors)
+    except RequestError as error:
+        result.errors.append(f"{where}: {error}")
+    except HierPeftError as error:
+        result.errors.append(str(error))
+    finally:
+        lean.close()
+    return result
+
+
+def _extract_command(source: Source, command: Command, label: str, result: FileSteps) -> None:
+    declaration = command.declaration
+    has_proof = declaration is not None and declaration.value_start is not None
+    is_theorem = source.is_theorem(command)
+    reply = source.elaborate_last(record=is_theorem)
+    result.errors += _located(label, reply["errors"])
+    if declaration is None:
+        return
+    if declaration.keyword == "mutual":
+        result.skipped["mutual"] += 1
+    elif is_theorem and reply["errors"]:
+        result.skipped["error"] += 1
+    elif not has_proof:
+        result.skipped["other"] += 1
+    elif not is_theorem:
+        result.skipped["definition"] += 1
+    else:
+        origin: Origin = {"theorem": command.name_in(label), "file": label, "line": command.line}
+        add_steps(source, command, reply, origin, source.short_header(command), result)
+
+
+def _located(label: str, errors: list[tuple[int, str]]) -> list[str]:
+    return [f"{label}, line {line}: {message[:500]}" for line, message in errors]
