@@ -1,46 +1,26 @@
-"""`hier-peft inspect`: what the regularizer will do with a data set."""
+"""`hier-peft inspect`: what the flow loss will act on in a data set."""
 
 import json
 import textwrap
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-import hier_peft
 from hier_peft.cli import options
-from hier_peft.data.inspection import DEFAULT_TOKENIZER
-from hier_peft.prompts.formats import PROMPT_FORMATS
+from hier_peft.data.inspection import Inspection, InspectSettings, inspect_data
 from hier_peft.sources.report import Report
 
 
-def command(
-    data: Annotated[str, typer.Argument(help="A file, a folder, an archive, or OWNER/NAME on the hub.")],
-    model: Annotated[
-        str | None,
-        typer.Option("--model", "--tokenizer", help=f"Whose tokenizer to use. Default: {DEFAULT_TOKENIZER}."),
-    ] = None,
-    prompt_format: Annotated[
-        str | None, typer.Option(help=f"{', '.join(PROMPT_FORMATS)}, or a template with {{state}}.")
-    ] = None,
-    tagger: options.Tagger = "auto",
-    merge_levels: options.MergeLevels = None,
-    max_length: options.MaxLength = 1024,
-    split: options.Split = None,
-    columns: options.Columns = None,
-    skip_bad_rows: options.SkipBadRows = False,
-    limit: Annotated[int | None, typer.Option(min=1, help="Look at this many examples only.")] = None,
-    trust_remote_code: options.TrustRemoteCode = False,
-    as_json: options.Json = False,
-) -> None:
-    """Report a data set's layout, lengths and levels, and how much of it the regularizer can act on."""
-    facts = hier_peft.inspect_data(**options.keywords(locals()))
-    report = Report(**{field.name: facts[field.name] for field in fields(Report)})
-    print(json.dumps(facts, indent=2) if as_json else f"{report}\n\n{_describe(facts)}")
+@options.flags(InspectSettings)
+def command(as_json: options.Json = False, **keywords: Any) -> None:
+    """Report a data set's layout, lengths and levels, and how much of it the flow loss can act on."""
+    facts = inspect_data(**keywords)
+    print(json.dumps(facts, indent=2) if as_json else _describe(facts))
 
 
-def _describe(facts: dict[str, Any]) -> str:
+def _describe(facts: Inspection) -> str:
+    report: dict[str, Any] = {field.name: facts.get(field.name) for field in fields(Report)}
     lines = [
+        f"{Report(**report)}\n",
         f"tokenizer: {facts['tokenizer']}; prompt format: {facts['prompt_format']!r}; tagger: {facts['tagger']}",
         "tokens an example: " + ", ".join(f"{name} {length:,}" for name, length in facts["lengths"].items()),
         "",
@@ -55,7 +35,7 @@ def _describe(facts: dict[str, Any]) -> str:
     return "\n".join([*lines, "", textwrap.fill(facts["verdict"], 100, break_on_hyphens=False)])
 
 
-def _cost_of_shortening(facts: dict[str, Any]) -> str:
+def _cost_of_shortening(facts: Inspection) -> str:
     tokens, uncut, lost = facts["tokens_lost"], facts["limited_examples_uncut"], facts["limited_examples_lost"]
     cost = f"The length limit costs {tokens:,} tokens ({tokens / (tokens + facts['tokens']):.1%})."
     if uncut:

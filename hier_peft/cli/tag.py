@@ -10,10 +10,9 @@ import typer
 
 from hier_peft.cli import options
 from hier_peft.errors import HierPeftError
-from hier_peft.levels import Level, Span
-from hier_peft.sources.download import local_copy
+from hier_peft.levels import AUTO, Level, Span
 from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
-from hier_peft.taggers.registry import get_tagger
+from hier_peft.taggers.registry import MERGE_LEVELS_HELP, TAGGER_HELP, get_tagger
 from hier_peft.taggers.tokens import has_limited_pair
 from hier_peft.terminal import console, note, printable
 
@@ -29,8 +28,8 @@ LEVEL_COLOURS = {
 
 def command(
     state: Annotated[str, typer.Argument(help="A state or prompt, or a file or URL. Default: standard input.")] = "-",
-    tagger: options.Tagger = "auto",
-    merge_levels: options.MergeLevels = None,
+    tagger: Annotated[str, typer.Option(help=TAGGER_HELP)] = AUTO,
+    merge_levels: Annotated[list[str] | None, typer.Option(help=MERGE_LEVELS_HELP)] = None,
     as_json: options.Json = False,
 ) -> None:
     """Show the level of each part of a proof state."""
@@ -49,13 +48,16 @@ def command(
     elif all(span.level is Level.CONTEXT for span in spans):
         print("\nNo proof state was found, so all of the text is context.")
     elif is_limited:
-        print("\n* follows a higher level: the regularizer penalises its attention to that.")
+        print("\n* follows a higher level: the flow loss penalises its attention to that.")
     else:
-        print("\nThe levels never fall, so the regularizer has nothing to act on here.")
+        print("\nThe levels never fall, so the flow loss has nothing to act on here.")
 
 
 def _read(state: str) -> str:
-    state = local_copy(state) if len(state.split()) == 1 else state
+    if "://" in state and len(state.split()) == 1:
+        from hier_peft.sources.download import local_copy  # Its HTTP client is slow to import.
+
+        state = local_copy(state)
     is_one_word = len(state) < 250 and len(state.split()) == 1 and "⊢" not in state
     try:
         if state == "-":

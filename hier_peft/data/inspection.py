@@ -1,28 +1,31 @@
-"""What the regularizer would do with a data set, measured on the very tokens that training would see."""
+"""What the flow loss would act on in a data set, measured on the very tokens that training would see."""
 
-import dataclasses
 import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
+
+from pydantic import Field
 
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE
 from hier_peft.data.layouts import Columns
 from hier_peft.data.reading import read_examples
-from hier_peft.errors import HierPeftError, require_counts
+from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_name
 from hier_peft.lean_text.statements import before_last_theorem
 from hier_peft.levels import AUTO, Level
 from hier_peft.prompts.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE
-from hier_peft.prompts.encoding import Encoder
+from hier_peft.prompts.encoding import Encoded, Encoder
 from hier_peft.prompts.examples import Example, ProofContext
-from hier_peft.prompts.formats import get_prompt_format
+from hier_peft.prompts.formats import PROMPT_FORMATS, get_prompt_format
 from hier_peft.prompts.tokenizer import load_tokenizer
+from hier_peft.settings import Count, Option, Settings, job
 from hier_peft.sources.opening import Data, open_source
 from hier_peft.sources.report import Report
 from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
-from hier_peft.taggers.registry import get_tagger, tagger_name
+from hier_peft.taggers.registry import MERGE_LEVELS_HELP, TAGGER_HELP, get_tagger, tagger_name
 from hier_peft.taggers.spans import Tagger
 from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
 
@@ -35,55 +38,156 @@ _CHATML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+_QUANTILES = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
 
 
-@dataclasses.dataclass
-class Shortening:
-    """What `max_length` cost, in examples that were shortened and in those that were left out."""
+@dataclass(frozen=True)
+class InspectSettings(Settings):
+    data: Annotated[
+        Data,
+        Option("A file, folder, archive, URL or OWNER/NAME on the hub; in Python, rows too.", str, is_argument=True),
+    ]
+    model: Annotated[
+        "PathLike | PreTrainedTokenizerBase | None",
+        Option(f"Whose tokenizer to use. Default: {DEFAULT_TOKENIZER}.", str | None, aliases=("--tokenizer",)),
+    ] = None
+    _: KW_ONLY
+    prompt_format: Annotated[
+        str | None,
+        Option(f"{', '.join(PROMPT_FORMATS)}, or a template. Default: llmstep for states, {DEEPSEEK} for theorems."),
+    ] = None
+    tagger: Annotated[str | Tagger, Option(TAGGER_HELP, str)] = AUTO
+    merge_levels: Annotated[str | Sequence[str] | None, Option(MERGE_LEVELS_HELP, list[str] | None)] = None
+    max_length: Annotated[int, Field(ge=2), Option("The most tokens in an example.")] = 1024
+    split: Annotated[str | None, Option("The data's split, if it has several: train, val or test.")] = None
+    columns: Annotated[Columns, Option("Your columns by role, as in state=before,tactic=next.", list[str] | None)] = (
+        None
+    )
+    skip_bad_rows: Annotated[bool, Option("Count rows that cannot be read, and go on.")] = False
+    limit: Annotated[Count | None, Option("Look at this many examples only.")] = None
+    trust_remote_code: Annotated[bool, Option("Run the tokenizer's own code.")] = False
 
-    tokens_lost: int = 0
-    limited_examples_lost: int = 0
-    """Those that have a limited pair uncut, and none now."""
-    limited_examples_gained: int = 0
 
-    def add(self, uncut_levels: list[int], kept_levels: list[int]) -> None:
-        self.tokens_lost += len(uncut_levels) - len(kept_levels)
-        before, after = has_limited_pair(uncut_levels), has_limited_pair(kept_levels)
-        self.limited_examples_lost += before and not after
-        self.limited_examples_gained += after and not before
+class _Counts(TypedDict):
+    limited_examples: int
+    """Those in which some token follows one of a higher level."""
+    limited_examples_uncut: int
+    """Those that would be limited with no `max_length`."""
+    limited_examples_lost: int
+    """Those that are limited uncut, and no longer once they are shortened or left out."""
+    tokens_lost: int
+    untagged_examples: int
+    """Those in whose prompt the tagger found nothing but context."""
+    examples_without_target: int
+    tokens: int
+    target_tokens: int
+    limited_tokens: int
+    """Those that follow a token of a higher level: the only ones whose attention the loss acts on."""
 
 
-@dataclasses.dataclass
-class Inspection:
-    report: Report
+class Inspection(_Counts):
+    """What `hier-peft inspect --json` prints. The keys from `source` on are the fields of a `Report`."""
+
+    version: int
+    verdict: str
+    tokenizer: str
     prompt_format: str
     tagger: str
-    tokens_by_level: Counter[int] = dataclasses.field(default_factory=Counter)
-    examples_by_length: Counter[int] = dataclasses.field(default_factory=Counter)
-    target_tokens: int = 0
-    limited_examples: int = 0
-    """Those in which some token follows one of a higher level."""
-    limited_tokens: int = 0
-    """Those that follow a token of a higher level: the only ones whose attention the loss acts on."""
-    untagged_examples: int = 0
-    """Those in whose prompt the tagger found nothing but context."""
-    examples_without_target: int = 0
-    likelier_tagger: str | None = None
-    whole_proofs: int = 0
-    shortening: Shortening = dataclasses.field(default_factory=Shortening)
+    tokens_per_level: dict[str, int]
+    lengths: dict[str, int]
+    """The examples' `min`, `median`, `p95` and `max`, in tokens."""
+    source: str
+    layouts: list[str]
+    rows: int
+    examples: int
+    truncated: int
+    left_out: dict[str, int]
+    bad_rows: list[str]
+    notes: list[str]
+    unused_columns: list[str]
+    held_out_rows: int
+    splits: list[str]
+    prompt_formats: list[str | None]
 
-    @property
-    def limited_examples_uncut(self) -> int:
-        return self.limited_examples + self.shortening.limited_examples_lost - self.shortening.limited_examples_gained
 
-    def add(self, levels: list[int], prompt_length: int) -> None:
+@job(InspectSettings)
+def inspect_data(settings: InspectSettings) -> Inspection:
+    """Find out how much of a data set the flow loss can act on, before you train on it.
+
+    Returns:
+        What `hier-peft inspect --json` prints, with `examples`, `limited_examples` and a `verdict`.
+
+    Example:
+        >>> hier_peft.inspect_data("steps.jsonl")["verdict"]
+    """
+    # Mistakes in these are reported before the seconds that a tokenizer takes to load.
+    tagger = get_tagger(settings.tagger, settings.merge_levels or ())
+    source = open_source(settings.data, settings.split)
+    tokenizer, tokenizer_name = _load_tokenizer(settings.model, settings.trust_remote_code)
+    report, tally = Report(), _Tally(TokenTagger(tokenizer, tagger))
+    examples = read_examples(source, settings.split, settings.columns, settings.skip_bad_rows, report)
+    examples = _as_prompted(examples, settings.prompt_format, report)
+    first = next(examples)
+    prompt_format = get_prompt_format(
+        settings.prompt_format or (DEEPSEEK if first.kind == "proof" else "llmstep"), tokenizer
+    )
+    encoder = Encoder(tokenizer, prompt_format, settings.max_length, report, tally.add_too_long)
+    for batch in encoder.batches(itertools.islice(itertools.chain([first], examples), settings.limit)):
+        for encoded in batch:
+            tally.add(encoded)
+    if not report.examples:
+        raise HierPeftError(f"No example fits a length of {settings.max_length} tokens in {report}")
+    if settings.limit and next(examples, None):
+        report.examples -= 1
+        report.note(f"only the first {settings.limit:,} examples were looked at")
+    if unproved := tally.counts["examples_without_target"]:
+        report.note(f"{unproved:,} statements have no proof, so they cannot be trained on")
+    name = narrowed(tagger_name(tagger), tally.provers)
+    facts = {
+        "version": 1,
+        **asdict(report),
+        "prompt_format": prompt_format.name,
+        "tagger": name,
+        **tally.counts,
+        "tokens_per_level": {level.name.lower(): tally.tokens_by_level[level] for level in Level},
+        "lengths": {quantile: tally.length_at(share) for quantile, share in _QUANTILES.items()},
+        "verdict": tally.verdict(report.examples, name, likelier_tagger(first.question, tagger_name(tagger))),
+        "tokenizer": tokenizer_name,
+    }
+    return cast(Inspection, facts)
+
+
+class _Tally:
+    def __init__(self, levels_of: TokenTagger) -> None:
+        self.levels_of = levels_of
+        self.counts = cast(_Counts, dict.fromkeys(_Counts.__annotations__, 0))
+        self.tokens_by_level: Counter[int] = Counter()
+        self.examples_by_length: Counter[int] = Counter()
+        self.provers: set[str | None] = set()
+        self.whole_proofs = 0
+
+    def add(self, encoded: Encoded) -> None:
+        prompt_ids, target_ids, example = encoded
+        counts, levels = self.counts, self.levels_of(prompt_ids + target_ids)
         limited = sum(level < highest for level, highest in zip(levels, itertools.accumulate(levels, max), strict=True))
-        self.limited_tokens += limited
-        self.limited_examples += limited > 0
+        counts["tokens"] += len(levels)
+        counts["target_tokens"] += len(target_ids)
+        counts["limited_tokens"] += limited
+        counts["limited_examples"] += limited > 0
+        counts["limited_examples_uncut"] += limited > 0
+        counts["examples_without_target"] += not target_ids
+        counts["untagged_examples"] += _is_untagged(example, levels, self.levels_of.tagger)
         self.tokens_by_level.update(levels)
         self.examples_by_length[len(levels)] += 1
-        self.target_tokens += len(levels) - prompt_length
-        self.examples_without_target += len(levels) == prompt_length
+        self.provers.add(prover_of(example.question))
+        self.whole_proofs += example.kind == "proof" and example.target is not None
+
+    def add_too_long(self, uncut_ids: list[int], kept_ids: list[int]) -> None:
+        """What `max_length` cost an example. `add` counts what is kept of it, if anything."""
+        before, after = (has_limited_pair(self.levels_of(ids)) for ids in (uncut_ids, kept_ids))
+        self.counts["tokens_lost"] += len(uncut_ids) - len(kept_ids)
+        self.counts["limited_examples_lost"] += before and not after
+        self.counts["limited_examples_uncut"] += before - after
 
     def length_at(self, share: float) -> int:
         """The least length that this share of the examples does not exceed."""
@@ -92,123 +196,33 @@ class Inspection:
         needed = share * self.examples_by_length.total()
         return next(length for length, count in zip(lengths, counts, strict=True) if count >= needed)
 
-    def verdict(self) -> str:
-        examples = self.report.examples
-        if self.likelier_tagger:
-            return f"These look like states for the tagger {self.likelier_tagger!r}, not {self.tagger!r}. Choose that."
-        if self.untagged_examples == examples:
+    def verdict(self, examples: int, tagger: str, likelier: str | None) -> str:
+        counts, limited = self.counts, self.counts["limited_examples"]
+        if likelier:
+            return f"These look like states for the tagger {likelier!r}, not {tagger!r}. Choose that."
+        if counts["untagged_examples"] == examples:
             return (
-                f"The regularizer will do nothing on this data: the tagger {self.tagger!r} finds no proof state in it. "
+                f"The flow loss will do nothing on this data: the tagger {tagger!r} finds no proof state in it. "
                 "Try one example with `hier-peft tag`."
             )
-        is_weak = self.limited_examples < WEAK_SHARE * examples
+        is_weak = limited < WEAK_SHARE * examples
         if is_weak and 2 * self.whole_proofs > examples:
-            reach = f"acts on only {self.limited_examples:,} of {examples:,} examples"
-            return f"The regularizer {reach if self.limited_examples else 'will do nothing here'}. {WHOLE_PROOF_ADVICE}"
-        if not self.limited_examples and self.limited_examples_uncut:
-            return "The regularizer will do nothing here: shortening removes its signal. Raise --max-length."
-        if not self.limited_examples:
+            reach = f"acts on only {limited:,} of {examples:,} examples" if limited else "will do nothing here"
+            return f"The flow loss {reach}. {WHOLE_PROOF_ADVICE}"
+        if not limited and counts["limited_examples_uncut"]:
+            return "The flow loss will do nothing here: shortening removes its signal. Raise --max-length."
+        if not limited:
             return (
-                "The regularizer will do nothing on this data. It penalises attention to an earlier token of a higher "
+                "The flow loss will do nothing on this data. It penalises attention to an earlier token of a higher "
                 "level, and here the levels of every example already rise from context to goal. Only a later goal with "
                 "its own locals or name, a type declared after another local, or a state below its theorem gives it "
                 "something to act on."
             )
         reach = (
-            f"The regularizer acts on {self.limited_examples:,} of {examples:,} examples "
-            f"({self.limited_examples / examples:.1%}), and on "
-            f"{self.limited_tokens / self.tokens_by_level.total():.1%} of all tokens."
+            f"The flow loss acts on {limited:,} of {examples:,} examples ({limited / examples:.1%}), and on "
+            f"{counts['limited_tokens'] / counts['tokens']:.1%} of all tokens."
         )
         return reach + (" That is little: expect next to no effect. States with all their goals give more." * is_weak)
-
-    def to_dict(self) -> dict[str, Any]:
-        lengths = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
-        return {
-            "version": 1,
-            **dataclasses.asdict(self.report),
-            "prompt_format": self.prompt_format,
-            "tagger": self.tagger,
-            "limited_examples": self.limited_examples,
-            "limited_examples_uncut": self.limited_examples_uncut,
-            "limited_examples_lost": self.shortening.limited_examples_lost,
-            "tokens_lost": self.shortening.tokens_lost,
-            "untagged_examples": self.untagged_examples,
-            "examples_without_target": self.examples_without_target,
-            "tokens": self.tokens_by_level.total(),
-            "target_tokens": self.target_tokens,
-            "limited_tokens": self.limited_tokens,
-            "tokens_per_level": {level.name.lower(): self.tokens_by_level[level] for level in Level},
-            "lengths": {name: self.length_at(share) for name, share in lengths.items()},
-            "verdict": self.verdict(),
-        }
-
-
-def inspect_data(
-    data: Data,
-    model: "PathLike | PreTrainedTokenizerBase | None" = None,
-    *,
-    prompt_format: str | None = None,
-    tagger: str | Tagger = AUTO,
-    merge_levels: str | Sequence[str] | None = (),
-    max_length: int = 1024,
-    split: str | None = None,
-    columns: Columns = None,
-    skip_bad_rows: bool = False,
-    limit: int | None = None,
-    trust_remote_code: bool = False,
-) -> dict[str, Any]:
-    """Find out how much of a data set the flow loss can act on, before you train on it.
-
-    Args:
-        data: A file, a folder, an archive, a hub name, a `datasets` object or a list of rows.
-        model: The model whose tokenizer to use, or that tokenizer. By default it is Pythia's.
-        prompt_format: A name or a template. By default it is `llmstep` for states and `deepseek-prover` for theorems.
-        tagger, merge_levels: As in `get_tagger`.
-        max_length: The most tokens in an example.
-        split: The split to read, if the data has several.
-        columns: Your columns by role, as in `"state=before,tactic=next"`.
-        skip_bad_rows: Count rows that cannot be read, and go on.
-        limit: Look at this many examples only.
-        trust_remote_code: Run the tokenizer's own code.
-
-    Returns:
-        What `hier-peft inspect --json` prints, with `examples`, `limited_examples` and a `verdict`.
-
-    Example:
-        >>> hier_peft.inspect_data("steps.jsonl")["verdict"]
-    """
-    require_counts(limit=limit)
-    # Mistakes in these are reported before the seconds that a tokenizer takes to load.
-    tagger, source = get_tagger(tagger, merge_levels or ()), open_source(data, split)
-    tokenizer, tokenizer_name = _load_tokenizer(model, trust_remote_code)
-    report, token_tagger = Report(), TokenTagger(tokenizer, tagger)
-    examples = _as_prompted(read_examples(source, split, columns, skip_bad_rows, report), prompt_format, report)
-    first = next(examples)
-    prompt_format = prompt_format or (DEEPSEEK if first.kind == "proof" else "llmstep")
-    inspection = Inspection(report, prompt_format, tagger_name(tagger))
-    inspection.likelier_tagger = likelier_tagger(first.question, inspection.tagger)
-
-    def count_loss(uncut: list[int], kept: list[int]) -> None:
-        inspection.shortening.add(token_tagger(uncut), token_tagger(kept))
-
-    encoder = Encoder(tokenizer, get_prompt_format(prompt_format, tokenizer), max_length, report, count_loss)
-    provers: set[str | None] = set()
-    for batch in encoder.batches(itertools.islice(itertools.chain([first], examples), limit)):
-        for prompt_ids, target_ids, example in batch:
-            levels = token_tagger(prompt_ids + target_ids)
-            inspection.add(levels, len(prompt_ids))
-            provers.add(prover_of(example.question))
-            inspection.whole_proofs += example.kind == "proof" and example.target is not None
-            inspection.untagged_examples += _is_untagged(example, levels, token_tagger.tagger)
-    inspection.tagger = narrowed(inspection.tagger, provers)
-    if not report.examples:
-        raise HierPeftError(f"No example fits a length of {max_length} tokens in {report}")
-    if limit is not None and next(examples, None):
-        report.examples -= 1
-        report.note(f"only the first {limit:,} examples were looked at")
-    if inspection.examples_without_target:
-        report.note(f"{inspection.examples_without_target:,} statements have no proof, so they cannot be trained on")
-    return inspection.to_dict() | {"tokenizer": tokenizer_name}
 
 
 def _load_tokenizer(name: "PathLike | PreTrainedTokenizerBase | None", trust_remote_code: bool) -> tuple[Any, str]:

@@ -126,8 +126,7 @@ def _with_targets(examples: Iterable[Example], encoder: Encoder) -> Iterator[Exa
     report = encoder.report
     for example in examples:
         if example.target is None:
-            report.examples -= 1
-            report.leave_out(NO_PROOF)
+            report.drop_example(NO_PROOF)
             continue
         if example.kind == "proof" and encoder.format.name in TEMPLATES:
             report.note(f"{encoder.format.name!r} is a format for steps; whole proofs suit 'deepseek-prover' or 'chat'")

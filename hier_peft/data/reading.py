@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from hier_peft.data.converting import examples_of
 from hier_peft.data.held_out import is_held_out
 from hier_peft.data.layouts import Columns, Fields, Layout
 from hier_peft.data.rows import RowReader
@@ -71,7 +72,7 @@ def _items(fields: Fields, layout: Layout, report: Report) -> list[Example | Bad
     if layout.unused and len(report.unused_columns) < _MAX_UNUSED:
         report.unused_columns += [column for column in layout.unused if column not in report.unused_columns]
     try:
-        items = [_within_limit(item) for item in layout.read(fields)]
+        items = [_within_limit(item) for item in examples_of(fields, layout)]
     except BadRow as fault:
         return [fault]
     if not items:
@@ -91,7 +92,7 @@ def _usable(examples: Iterator[Placed], reader: RowReader) -> Iterator[Placed]:
             yield placed
     report.splits = sorted(reader.splits_seen)
     if len(reader.splits_seen) > 1 and (reader.split is None or not found_any):
-        report.note(f"the rows belong to several splits: {', '.join(sorted(reader.splits_seen))}")
+        report.note(f"the rows belong to several splits: {', '.join(report.splits)}")
     if not found_any:
         raise HierPeftError(f"There are no examples in {report}")
 

@@ -1,6 +1,7 @@
 """The one reader of rows, for training and for proving. It finds columns' roles and rows' splits, and cuts nothing."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, Layout, parse_columns, recognise
@@ -24,11 +25,10 @@ class RowReader:
         report: Report,
         roles: Mapping[str, tuple[str, ...]] = COLUMNS_BY_ROLE,
     ) -> None:
-        self.source, self.report, self.roles = source, report, roles
+        self.source, self.report = source, report
         self.split = split and split.rpartition("/")[2]
-        self.named_columns = parse_columns(columns)
         self.splits_seen: set[str] = set()
-        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._recognise = lru_cache(_MAX_LAYOUTS)(partial(recognise, named=parse_columns(columns), roles=roles))
 
     def __iter__(self) -> Iterator[tuple[str, str, tuple[Fields, Layout] | BadRow]]:
         """Each row of the split, after its file and its place there."""
@@ -47,14 +47,10 @@ class RowReader:
             return row
         if not isinstance(row, Mapping):
             return BadRow(f"it should be an object with named fields, but is {row!r:.60}")
-        if (columns := tuple(row)) not in self._layouts:
-            if len(self._layouts) >= _MAX_LAYOUTS:
-                self._layouts.clear()
-            try:
-                self._layouts[columns] = recognise(columns, self.named_columns, self.roles)
-            except BadRow as fault:
-                return fault
-        layout = self._layouts[columns]
+        try:
+            layout = self._recognise(tuple(row))
+        except BadRow as fault:
+            return fault
         return Fields(row, layout.column_of), layout
 
     def _is_in_split(self, own: Any, name: str, place: str) -> bool:

@@ -6,14 +6,14 @@ OPENING, CLOSING = "([{⟨⦃⟦", ")]}⟩⦄⟧"
 BRACKETS = re.escape(OPENING + CLOSING)
 """For use inside a character class."""
 
-_BRACKET = re.compile(f"[{BRACKETS}]")
+BRACKET = re.compile(f"[{BRACKETS}]")
 
 
 def collapse_brackets(text: str) -> str:
     """The text with each outermost bracket, and all inside it, replaced by `()`."""
     parts: list[str] = []
     depth = done = 0
-    for bracket in _BRACKET.finditer(text):
+    for bracket in BRACKET.finditer(text):
         if bracket[0] in OPENING:
             if depth == 0:
                 parts += text[done : bracket.start()], "()"

@@ -1,4 +1,4 @@
-"""The little of Lean's syntax that Python needs: strings, comments, brackets, and what makes a local a type."""
+"""The little of Lean's syntax that Python needs: strings, comments, names, and what makes a local a type."""
 
 import re
 

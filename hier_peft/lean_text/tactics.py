@@ -3,12 +3,11 @@
 import re
 import textwrap
 
-from hier_peft.lean_text.brackets import BRACKETS, OPENING
+from hier_peft.lean_text.brackets import BRACKET, OPENING
 from hier_peft.lean_text.syntax import COMMENT, STATE_COMMENT, mask
 
 _STARTS_TACTIC = re.compile(r"(?!(?:_|at|else|then|using|with)(?![\w']))[^\s<|)\]}⟩]")
 _GOES_ON = re.compile(r"(?:<;>|<\||:=|,|(?<![\w.'])(?:all_goals|calc|else|in|then|with))\Z")
-_BRACKET = re.compile(f"[{BRACKETS}]")
 
 
 def _split_tactics(proof: str) -> list[str]:
@@ -24,7 +23,7 @@ def _split_tactics(proof: str) -> list[str]:
             steps.append([])
         steps[-1] += [*comments, line]
         comments = []
-        depth += sum(1 if bracket in OPENING else -1 for bracket in _BRACKET.findall(code))
+        depth += sum(1 if bracket in OPENING else -1 for bracket in BRACKET.findall(code))
         goes_on = bool(_GOES_ON.search(code.rstrip()[-12:]))
     steps[-1] += comments
     return ["\n".join(step) for step in steps]

@@ -1,4 +1,4 @@
-"""What `inspect`, the recipes and the regularizer all say of data that gives the flow loss little to act on."""
+"""What `inspect`, the recipes and the plug-in all say of data that gives the flow loss little to act on."""
 
 from hier_peft.lean_text.statements import is_statement
 from hier_peft.lean_text.syntax import STATE_COMMENT

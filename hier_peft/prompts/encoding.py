@@ -44,7 +44,7 @@ class Encoder:
         characters = 0
         for example in examples:
             if self.format.fields and (reason := self._reason_to_leave_out(example)):
-                self._leave_out(reason)
+                self.report.drop_example(reason)
                 continue
             prompt, completion = self._texts(example)
             batch.append((example, prompt, completion))
@@ -81,10 +81,6 @@ class Encoder:
             self.report.note(f"steps with no {missing[0]} get the state comment alone, and one tactic as their target")
         return None
 
-    def _leave_out(self, reason: str) -> None:
-        self.report.examples -= 1
-        self.report.leave_out(reason)
-
     def _context(self, example: Example) -> ProofContext | None:
         if not self.format.fields:
             return None
@@ -110,7 +106,7 @@ class Encoder:
                     )
                 self.on_too_long(uncut, prompt_ids and prompt_ids + target_ids)
                 if not prompt_ids:
-                    self._leave_out(TOO_LONG)
+                    self.report.drop_example(TOO_LONG)
                     continue
                 self.report.truncated += 1
             encoded.append(Encoded(prompt_ids, target_ids, example))

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import urllib.parse
+from http import HTTPStatus
 from pathlib import Path
 
 import httpx2
@@ -69,12 +70,12 @@ def _continue_download(url: str, partial: Path) -> None:
     # Uncompressed, since a range counts the bytes as they are sent.
     headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     with httpx2.stream("GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_SECONDS) as response:
-        if response.status_code == httpx2.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+        if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             partial.unlink(missing_ok=True)
         response.raise_for_status()
         if response.headers.get("Content-Type", "").lower().startswith("text/html"):
             raise OSError("the server sent a web page, not data")
-        have = have if response.status_code == httpx2.codes.PARTIAL_CONTENT else 0
+        have = have if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
         size = have + int(length) if (length := response.headers.get("Content-Length")) else None
         with partial.open("ab" if have else "wb") as file, progress(partial.stem, size) as advance:
             advance(have)

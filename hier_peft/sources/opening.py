@@ -68,9 +68,13 @@ def first_columns(source: Any, split: str | None) -> list[str]:
     return list(next((row for row in rows if isinstance(row, Mapping)), ()))
 
 
+def _opener(path: Path) -> Opener:
+    return lambda: path.open("rb")
+
+
 def _file_source(path: Path, split: str | None) -> DataSource:
     def tables(report: Report) -> Iterator[Table]:
-        yield str(path), file_rows(str(path), partial(path.open, "rb"))
+        yield str(path), file_rows(str(path), _opener(path))
 
     is_the_split = any(same_split(word, split) for word in name_words(path.name)) if split else False
     return DataSource(str(path), tables, _fingerprint([path]), is_the_split)
@@ -93,7 +97,7 @@ def _folder_source(folder: Path, split: str | None) -> DataSource:
 
         return _object_source(datasets.load_from_disk(str(folder)), split, str(folder))
     paths = (path for path in folder.rglob("*") if path.is_file())
-    files = {path.relative_to(folder).as_posix(): partial(path.open, "rb") for path in paths}
+    files = {path.relative_to(folder).as_posix(): _opener(path) for path in paths}
     choice = choose_files(str(folder), files, split)
     fingerprint = _fingerprint([folder / name for name in choice.named + choice.others])
     return DataSource(str(folder), partial(_split_tables, folder, files, choice, split), fingerprint, has_splits=True)

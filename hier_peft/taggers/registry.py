@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 ENTRY_POINT_GROUP = "hier_peft.taggers"
+TAGGER_HELP = "auto, lean, lean-paper, coq (or rocq), isabelle, or a tagger of your own."
+MERGE_LEVELS_HELP = "Levels to treat as one, such as case,type,instance."
 
 _BUILT_IN: dict[str, Tagger] = {
     "lean": LeanTagger(),
