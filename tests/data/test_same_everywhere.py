@@ -84,18 +84,17 @@ def write_every_way(folder, rows):
     return [rows, *folder.iterdir()]
 
 
-@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("draw", "prompt_format"), [(draw_step, "llmstep"), (draw_chat, "chat"), (draw_proof, "deepseek-prover")]
 )
-def test_every_layout_and_file_type_gives_the_same_ids(tmp_path, draw, prompt_format, seed):
-    rng = random.Random(seed)
-    expected, layouts = zip(*(draw(rng) for _ in range(12)), strict=True)
+def test_every_layout_and_file_type_gives_the_same_ids(tmp_path, draw, prompt_format):
+    rng = random.Random(0)
+    expected, layouts = zip(*(draw(rng) for _ in range(36)), strict=True)
     found = []
     for number, rows in enumerate(zip(*layouts, strict=True)):
         for source in write_every_way(tmp_path / str(number), list(rows)):
-            dataset = prepare_dataset(source, TOKENIZER, prompt_format).dataset
-            assert TOKENIZER.batch_decode(dataset[:]["input_ids"]) == list(expected), source
-            found.append((dataset[:]["input_ids"], dataset[:]["labels"]))
+            columns = prepare_dataset(source, TOKENIZER, prompt_format).dataset.to_dict()
+            found.append((columns["input_ids"], columns["labels"]))
+            assert found[-1] == found[0], source
     assert len(found) >= 24
-    assert all(one == found[0] for one in found)
+    assert TOKENIZER.batch_decode(found[0][0]) == list(expected)

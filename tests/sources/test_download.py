@@ -53,3 +53,29 @@ def test_what_is_not_the_file_is_refused(status, message):
 
     with serving(Handler) as address, pytest.raises(HierPeftError, match=f"{message}.*--train_data"):
         downloading.download(f"{address}/data.tar.gz")
+
+
+def test_a_redirect_is_followed_and_a_gzipped_file_stays_as_it_is():
+    class Handler(QuietHandler):
+        def do_GET(self):
+            if self.path == "/data.gz":
+                return self.reply(302, Location="/stored")
+            self.reply(200, CONTENT, Content_Encoding="gzip")
+
+    with serving(Handler) as address:
+        assert downloading.download(f"{address}/data.gz").read_bytes() == CONTENT
+
+
+def test_a_part_that_the_server_cannot_continue_is_dropped():
+    ranges = []
+
+    class Handler(QuietHandler):
+        def do_GET(self):
+            ranges.append(self.headers["Range"])
+            if len(ranges) == 1:
+                return self.reply(200, CONTENT[:1000], Content_Length=len(CONTENT))
+            self.reply(*((416, b"") if ranges[-1] else (200, b"shorter")))
+
+    with serving(Handler) as address:
+        assert downloading.download(f"{address}/data").read_bytes() == b"shorter"
+    assert ranges == [None, "bytes=1000-", None]

@@ -1,5 +1,7 @@
 import json
 import shutil
+import tarfile
+import zipfile
 
 import datasets
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from hier_peft import HierPeftError
 from hier_peft.data import read_examples
 from hier_peft.sources.report import Report
-from tests.data.samples import ROWS, write_rows
+from tests.data.samples import ROWS, json_lines, write_rows
 
 
 def theorems(source, split=None, **settings):
@@ -105,3 +107,22 @@ def test_an_incomplete_download(tmp_path):
     archive.write_bytes(archive.read_bytes()[:-1000])
     with pytest.raises(HierPeftError, match="damaged or incomplete"):
         theorems(archive)
+
+
+def test_a_damaged_member_of_a_zip(tmp_path):
+    archive = tmp_path / "packed.zip"
+    with zipfile.ZipFile(archive, "w") as packed:
+        packed.writestr("train.jsonl", json_lines(ROWS))
+    archive.write_bytes(archive.read_bytes().replace(b"trivial", b"trivia!"))
+    with pytest.raises(HierPeftError, match="damaged or incomplete"):
+        theorems(archive)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("../train.jsonl", tarfile.REGTYPE), ("train.jsonl", tarfile.SYMTYPE)])
+def test_an_archive_with_a_link_or_a_path_that_leads_outside_is_refused(tmp_path, name, kind):
+    member = tarfile.TarInfo(name)
+    member.type = kind
+    with tarfile.open(tmp_path / "packed.tar", "w") as archive:
+        archive.addfile(member)
+    with pytest.raises(HierPeftError, match="refused"):
+        theorems(tmp_path / "packed.tar")

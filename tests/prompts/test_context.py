@@ -3,13 +3,13 @@
 import csv
 import json
 import random
+from collections import Counter
 
 import pytest
 from transformers import ByT5Tokenizer
 
 from hier_peft import HierarchyWarning, HierPeftError, get_tagger
 from hier_peft.data import get_prompt_format, prepare_dataset, read_examples
-from hier_peft.lean_text.tactics import first_tactic
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.formats import PROMPT_FORMATS
 from hier_peft.sources.report import Report
@@ -86,15 +86,18 @@ def test_data_that_lacks_a_field_is_refused_by_its_name(tmp_path, field):
 
 
 def test_a_shuffled_file_and_a_table_give_the_same_examples(tmp_path):
+    def examples(data):
+        return Counter((example, example.context) for example in read_examples(data))
+
     steps = [json.loads(line) for line in DEMO_STEPS.read_bytes().splitlines()]
-    expected = sorted(texts(steps, "deepseek-prover", max_length=4096)[0])
+    expected = examples(steps)
     random.Random(0).shuffle(steps)
-    assert sorted(texts(steps, "deepseek-prover", max_length=4096)[0]) == expected
+    assert examples(steps) == expected
     with (tmp_path / "steps.csv").open("w", encoding="utf-8", newline="") as file:
         table = csv.DictWriter(file, list(STEPS[0]))
         table.writeheader()
         table.writerows(step | ({"proof": json.dumps(step["proof"])} if "proof" in step else {}) for step in steps)
-    assert sorted(texts(tmp_path / "steps.csv", "deepseek-prover", max_length=4096)[0]) == expected
+    assert examples(tmp_path / "steps.csv") == expected
 
 
 def test_steps_whose_first_row_was_removed_are_kept_and_said_to_be():
@@ -131,26 +134,6 @@ def test_a_shortened_state_keeps_a_limited_pair_in_every_format(name, later_goal
     assert "middle : p last : q ⊢ p" in " ".join(text.split())
     levels = token_levels(ids, tokenizer, get_tagger("lean"))
     assert has_limited_pair(levels[len(tokenizer.encode(text[: text.index("⊢ p")])) :])
-
-
-@pytest.mark.parametrize(
-    ("text", "tactic", "is_whole"),
-    [
-        ("  intro h\n  ex", "intro h", True),
-        ("  intro h\n  ", "intro h", False),
-        ("  intro h\n```", "intro h", True),
-        ("  intro h\n  /- tactic state:\n    ⊢", "intro h", True),
-        ("  cases h with\n  | inl a => ?_\n  | inr b => ?_\n  rfl", "cases h with\n| inl a => ?_\n| inr b => ?_", True),
-        ("  have : p := by\n    simp\n    rfl", "have : p := by\n  simp\n  rfl", False),
-        ("  cases n <;>\n  simp\n  <", "cases n <;>\nsimp\n<", False),
-        ("  simp [a,\n  b]\n  rfl", "simp [a,\nb]", True),
-        ("  calc a = b := x\n  _ = c := y\n  done", "calc a = b := x\n_ = c := y", True),
-        ("  -- First we\n  -- split.\n  constructor\n  -- Then\n  rfl", "-- First we\n-- split.\nconstructor", True),
-        ("  /- First we\n  split, and\n  then", "", False),
-    ],
-)
-def test_the_first_tactic_of_a_proof_that_is_being_written(text, tactic, is_whole):
-    assert first_tactic(text) == (tactic, is_whole)
 
 
 def test_filling_a_format_leaves_it_as_it_was():

@@ -1,0 +1,1 @@
+from tests.data.conftest import cache_folder  # noqa: F401
