@@ -23,7 +23,7 @@ from tests.conftest import ROOT
 from tests.launching import ENVIRONMENT
 
 FUNCTION_OF = {"inspect": "inspect_data", "prove": "prove_all", "study": "run_study"}
-FUNCTION_OF |= {name: name for name in ("extract", "compare", "analyze")}
+FUNCTION_OF |= {name: name for name in ("extract", "fill", "serve", "compare", "analyze")}
 
 
 @pytest.fixture
@@ -188,3 +188,11 @@ def test_prove_takes_theorems_of_every_kind(tmp_path):
     columns = "statement=claim,header=top,theorem=key"
     named = hier_peft.prove_all(tmp_path / "own.jsonl", tmp_path / "named", tactics=["exact trivial"], columns=columns)
     assert named.results[0]["mine"].proved
+
+
+@pytest.mark.lean
+def test_the_manuals_generator():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/proving.md").read_text(), re.DOTALL)
+    names = {}
+    exec(next(block for block in blocks if "def generate" in block), names)
+    assert names["result"].proof == ["constructor", "assumption", "omega"]

@@ -42,7 +42,7 @@ class LeanText:
         write_whole(self.path, self.edited(edits))
 
     def diff(self, edits: Sequence[Edit], name: str) -> str:
-        """In the unified format. The changed lines are known, so there is nothing to search for."""
+        """In the unified format. The changed lines are known; `difflib` would search for them in quadratic time."""
         old, new = self._lines(edits)
         shown = {near for at in new for near in range(max(at - _CONTEXT_LINES, 0), at + _CONTEXT_LINES + 1)}
         numbers = sorted(shown.intersection(range(len(old))))

@@ -87,7 +87,7 @@ class Tally(TypedDict):
 
 
 class Summary(Tally):
-    """Of a finished run. docs/reference/files.md describes each key."""
+    """Of a finished run, as `hier-peft prove --json` prints it."""
 
     format_version: int
     output: str
