@@ -133,9 +133,8 @@ def _edited(text: str, edits: Iterable[_Edit]) -> str:
     at = {start: (end, new) for start, end, new in edits}
     parts: list[str] = []
     position = 0
-    for start in range(len(text)):
-        if start in at and start >= position:
-            end, new = at[start]
+    for start, (end, new) in sorted(at.items()):
+        if start >= position:
             parts += text[position:start], new
             position = end
     return "".join(parts) + text[position:]

@@ -21,9 +21,8 @@ _SNIFFED_BYTES = 2**16
 
 Row = tuple[str, Any]
 """Where a row stands ("line 7"), and its value or the `BadRow` that says why it has none."""
-
-
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+"""Opens a file on disk or in an archive."""
 
 
 class _BrokenFile(Exception):

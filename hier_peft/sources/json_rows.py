@@ -1,6 +1,6 @@
 """The rows of a JSON file of any size, each parsed by the standard library.
 
-`json.load` and `datasets` hold a whole array in memory, and ijson refuses the `NaN` that Python and pandas write.
+`json.load` and `datasets` hold a whole array in memory, and ijson refuses the `NaN` that Python writes.
 """
 
 import json

@@ -1,7 +1,6 @@
 """A control for experiments: the same examples are penalised as with `lean`, but in the wrong places."""
 
 import random
-from itertools import pairwise
 
 from hier_peft.levels import Span
 from hier_peft.taggers.lean import LeanTagger
@@ -20,7 +19,7 @@ class ShuffledLeanTagger:
         generator, levels = random.Random(text[: spans[-1].start].encode(errors="replace")), true_levels.copy()
         for _ in range(100):
             generator.shuffle(levels)
-            if levels != true_levels and any(earlier > later for earlier, later in pairwise(levels)):
+            if levels not in (true_levels, sorted(levels)):
                 break
         dealt = [spans[0].level, *levels, spans[-1].level]
         return spans_from_marks(zip((span.start for span in spans), dealt, strict=True), len(text))

@@ -5,11 +5,12 @@ turned into its own bytes, their concatenation is tagged, and the spans' edges a
 """
 
 import contextlib
+import operator
 import re
 import weakref
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise, starmap
 from typing import TYPE_CHECKING, Any
 
 from hier_peft.levels import AUTO, NO_LEVEL
@@ -119,10 +120,4 @@ def token_levels(
 
 def has_limited_pair(levels: Iterable[int]) -> bool:
     """Whether some token follows one of a higher level. Without such a pair, an example's flow loss is zero."""
-    highest = NO_LEVEL
-    for level in levels:
-        if NO_LEVEL < level < highest:
-            return True
-        if level > highest:
-            highest = level
-    return False
+    return any(starmap(operator.gt, pairwise(level for level in levels if level != NO_LEVEL)))
