@@ -1,3 +1,4 @@
+import doctest
 import re
 import subprocess
 import sys
@@ -107,3 +108,9 @@ def test_tagging_and_prompts_import_no_heavy_library():
         "assert not {'torch', 'transformers', 'datasets', 'numpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+
+
+def test_the_example_in_the_docs():
+    failed, attempted = doctest.testfile(str(ROOT / "docs/taggers.md"), module_relative=False, encoding="utf-8")
+    assert attempted
+    assert not failed
