@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 from pydantic import Field
 
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE
-from hier_peft.data.layouts import Columns
 from hier_peft.data.reading import read_examples
+from hier_peft.data.rows import RowOptions, SkipBadRows
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_name
 from hier_peft.lean_text.statements import before_last_theorem
@@ -21,7 +21,7 @@ from hier_peft.prompts.encoding import Encoded, Encoder
 from hier_peft.prompts.examples import Example, ProofContext
 from hier_peft.prompts.formats import PROMPT_FORMATS, get_prompt_format
 from hier_peft.prompts.tokenizer import load_tokenizer
-from hier_peft.settings import Count, Option, Settings, job
+from hier_peft.settings import Count, Option, job
 from hier_peft.sources.opening import Data, open_source
 from hier_peft.sources.report import Report
 from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
@@ -42,7 +42,7 @@ _QUANTILES = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
 
 
 @dataclass(frozen=True)
-class InspectSettings(Settings):
+class InspectSettings(RowOptions):
     data: Annotated[
         Data,
         Option("A file, folder, archive, URL or OWNER/NAME on the hub; in Python, rows too.", str, is_argument=True),
@@ -59,11 +59,7 @@ class InspectSettings(Settings):
     tagger: Annotated[str | Tagger, Option(TAGGER_HELP, str)] = AUTO
     merge_levels: Annotated[str | Sequence[str] | None, Option(MERGE_LEVELS_HELP, list[str] | None)] = None
     max_length: Annotated[int, Field(ge=2), Option("The most tokens in an example.")] = 1024
-    split: Annotated[str | None, Option("The data's split, if it has several: train, val or test.")] = None
-    columns: Annotated[Columns, Option("Your columns by role, as in state=before,tactic=next.", list[str] | None)] = (
-        None
-    )
-    skip_bad_rows: Annotated[bool, Option("Count rows that cannot be read, and go on.")] = False
+    skip_bad_rows: SkipBadRows = False
     limit: Annotated[Count | None, Option("Look at this many examples only.")] = None
     trust_remote_code: Annotated[bool, Option("Run the tokenizer's own code.")] = False
 

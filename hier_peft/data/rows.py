@@ -1,17 +1,30 @@
 """The one reader of rows, for training and for proving. It finds columns' roles and rows' splits, and cuts nothing."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Annotated, Any
 
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, Layout, parse_columns, recognise
 from hier_peft.errors import HierPeftError
+from hier_peft.settings import Option, Settings
 from hier_peft.sources.folders import is_split_name, same_split
 from hier_peft.sources.opening import DataSource
 from hier_peft.sources.report import OTHER_SPLIT, BadRow, Report
 
 _MAX_LAYOUTS = 1000
 _SHOWN_SPLITS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions(Settings):
+    split: Annotated[str | None, Option("The split to read, such as train, valid or test.", panel="Rows")] = None
+    columns: Annotated[
+        Columns, Option("Your columns by role, as in ROLE=COLUMN,ROLE=COLUMN.", list[str], panel="Rows")
+    ] = None
+
+
+SkipBadRows = Annotated[bool, Option("Count rows that cannot be read, and go on.", panel="Rows")]
 
 
 class RowReader:

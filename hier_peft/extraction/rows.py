@@ -54,8 +54,7 @@ def read_proof_rows(source: str, settings: ExtractSettings, report: Report) -> I
                 "formal_statement and formal_proof, or full_proof; name yours as in --columns statement=A,proof=B."
             )
         if example.target is None:
-            report.examples -= 1
-            report.leave_out(NO_PROOF)
+            report.drop_example(NO_PROOF)
             continue
         own = example.context.header if example.context else ""
         statement = example.text if header is None else as_header(header) + example.text.removeprefix(own)

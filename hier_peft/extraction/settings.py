@@ -6,20 +6,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from hier_peft.data.layouts import Columns
+from hier_peft.data.rows import RowOptions, SkipBadRows
 from hier_peft.files import PathLike
 from hier_peft.lean.pool import PoolOptions
-from hier_peft.settings import Count, Option, Positive, Settings
+from hier_peft.settings import Count, Option, Positive
 
 
 @dataclass(frozen=True, kw_only=True)
-class TheoremRowOptions(Settings):
+class TheoremRowOptions(RowOptions):
     """For theorems that come as the rows of a data set."""
 
-    split: Annotated[str | None, Option("The split to read, such as train, valid or test.", panel="Rows")] = None
-    columns: Annotated[
-        Columns, Option("Your columns by role, as in ROLE=COLUMN,ROLE=COLUMN.", list[str], panel="Rows")
-    ] = None
     header: Annotated[
         str | None,
         Option(
@@ -49,5 +45,5 @@ class ExtractSettings(PoolOptions, TheoremRowOptions):
     seed: Annotated[int, Option("Picks the held-out theorems.")] = 0
     limit: Annotated[Count | None, Option("Take only so many Lean files, and so many rows.")] = None
     timeout: Annotated[Positive, Option("Seconds for a file's imports, and for each declaration.")] = 300.0
-    skip_bad_rows: Annotated[bool, Option("Count rows that cannot be read, and go on.", panel="Rows")] = False
+    skip_bad_rows: SkipBadRows = False
     trust_remote_code: Annotated[bool, Option("Let rows, and a Lean file from a URL, run code.", panel="Rows")] = False
