@@ -2,22 +2,19 @@
 
 import json
 import re
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
-from huggingface_hub import ModelCard, ModelCardData
+from huggingface_hub import ModelCard
 
 from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
 from hier_peft.files import write_whole
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from hier_peft.models.card_blocks import OURS, TRAINERS
+from hier_peft.models.card_file import CARD_NAME, OURS, TAGS, TRAINERS, fault_of, read_card, without_boilerplate
 from hier_peft.models.card_losses import losses_of_saved_weights, step_of_saved_weights
 from hier_peft.models.embeddings import saved_vocabulary_size
 from hier_peft.models.quantization import QUANTIZATION_NAME, quantization_of
@@ -25,14 +22,8 @@ from hier_peft.models.usage import REPOSITORY_PLACEHOLDER, Loading, loading_whol
 from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.terminal import warn
 
-TAGS = ["hier_peft", "theorem-proving", "arxiv:2504.19188"]
-CARD_NAME = "README.md"
 _LOCAL_MODEL = "a local model"
 _METHOD = "[hierarchical attention](https://huggingface.co/papers/2504.19188)"
-_TRL_QUICK_START = re.compile(
-    r'## Quick start\s+```python\s+from transformers import pipeline\s+question = "If you had a time machine[^`]*```\s*'
-)
-_FROM_PEFT = re.compile(r"### Framework versions|- PEFT \S+")
 
 
 @dataclass(frozen=True)
@@ -56,15 +47,14 @@ class Training:
 def write_card(folder: Path, adapter: Path, training: Training) -> None:
     """Put our section into the folder's README.md, keeping what others wrote there. `adapter` is where one would be."""
     path = folder / CARD_NAME
-    if fault := _fault_of(path):
+    if fault := fault_of(path):
         warn(f"{path} stays as it is, without our section, because its front matter cannot be read: {fault}")
         return
-    card = ModelCard.load(path) if path.is_file() else ModelCard(f"---\n{ModelCardData(tags=TAGS).to_yaml()}\n---\n")
-    trainer = training.trainer
+    card, trainer = read_card(path), training.trainer
     model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
     base = str(getattr(getattr(model, "config", None), "name_or_path", "") or "")
     card.data["tags"] = list(dict.fromkeys([*(card.data.get("tags") or []), *TAGS]))
-    card.text = "" if _is_blank_form(card.text) else _TRL_QUICK_START.sub("", card.text)
+    card.text = without_boilerplate(card.text)
     if is_hub_name(base):
         card.data["base_model"] = base
     else:
@@ -96,14 +86,6 @@ def _drop_local_base(card: ModelCard, base: str) -> None:
     card.data["tags"] = [tag for tag in card.data.get("tags") or [] if not tag.startswith("base_model:")]
     if "/" in base:
         card.text = TRAINERS.changed(card.text, lambda theirs: theirs.replace(base, Path(base).name))
-
-
-def _is_blank_form(text: str) -> bool:
-    """PEFT writes the hub's form for every new adapter. One that has been filled in is the user's."""
-    if "# Model Card for Model ID" not in text:
-        return False
-    form = ModelCard.from_template(ModelCardData()).text
-    return _FROM_PEFT.sub("", text).split() == form.split()
 
 
 def _summary(training: Training) -> str:
@@ -171,69 +153,15 @@ def _usage(folder: Path, adapter: Path, training: Training, model: Any) -> str:
     return usage(loading, None, training.tokenizer, training.config.start_token)
 
 
-@contextmanager
-def keeping_card(folder: Path, from_trainer: bool) -> Iterator[None]:
-    """PEFT replaces a card's tags, and a Trainer all of it. What either writes in the block is added to the card."""
-    path = folder / CARD_NAME
-    if _fault_of(path):
-        with _sparing_broken_card(folder):
-            yield
-        return
-    content = path.read_bytes() if path.is_file() else None
-    before = ModelCard.load(path) if path.is_file() else None
-    try:
-        yield
-    except BaseException:
-        if content is not None:
-            write_whole(path, content)
-        raise
-    if not path.is_file() or path.read_bytes() == content:
-        return
-    card = ModelCard.load(path)
-    for key, value in before.data.to_dict().items() if before else ():
-        if key == "tags":
-            own = [tag for tag in value if not tag.startswith("base_model:")]
-            card.data[key] = list(dict.fromkeys([*own, *(card.data.get(key) or [])]))
-        elif not card.data.get(key) and key != "model-index":
-            card.data[key] = value
-    if before and before.data.eval_results and not card.data.eval_results:
-        card.data.eval_results, card.data.model_name = before.data.eval_results, before.data.model_name
-    if from_trainer:
-        earlier = "" if before is None or _is_blank_form(before.text) else before.text
-        card.text = TRAINERS.put(earlier, _TRL_QUICK_START.sub("", card.text), at_top=False)
-    write_whole(path, str(card))
-
-
-@contextmanager
-def _sparing_broken_card(folder: Path) -> Iterator[None]:
-    """PEFT and the Trainer stop saving at a README.md that they cannot parse. Inside the block they do not see it."""
-    path = folder / CARD_NAME
-    aside = path.rename(folder / f"README.{uuid.uuid4().hex}.md") if _fault_of(path) else None
-    try:
-        yield
-    finally:
-        if aside:
-            aside.replace(path)
-
-
-def _fault_of(card: Path) -> str | None:
-    try:
-        if card.is_file():
-            ModelCard.load(card)
-    except (ValueError, TypeError, yaml.YAMLError) as error:
-        return " ".join(str(error).split())
-    return None
-
-
 def says_base_is_local(card: Path) -> bool:
     return card.is_file() and f"| Base model | {_LOCAL_MODEL}".encode() in card.read_bytes()
 
 
 def card_to_publish(path: Path, repo_id: str, local_base: str | None) -> str:
     """The card, if there is one, for readers who have the repository and not the machine that it was trained on."""
-    if fault := _fault_of(path):
+    if fault := fault_of(path):
         raise HierPeftError(f"The hub cannot take {path}, whose front matter cannot be read: {fault}")
-    card = ModelCard.load(path) if path.is_file() else ModelCard(f"---\n{ModelCardData(tags=TAGS).to_yaml()}\n---\n")
+    card = read_card(path)
     if local_base is not None:
         _drop_local_base(card, local_base)
         card.text = (
@@ -252,7 +180,7 @@ def copy_card_for_merged_model(adapter_card: Path, folder: Path) -> None:
         section = section.replace("-proving adapter", "-proving model, with its adapter merged in")
         return loading_whole_model(section.replace(f" as in `{QUANTIZATION_NAME}`", " and dequantized for the merge"))
 
-    if _fault_of(adapter_card):
+    if fault_of(adapter_card):
         write_whole(folder / CARD_NAME, adapter_card.read_bytes())
         return
     card = ModelCard.load(adapter_card)

@@ -11,7 +11,8 @@ from safetensors import SafetensorError
 from hier_peft.config import CONFIG_NAME, HierarchyConfig, saved_config
 from hier_peft.errors import HierPeftError
 from hier_peft.files import as_name, as_path, writing
-from hier_peft.models.card import CARD_NAME, copy_card_for_merged_model
+from hier_peft.models.card import copy_card_for_merged_model
+from hier_peft.models.card_file import CARD_NAME
 from hier_peft.models.embeddings import merged
 from hier_peft.models.precision import HALF_PRECISIONS, in_sound_precision
 from hier_peft.models.prover import Prover

@@ -11,7 +11,8 @@ from hier_peft.config import CONFIG_NAME
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
 from hier_peft.models.adapter_folder import ACTIVE_NAME, ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_subfolder
-from hier_peft.models.card import CARD_NAME, card_to_publish, is_hub_name, says_base_is_local
+from hier_peft.models.card import card_to_publish, is_hub_name, says_base_is_local
+from hier_peft.models.card_file import CARD_NAME
 from hier_peft.models.quantization import QUANTIZATION_NAME
 from hier_peft.seen import SEEN_NAME
 

@@ -23,12 +23,13 @@ from hier_peft.models.card import Training
 from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.prompts.recognizing import template_of
 from hier_peft.regularizer.account import Account, opening_line, say
-from hier_peft.regularizer.levels_column import LevelsCollator
+from hier_peft.regularizer.levels_column import wrappers_that_keep_levels
 from hier_peft.regularizer.meters import EvaluationMeter, Totals, sum_over_ranks
 from hier_peft.regularizer.saving import Saver
 from hier_peft.regularizer.seen_data import SeenData
 from hier_peft.regularizer.steering import Steering
-from hier_peft.regularizer.trainer_checks import check_trainer, divides_by_accumulation, find_tokenizer, is_ready_to_run
+from hier_peft.regularizer.step_loss import StepLoss
+from hier_peft.regularizer.trainer_checks import check_trainer, find_tokenizer, is_ready_to_run
 from hier_peft.taggers.registry import get_tagger, saved_name
 from hier_peft.taggers.tokens import TokenTagger
 from hier_peft.terminal import warn
@@ -103,10 +104,9 @@ class HierarchyRegularizer(TrainerCallback):
         self._flow_loss: FlowLoss | None = None
         self._evaluation: EvaluationMeter | None = None
         self._steering = Steering()
-        self._step = self._since_log = Totals()
+        self._step, self._since_log = StepLoss(), Totals()
         self._seen = SeenData(self._named_config())
         self._account = Account(self._named_config(), self._seen)
-        self._step_examples: float | None = None
         self._may_be_idle = self._evaluates_on_seen = False
         self._checkpoint: Path | None = None
         self._resumed_at = 0
@@ -132,7 +132,7 @@ class HierarchyRegularizer(TrainerCallback):
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the settings, the state and the model card. Every save of the trainer or its model does this."""
         if self._saver is None:
-            self._config_to_save().save_pretrained(folder)
+            self._seen.config_to_save(self.config).save_pretrained(folder)
         else:
             self._saver.write(folder)
 
@@ -147,7 +147,7 @@ class HierarchyRegularizer(TrainerCallback):
         self._look_at_theorems()
         self._resumed_at = self.trainer.state.global_step
         self._saver.begin_run()
-        self._step = self._since_log = Totals()
+        self._step, self._since_log = StepLoss(), Totals()
         self._account = Account(self._named_config(), self._seen)
         self._may_be_idle = self.weight > 0 and not self._steering.limited_examples
         # By now the model may have been rebuilt, sharded, patched or frozen.
@@ -156,7 +156,7 @@ class HierarchyRegularizer(TrainerCallback):
         self._say(opening_line(self._named_config(), len(flow_loss.layers)))
 
     def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(self._step.lm_loss, torch.Tensor):
+        if not isinstance(self._step.totals.lm_loss, torch.Tensor):
             raise HierPeftError(
                 f"This step of {type(self.trainer).__name__} went round the flow loss. A trainer must get its batches "
                 "from self.get_batch_samples and its loss from self.compute_loss, and neither may be replaced after "
@@ -164,15 +164,15 @@ class HierarchyRegularizer(TrainerCallback):
             )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        step = self._step.over_ranks(self.trainer.accelerator) + Totals(steps=1)
-        self._step, self._step_examples = Totals(), None
+        step = self._step.totals.over_ranks(self.trainer.accelerator) + Totals(steps=1)
+        self._step = StepLoss()
         self._since_log += step
         self._account.add(step)
         self._steering.update(step, state.global_step, state.max_steps)
         self._warn_if_idle(EXAMPLES_BEFORE_WARNING if 2 * state.global_step < state.max_steps else 32)
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
-        self._step_examples = None
+        self._step = StepLoss()
         self._saver.end_run()
         if not self._account.totals.steps:
             return
@@ -204,8 +204,7 @@ class HierarchyRegularizer(TrainerCallback):
             "log": self._log,
             "save_model": self._saver.save_model,
             "create_model_card": self._saver.create_model_card,
-            "_set_signature_columns_if_needed": self._keep_levels_column,
-            **{f"get_{split}_dataloader": self._get_dataloader for split in ("train", "eval", "test")},
+            **wrappers_that_keep_levels(trainer),
         }
         self._patches = [MethodPatch(trainer, name, wrapper) for name, wrapper in wrappers.items()]
         if self not in trainer.callback_handler.callbacks:
@@ -244,14 +243,8 @@ class HierarchyRegularizer(TrainerCallback):
     def _named_config(self) -> HierarchyConfig:
         return self.config.updated(tagger=saved_name(self.config.tagger))
 
-    def _config_to_save(self) -> HierarchyConfig:
-        config = self.config.updated(
-            tagger=self._seen.tagger, prompt_format=self._seen.layout or self.config.prompt_format
-        )
-        return config if self._seen.start_token is None else config.updated(start_token=self._seen.start_token)
-
     def _describe(self) -> tuple[Training, Steering]:
-        config = self._config_to_save()
+        config = self._seen.config_to_save(self.config)
         training = Training(
             self.trainer,
             config,
@@ -302,7 +295,7 @@ class HierarchyRegularizer(TrainerCallback):
         batches, num_items_in_batch = get_batch_samples(*args, **kwargs)
         tokenizer = find_tokenizer(self.trainer)
         examples = [(batch, example) for batch in batches for example in find_examples(batch, tokenizer)]
-        (self._step_examples,) = sum_over_ranks(self.trainer.accelerator, len(examples))
+        (self._step.examples,) = sum_over_ranks(self.trainer.accelerator, len(examples))
 
         def token_ids() -> Iterator[list[int]]:
             given = (entry for entry in examples if entry[0].get("input_ids") is not None)
@@ -326,21 +319,8 @@ class HierarchyRegularizer(TrainerCallback):
             return result
 
         lm_loss = result[0] if isinstance(result, tuple) else result
-        flow_share, divisor = flow.mean, 1
-        if self._step_examples is not None:
-            # The step's flow is the mean over all its examples. Ranks average their gradients, so each scales up.
-            ranks, examples = self.trainer.accelerator.num_processes, max(self._step_examples, 1)
-            flow_share = flow.total * (ranks / examples)
-            if divides_by_accumulation(self.trainer, args[1] if len(args) > 1 else kwargs.get("num_items_in_batch")):
-                divisor = self.trainer.current_gradient_accumulation_steps
-            self._step += Totals(
-                lm_loss=lm_loss.detach().float().mean() / (divisor * ranks),
-                flow_loss=flow_share.detach() / ranks,
-                exposure=flow.exposure / examples,
-                examples=flow.examples,
-                limited_examples=flow.limited_examples,
-            )
-        loss = lm_loss + (weight * divisor * flow_share).to(lm_loss.device) if weight else lm_loss
+        num_items = args[1] if len(args) > 1 else kwargs.get("num_items_in_batch")
+        loss = self._step.add(self.trainer, lm_loss, flow, weight, num_items)
         return (loss, *result[1:]) if isinstance(result, tuple) else loss
 
     def _evaluation_loop(self, evaluation_loop: Method, *args: Any, **kwargs: Any) -> Any:
@@ -363,16 +343,3 @@ class HierarchyRegularizer(TrainerCallback):
         elif "train_loss" in logs and self._account.totals.steps:
             logs.update(self._account.totals.report("train_"))
         return log(logs, *args, **kwargs)
-
-    def _keep_levels_column(self, set_signature_columns: Method) -> None:
-        set_signature_columns()
-        if LEVELS_KEY not in self.trainer._signature_columns:
-            self.trainer._signature_columns.append(LEVELS_KEY)
-
-    def _get_dataloader(self, get_dataloader: Method, *args: Any, **kwargs: Any) -> Any:
-        collator = self.trainer.data_collator
-        self.trainer.data_collator = LevelsCollator(collator)
-        try:
-            return get_dataloader(*args, **kwargs)
-        finally:
-            self.trainer.data_collator = collator

@@ -11,6 +11,26 @@ from hier_peft.errors import HierPeftError
 from hier_peft.levels import NO_LEVEL
 
 
+def wrappers_that_keep_levels(trainer: Any) -> dict[str, Callable[..., Any]]:
+    """By the name of the trainer's method. Without them, it drops the column before a collator sees it."""
+
+    def keep_column(set_signature_columns: Callable[[], None]) -> None:
+        set_signature_columns()
+        if LEVELS_KEY not in trainer._signature_columns:
+            trainer._signature_columns.append(LEVELS_KEY)
+
+    def with_our_collator(get_dataloader: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        collator = trainer.data_collator
+        trainer.data_collator = LevelsCollator(collator)
+        try:
+            return get_dataloader(*args, **kwargs)
+        finally:
+            trainer.data_collator = collator
+
+    loaders = {f"get_{split}_dataloader": with_our_collator for split in ("train", "eval", "test")}
+    return {"_set_signature_columns_if_needed": keep_column, **loaders}
+
+
 class LevelsCollator:
     """Hides the column from a collator, which could not pad it, and lays it out as the collator laid the tokens."""
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CHECKPOINT, save_active_adapter
-from hier_peft.models.card import Training, keeping_card, write_card
+from hier_peft.models.card import Training, write_card
+from hier_peft.models.card_file import keeping_card
 from hier_peft.models.embeddings import resized_embeddings, save_resized_embeddings
 from hier_peft.models.pissa import remember_start, save_as_plain_lora
 from hier_peft.models.quantization import save_quantization

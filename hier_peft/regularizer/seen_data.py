@@ -27,10 +27,12 @@ class SeenData:
         """Under "auto", the one that all the examples have chosen, if there is one."""
         return narrowed(str(self._named.tagger), self._provers) if self._provers else str(self._named.tagger)
 
-    @property
-    def layout(self) -> str | None:
-        """Under "deepseek-prover", the layout that the data is in; of several, the one that shows the model most."""
-        return next((name for name in (DEEPSEEK_STEPS, DEEPSEEK, DEEPSEEK_BARE) if name in self._layouts), None)
+    def config_to_save(self, config: HierarchyConfig) -> HierarchyConfig:
+        """With what the data has shown in place of what was left to it."""
+        # Of several of DeepSeek-Prover's layouts, the one that shows the model most.
+        layouts = (name for name in (DEEPSEEK_STEPS, DEEPSEEK, DEEPSEEK_BARE) if name in self._layouts)
+        config = config.updated(tagger=self.tagger, prompt_format=next(layouts, config.prompt_format))
+        return config if self.start_token is None else config.updated(start_token=self.start_token)
 
     def look_at(self, texts: Iterable[str]) -> None:
         """It takes no more of `texts` than it needs, so pass a generator that decodes them."""

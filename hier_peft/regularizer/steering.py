@@ -68,14 +68,10 @@ class Steering:
     def is_negligible(self, weight: float | str) -> bool:
         return not isinstance(weight, str) and weight * self.start_flow < NEGLIGIBLE * self.start_lm_loss
 
-    @property
-    def has_hardly_moved(self) -> bool:
-        return self._has_more_left_than(0.7)
-
     def shortfall(self, weight: float | str) -> str | None:
         """What to tell the user of a run with this weight that ends now, if it did much less than they may think."""
         is_auto = isinstance(weight, str)
-        if self.has_hardly_moved:
+        if self._has_more_left_than(0.7):
             outcome = "has hardly moved"
         elif not self._has_more_left_than(3 * TARGET):
             return None

@@ -32,7 +32,7 @@ def check_trainer(trainer: Any) -> None:
                 "over ranks. Use DDP, DeepSpeed ZeRO or FSDP."
             )
     # A collator of the user's may add the levels; if it does not, the first batch is refused.
-    has_stock_collator = _module_of(trainer.data_collator).startswith("transformers.")
+    has_stock_collator = (getattr(trainer.data_collator, "__module__", None) or "").startswith("transformers.")
     if find_tokenizer(trainer) is None and has_stock_collator and _lacks_levels(trainer.train_dataset):
         raise HierPeftError(NO_TOKENIZER)
 
@@ -50,19 +50,6 @@ def is_ready_to_run(trainer: Trainer) -> bool:
     is_sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
     is_placed = trainer.place_model_on_device or trainer.is_model_parallel or trainer.args.device.type == "cpu"
     return is_placed and not is_sharded and trainer.model_init is None
-
-
-def divides_by_accumulation(trainer: Trainer, num_items_in_batch: Any) -> bool:
-    """Whether `training_step` divides what `compute_loss` returns by the number of batches in the step."""
-    is_scaled = getattr(trainer, "loss_is_scaled_for_ga", None)
-    if is_scaled is None:
-        counts_tokens = trainer.model_accepts_loss_kwargs and num_items_in_batch is not None
-        is_scaled = counts_tokens or trainer.compute_loss_func is not None
-    return not is_scaled
-
-
-def _module_of(collator: Any) -> str:
-    return getattr(collator, "__module__", None) or ""
 
 
 def _lacks_levels(dataset: Any) -> bool:

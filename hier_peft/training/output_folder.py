@@ -17,7 +17,7 @@ from hier_peft.config import CONFIG_NAME
 from hier_peft.errors import HierPeftError
 from hier_peft.files import locked, read_record, write_record
 from hier_peft.models.adapter_folder import CHECKPOINT
-from hier_peft.models.card import CARD_NAME
+from hier_peft.models.card_file import CARD_NAME
 from hier_peft.terminal import warn
 from hier_peft.training.recipes import RECIPES
 

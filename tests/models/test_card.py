@@ -6,7 +6,8 @@ import re
 import pytest
 import torch
 from datasets import Dataset
-from huggingface_hub import ModelCard
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from transformers.modelcard import TrainingSummary
 from trl import SFTConfig, SFTTrainer
 
 from hier_peft import HierarchyWarning, add_hierarchy_loss, load_prover, merge_adapter
@@ -78,6 +79,22 @@ def test_the_users_text_outlives_every_kind_of_save(tmp_path, kind):
         save()
     assert [save().text.count(words) for words in own] == [1] * 5
     assert card_in(tmp_path).index(own[2]) < card_in(tmp_path).index("# A theorem-proving")
+
+
+def test_the_users_results_stay_and_a_failed_save_leaves_the_card_alone(tmp_path, monkeypatch):
+    results = [EvalResult("text-generation", "minif2f", "miniF2F", "pass@1", 0.3)]
+    ModelCard(f"---\n{ModelCardData(model_name='mine', eval_results=results)}\n---\nMine.").save(tmp_path / "README.md")
+    trainer = make_trainer(tmp_path, make_lora())
+    add_hierarchy_loss(trainer)
+    trainer.save_model()
+    trainer.create_model_card()
+    data = ModelCard.load(tmp_path / "README.md").data
+    assert (data.model_name, data.eval_results, "lora" in data.tags) == ("mine", results, True)
+    before = card_in(tmp_path)
+    monkeypatch.setattr(TrainingSummary, "to_model_card", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        trainer.create_model_card()
+    assert [path.read_text() for path in tmp_path.glob("*.md")] == [before]
 
 
 def test_the_card_describes_the_run_that_trained_the_weights_last(tmp_path):
