@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import runpy
@@ -24,6 +25,13 @@ def python_path(*folders):
 
 os.environ["PYTHONPATH"] = python_path(os.environ.get("PYTHONPATH"))
 runpy.run_path(str(STARTUP / "sitecustomize.py"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def spare_the_collector():
+    """Each `Trainer.train` collects garbage, and would scan all the libraries' objects for longer than it trains."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,12 +1,8 @@
-"""We delete or replace only what we wrote, and only once its replacement is whole.
-
-These tests use only commands and import paths of the first release, so that they can be run against it.
-"""
+"""We delete or replace only what we wrote, and only once its replacement is whole."""
 
 import contextlib
 import json
 import resource
-import runpy
 import shutil
 import subprocess
 import warnings
@@ -14,14 +10,13 @@ from pathlib import Path
 
 import pytest
 from peft import PeftModel
-from transformers import TrainerCallback
+from transformers import Trainer
 
 import hier_peft
 from hier_peft import HierPeftError, add_hierarchy_loss
 from hier_peft.cli import main
 from hier_peft.lean import find_toolchain
 from hier_peft.training.run import Run
-from tests.conftest import ROOT
 
 WEIGHTS = "adapter_model.safetensors"
 PROOF = "prelude\nimport Init.Core\ntheorem mine (p : Prop) : p → p := by\n  intro h\n  exact h\n"
@@ -81,26 +76,24 @@ def interrupted(finished):
 
 
 @pytest.fixture
-def train_with(tiny_base, steps_file):
+def train_with(tiny_base, steps_file, monkeypatch):
     """Trains into `run`, and calls `during(steps_done)` between the steps."""
+    take_step = Trainer.training_step
 
-    def train(during, *flags):
-        class Watcher(TrainerCallback):
-            def on_step_begin(self, args, state, control, **kwargs):
-                if state.global_step:
-                    during(state.global_step)
+    def train(during, **settings):
+        def watched(trainer, *arguments):
+            if trainer.state.global_step:
+                during(trainer.state.global_step)
+            return take_step(trainer, *arguments)
 
-        inputs = ["--model_name_or_path", tiny_base, "--train_data", steps_file, "--output_dir", "run", "--use_cpu"]
-        run = Run("lora", [*map(str, [*inputs, *flags])])
-        make_trainer = run.make_trainer
-        run.make_trainer = lambda model: (trainer := make_trainer(model)).add_callback(Watcher) or trainer
-        print(*run.plan())
-        runpy.run_path(str(ROOT / "recipes/lora.py"))["train"](run)
+        with monkeypatch.context() as patch:
+            patch.setattr(Trainer, "training_step", watched)
+            hier_peft.train("lora", model=tiny_base, train_data=steps_file, output="run", use_cpu=True, **settings)
 
     return train
 
 
-def fail(step):
+def fail(*arguments, **options):
     raise HierPeftError("out of memory")
 
 
@@ -159,16 +152,17 @@ def test_overwriting_spares_the_users_files_and_leaves_none_of_the_old_run(run_r
     assert not isinstance(hier_peft.load_prover(finished).model, PeftModel)
 
 
-def test_overwriting_spares_the_old_run_if_the_new_cannot_start(run_recipe, finished):
+@pytest.mark.parametrize("stage", ["create_optimizer", "training_step"])
+def test_overwriting_spares_the_old_run_if_the_new_cannot_start(run_recipe, finished, monkeypatch, stage):
     before = contents(finished)
-    said = outcome_of(run_recipe, "lora", finished, "--overwrite_output_dir", "--optim", "lomo")
+    monkeypatch.setattr(Trainer, stage, fail)
+    assert outcome_of(run_recipe, "lora", finished, "--overwrite_output_dir") == "out of memory"
     assert contents(finished) == before
-    assert said != "done"
 
 
 def test_overwriting_keeps_the_old_run_until_the_new_is_whole(run_recipe, train_with, finished):
     weights, checkpoint = contents(finished, "adapter_*"), (finished / "checkpoint-4/optimizer.pt").read_bytes()
-    assert outcome_of(train_with, fail, "--overwrite_output_dir", "--seed", 1) == "out of memory"
+    assert outcome_of(train_with, fail, overwrite_output_dir=True, seed=1) == "out of memory"
     assert contents(finished, "adapter_*") == weights
     assert checkpoint in contents(finished).values()
     assert "--overwrite_output_dir" in outcome_of(run_recipe, "lora", finished, "--max_steps", 1)
@@ -198,9 +192,7 @@ def test_resuming_does_not_replace_a_finished_run_with_less(run_recipe, finished
 
 def test_a_finished_run_is_extended_aloud_and_keeps_its_weights_meanwhile(train_with, finished, capsys):
     before, meanwhile = (finished / WEIGHTS).read_bytes(), []
-    train_with(
-        lambda _: meanwhile.append((finished / WEIGHTS).read_bytes()), "--resume_from_checkpoint=true", "--max_steps=6"
-    )
+    train_with(lambda _: meanwhile.append((finished / WEIGHTS).read_bytes()), resume_from_checkpoint=True, max_steps=6)
     assert "holds a finished run" in capsys.readouterr().out
     assert meanwhile == [before, before]
     assert (finished / WEIGHTS).read_bytes() != before
@@ -212,7 +204,7 @@ def test_two_runs_cannot_share_a_folder(run_recipe, train_with):
     def start_another(steps_done):
         said.append(outcome_of(run_recipe, "lora", "run", "--max_steps", 2))
 
-    first = outcome_of(train_with, start_another, "--max_steps", 2)
+    first = outcome_of(train_with, start_another, max_steps=2)
     assert ("Another run is training into run" in said[0], first) == (True, "done")
 
 
@@ -289,6 +281,7 @@ def test_a_search_leaves_no_stale_proof(command):
 
     Path("tactics.txt").write_text("exact trivial")
     prove("old", "True")
+    assert len(list(Path("out/proofs").glob("*old.lean"))) == 1
     Path("out/proofs/0002_mine.lean").write_text("mine")
     Path("out/results.jsonl").unlink()
     prove("new", "False")
@@ -316,10 +309,11 @@ def test_a_full_disk_in_merging(finished):
 def test_a_full_disk_in_extraction(command):
     Path("A.lean").write_text(PROOF, encoding="utf-8")
     assert command("extract A.lean --output steps.jsonl")[0] == 0
-    said = []
+    before = contents(".", "*.jsonl")
     with disk_with_room_for(100):
-        assert outcome_of(lambda: said.append(command("extract A.lean --output steps.jsonl"))) == "done"
-    assert (said[0][0], "Cannot write" in said[0][1]) == (2, True)
+        status, said = command("extract A.lean --output steps.jsonl")
+    assert (status, "Cannot write" in said) == (2, True)
+    assert contents(".", "*.jsonl") == before
 
 
 @pytest.mark.skipif(not Path("/proc/self").is_dir(), reason="needs a folder in which not even root can write")
