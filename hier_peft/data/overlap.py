@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from hier_peft.data.held_out import MARK
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, fold
 
 _SHOWN_NAMES = 3
@@ -59,7 +58,7 @@ def describe_overlap(train: Any, evaluation: Any) -> str | None:
 
 
 def count_held_out(dataset: Any) -> int:
-    return sum(map(bool, column_of(dataset, MARK))) if hasattr(dataset, "num_rows") else 0
+    return sum(map(bool, column_of(dataset, *COLUMNS_BY_ROLE["held_out"]))) if hasattr(dataset, "num_rows") else 0
 
 
 def _token_digests(dataset: Any) -> list[bytes]:

@@ -130,7 +130,7 @@ def test_a_dry_run_needs_no_weights_and_writes_nothing(tmp_path, tiny_base, step
 def test_a_signal_saves_and_the_same_command_resumes(
     tmp_path, run_recipe, tiny_base, steps_file, monkeypatch, capsys, number
 ):
-    flags = ["--max_steps", "60", "--hierarchy_weight", "auto", "--logging_steps", "1", "--lora_dropout", "0.1"]
+    flags = ["--max_steps", "16", "--hierarchy_weight", "auto", "--logging_steps", "1", "--lora_dropout", "0.1"]
     inputs = ["--model_name_or_path", tiny_base, "--train_data", steps_file, "--output_dir", tmp_path / "broken"]
     take_step = StepTrainer.training_step
 
@@ -145,7 +145,7 @@ def test_a_signal_saves_and_the_same_command_resumes(
             main(["train", "lora", "--use_cpu", *map(str, inputs), *flags])
     assert "The same command resumes" in capsys.readouterr().out
     assert ending.value.code == 128 + number
-    (tmp_path / "broken" / "checkpoint-59").mkdir()  # As a kill in the middle of a save would leave it.
+    (tmp_path / "broken" / "checkpoint-15").mkdir()  # As a kill in the middle of a save would leave it.
 
     with pytest.raises(
         HierPeftError, match=r"weight was 'auto' and is now 1\.0;.* seed was 42.*--allow_changed_settings"
