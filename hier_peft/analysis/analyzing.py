@@ -1,4 +1,4 @@
-"""One saved model, or two side by side, to the dictionary that `hier-peft analyze --json` prints."""
+"""`hier_peft.analyze`: one saved model, or two side by side."""
 
 from pathlib import Path
 from typing import Any
@@ -7,18 +7,18 @@ from peft import PeftModel
 
 from hier_peft.analysis.findings import beside
 from hier_peft.analysis.predictions import measure_predictions
-from hier_peft.analysis.report import Drawings
+from hier_peft.analysis.results import Analysis, ModelAnalysis
+from hier_peft.analysis.settings import AnalyzeSettings
 from hier_peft.analysis.statistics import LEVEL_NAMES, measure_attention
 from hier_peft.config import HierarchyConfig
 from hier_peft.data import prepare_dataset
-from hier_peft.data.layouts import Columns
 from hier_peft.data.splitting import sample_rows
-from hier_peft.errors import require_counts
-from hier_peft.files import PathLike, as_name
+from hier_peft.files import as_name
 from hier_peft.models.history import training_curves
 from hier_peft.models.loading import load_prover
 from hier_peft.models.prover import Prover
-from hier_peft.sources.opening import Data, open_source
+from hier_peft.settings import job
+from hier_peft.sources.opening import open_source
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
 from hier_peft.terminal import note, tracked
@@ -26,36 +26,9 @@ from hier_peft.terminal import note, tracked
 FORMAT_VERSION = 1
 
 
-def analyze(
-    model: PathLike,
-    data: Data,
-    *,
-    baseline: PathLike | None = None,
-    split: str | None = None,
-    columns: Columns = None,
-    skip_bad_rows: bool = False,
-    limit: int = 500,
-    max_length: int = 1024,
-    prompt_format: str | None = None,
-    tagger: str | None = None,
-    num_layers: int | None = None,
-    schedule: str | None = None,
-    report: PathLike | None = None,
-    plots: PathLike | None = None,
-    plot_format: str = "png",
-    trust_remote_code: bool = False,
-) -> dict[str, Any]:
+@job(AnalyzeSettings)
+def analyze(settings: AnalyzeSettings) -> Analysis:
     """Measure a model's LM loss and where its attention goes, by level, layer and head.
-
-    Args:
-        model: An adapter's or a model's folder or hub name.
-        data: Proof steps, in any layout that training takes.
-        baseline: Another model, to measure on the same terms.
-        split, columns, skip_bad_rows, max_length: How the data is read, as in `inspect_data`.
-        limit: Measure a random sample of this many examples at most.
-        prompt_format, tagger, num_layers, schedule: By default, those that `model` was saved with.
-        report, plots, plot_format: Also write a page or figures, as in `compare`.
-        trust_remote_code: Run code from the models' repositories.
 
     Returns:
         What `hier-peft analyze --json` prints, with `lm_loss`, `flow_loss` and a `verdict`.
@@ -63,28 +36,30 @@ def analyze(
     Example:
         >>> hier_peft.analyze("runs/mine", "steps.held_out.jsonl", baseline="runs/plain")["verdict"]
     """
-    require_counts(limit=limit)
-    drawings = Drawings(report, plots, plot_format)
-    given = {"prompt_format": prompt_format, "tagger": tagger, "num_layers": num_layers, "schedule": schedule}
-    source, config = open_source(data, split), None
-    analyses: list[dict[str, Any]] = []
-    for name in map(as_name, filter(None, (model, baseline))):
-        prover = load_prover(name, trust_remote_code=trust_remote_code)
-        # The baseline is measured on the model's terms.
-        config = config or prover.config.updated(**{key: value for key, value in given.items() if value is not None})
+    saved = ("prompt_format", "tagger", "num_layers", "schedule")
+    given = {name: value for name in saved if (value := getattr(settings, name)) is not None}
+    source, config, limit = open_source(settings.data, settings.split), None, settings.limit
+    reading = settings.max_length, settings.split, settings.columns, settings.skip_bad_rows
+    analyses: list[ModelAnalysis] = []
+    for name in map(as_name, filter(None, (settings.model, settings.baseline))):
+        prover = load_prover(name, trust_remote_code=settings.trust_remote_code)
+        config = config or prover.config.updated(**given)  # The baseline is measured on the model's terms.
         prompt = config.prompt_format or "llmstep"
-        dataset, notes = prepare_dataset(data, prover.tokenizer, prompt, max_length, split, columns, skip_bad_rows)
+        dataset, notes = prepare_dataset(settings.data, prover.tokenizer, prompt, *reading)
         if not analyses:
             sampled = f"; measuring a random {limit:,} (--limit)" if len(dataset) > limit else ""
             note(notes, f"  prompt format: {prompt}{sampled}")
         analyses.append(analyze_prover(name, prover, sample_rows(dataset, limit, seed=0), config))
         del prover
-    analysis = beside(analyses[0], analyses[1] if baseline else None, source.name)
-    drawings.of_analysis(analysis)
+    analysis = beside(analyses[0], analyses[1] if settings.baseline else None, source.name)
+    if settings.report or settings.plots:
+        from hier_peft.analysis.report import draw_analysis
+
+        draw_analysis(analysis, settings)
     return analysis
 
 
-def analyze_prover(name: str, prover: Prover, dataset: Any, config: HierarchyConfig) -> dict[str, Any]:
+def analyze_prover(name: str, prover: Prover, dataset: Any, config: HierarchyConfig) -> ModelAnalysis:
     """`dataset` is as `prepare_dataset` makes it with the prover's tokenizer."""
     tagger = get_tagger(config.tagger, config.merge_levels)
     tag = TokenTagger(prover.tokenizer, tagger)

@@ -1,84 +1,26 @@
-"""Two runs, or two sets of runs at several K, to the dict that `hier-peft compare --json` prints."""
+"""`hier_peft.compare`: two runs, or two sets of runs at several K."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
-from hier_peft.analysis.report import Drawings
-from hier_peft.config import describe_settings
+from hier_peft.analysis.results import Budget, Comparison
+from hier_peft.analysis.runs import StoredRun, read_runs, require_same_theorems, seen_in
+from hier_peft.analysis.settings import CompareSettings
 from hier_peft.errors import HierPeftError
-from hier_peft.files import PathLike, as_path
+from hier_peft.files import as_path
 from hier_peft.proving.metrics import paired_metrics
-from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Ending, Result, read_manifest, read_results
-from hier_peft.proving.settings import Budgets, parse_ks
+from hier_peft.proving.results import RESULTS_NAME, Ending
+from hier_peft.proving.settings import parse_ks
+from hier_peft.settings import job
 
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
-class _StoredRun:
-    path: Path
-    results: dict[str, Result]
-    manifest: dict[str, Any] | None
-    """None for results that another tool wrote."""
-
-    @property
-    def k(self) -> int | None:
-        return self.manifest["search"]["attempts"] * self.manifest["search"]["samples"] if self.manifest else None
-
-    @property
-    def theorems_source(self) -> str | None:
-        return self.manifest["theorems"].get("location") if self.manifest else None
-
-    def prover(self) -> dict[str, Any]:
-        """Where the tactics came from, in words, and what the run recorded of a model's training."""
-        generator = self.manifest["generator"] if self.manifest else {}
-        training = generator.get("training") or {}
-        if generator.get("kind") == "tactics":
-            count = len(generator["tactics"])
-            words = f"a fixed list of {count} tactic{'s' * (count != 1)}"
-        elif generator.get("kind") == "server":
-            words = f"{generator['model']}, on a server"
-        else:
-            words = generator.get("location") or generator.get("kind") or "not recorded"
-            words += f" ({describe_settings(training['trained_with'])})" if training else ""
-        return {"prover": words, **{key: training.get(key) for key in ("trained_with", "lm_loss", "flow_loss")}}
-
-    def without(self, names: Collection[str]) -> "_StoredRun":
-        return replace(self, results={name: result for name, result in self.results.items() if name not in names})
-
-    def holds(self, k: int) -> bool:
-        """Attempts are seeded one by one, so the first n of them are the run that n attempts would have given."""
-        return bool(self.manifest and self.k and k <= self.k and k % self.manifest["search"]["samples"] == 0)
-
-    def lengths(self, k: int | None) -> dict[str, int]:
-        attempts = k // self.manifest["search"]["samples"] if k and self.manifest else None
-        return {
-            name: len(result.proof)
-            for name, result in self.results.items()
-            if result.proved and (attempts is None or (result.attempt or 1) <= attempts)
-        }
-
-
-def compare(
-    baseline: PathLike,
-    ours: PathLike,
-    *,
-    k: Budgets = None,
-    report: PathLike | None = None,
-    plots: PathLike | None = None,
-    plot_format: str = "png",
-) -> dict[str, Any]:
+@job(CompareSettings)
+def compare(settings: CompareSettings) -> Comparison:
     """Compare two proof searches on the same theorems, and test whether the difference could be chance.
 
-    Args:
-        baseline: What `prove_all` returns, a run's folder, its results file, or a folder of runs at several K.
-        ours: The same, for the prover that is judged.
-        k: The budgets to show. By default they are the runs' own.
-        report: Also write a self-contained HTML page to this file.
-        plots: Also write each figure to this folder.
-        plot_format: `png` or `svg`.
+    A run is a folder, or what `prove_all` returns. Theorems that a model has been trained on are left out.
 
     Returns:
         What `hier-peft compare --json` prints. Each of its `budgets` has the pass rates, `won`, `lost` and a `verdict`.
@@ -86,115 +28,68 @@ def compare(
     Example:
         >>> hier_peft.compare("proofs/fixed", "proofs/mine")["budgets"][0]["verdict"]
     """
-    drawings = Drawings(report, plots, plot_format)
-    comparison = compare_runs(baseline, ours, parse_ks(k))
-    drawings.of_comparison(comparison)
-    return comparison
-
-
-def compare_runs(
-    baseline: PathLike, ours: PathLike, ks: Sequence[int] = (), unscored: Collection[str] = ()
-) -> dict[str, Any]:
-    """`compare`, with no figures. The theorems in `unscored` are left out, as are those that a model has seen."""
-    paths = as_path(baseline), as_path(ours)
-    baseline_runs, our_runs = map(_read_side, paths)
+    ks, paths = parse_ks(settings.k), (as_path(settings.baseline), as_path(settings.ours))
+    baseline_runs, our_runs = map(read_runs, paths)
     for run in baseline_runs[1:] + our_runs:
-        _require_same_theorems(baseline_runs[0], run)
-    seen = {name for run in baseline_runs + our_runs for name, result in run.results.items() if result.seen}
-    seen.update(unscored)
+        require_same_theorems(baseline_runs[0], run)
+    seen = seen_in(baseline_runs + our_runs)
     baseline_runs, our_runs = ([run.without(seen) for run in side] for side in (baseline_runs, our_runs))
     if not (theorems := len(our_runs[0].results)):
         raise HierPeftError(f"There is nothing to compare: a model has been trained on each theorem of {paths[1]}.")
     notes = [f"Left out on both sides: {len(seen):,} theorems that a model has been trained on."] * bool(seen)
     budgets = []
-    for (first, first_k), (second, second_k) in _pairs(baseline_runs, our_runs, ks, notes):
-        budget = {
-            "k": second_k or first_k,
-            **paired_metrics(first.lengths(first_k), second.lengths(second_k), theorems),
-        }
-        for side, run, k in (("baseline", first, first_k), ("ours", second, second_k)):
-            unposed = sorted(name for name, result in run.results.items() if result.failure == Ending.STATEMENT)
-            budget[side] |= {"k": k, "not_elaborated": unposed}
-            if unposed:
-                notes.append(
-                    f"In {run.path}, {len(unposed)} of the statements did not elaborate and count as unproved."
-                )
-        sole_provers = (("won", second), ("lost", first))
-        budget["proofs"] = {name: run.results[name].proof for change, run in sole_provers for name in budget[change]}
+    for first, second, k in _pairs(baseline_runs, our_runs, ks, notes):
+        budgets.append(paired_budget(first, second, k))
+        notes += [
+            f"In {run.path}, {len(unposed)} of the statements did not elaborate and count as unproved."
+            for run in (first, second)
+            if (unposed := run.ended_by(Ending.STATEMENT))
+        ]
         notes += _unequal_settings(first, second)
-        budgets.append(budget)
     if len(budgets) > 1:
         notes.append("Each K is tested on its own. Among several, one small p-value is more likely to be chance.")
     names = [path.resolve().parent.name if path.name == RESULTS_NAME else path.resolve().name for path in paths]
     labels = names if names[0] != names[1] else list(map(str, paths))
-    return {
+    comparison: Comparison = {
         "format_version": FORMAT_VERSION,
-        "baseline": {"label": labels[0], "path": str(paths[0]), **baseline_runs[0].prover()},
-        "ours": {"label": labels[1], "path": str(paths[1]), **our_runs[0].prover()},
+        "baseline": baseline_runs[0].as_side(labels[0], paths[0]),
+        "ours": our_runs[0].as_side(labels[1], paths[1]),
         "theorems": theorems,
         "theorems_source": next(filter(None, (run.theorems_source for run in our_runs + baseline_runs)), None),
         "budgets": budgets,
         "notes": list(dict.fromkeys(notes)),
     }
+    if settings.report or settings.plots:
+        from hier_peft.analysis.report import draw_comparison
+
+        draw_comparison(comparison, settings)
+    return comparison
 
 
-def _read_side(path: Path) -> list[_StoredRun]:
-    if path.is_file():
-        return [_read_run(path)]
-    if (path / RESULTS_NAME).is_file():
-        return [_read_run(path / RESULTS_NAME)]
-    runs = [_read_run(file) for file in sorted(path.glob(f"*/{RESULTS_NAME}"))]
-    if not runs:
-        raise HierPeftError(f"{path} is not a run: there is no {RESULTS_NAME} in it or in a folder directly below it.")
-    ks = [run.k for run in runs]
-    if len(runs) > 1 and (None in ks or len(set(ks)) < len(ks)):
-        listed = ", ".join(f"{run.path.name} (K = {run.k or 'unknown'})" for run in runs)
-        raise HierPeftError(f"{path} must hold one run for each K, but holds {listed}. Name one of them.")
-    return sorted(runs, key=lambda run: run.k or 0)
-
-
-def _read_run(file: Path) -> _StoredRun:
-    is_in_run = file.name == RESULTS_NAME and (file.parent / MANIFEST_NAME).is_file()
-    manifest = read_manifest(file.parent / MANIFEST_NAME) if is_in_run else None
-    results = read_results(file)
-    if manifest and len(results) != manifest["theorems"]["count"]:
-        raise HierPeftError(
-            f"{file} has {len(results)} rows for {manifest['theorems']['count']} theorems. "
-            "Finish the run: the same `hier-peft prove` command resumes it."
-        )
-    if not results:
-        raise HierPeftError(f"{file} has no rows.")
-    return _StoredRun(file.parent if is_in_run else file, results, manifest)
-
-
-def _require_same_theorems(first: _StoredRun, second: _StoredRun) -> None:
-    problem = f"{first.path} and {second.path} are runs on different theorems"
-    for one, other in ((first, second), (second, first)):
-        if extra := one.results.keys() - other.results.keys():
-            raise HierPeftError(f"{problem}: only {one.path} has {_some(extra)}.")
-    digests = {run.manifest["theorems"]["digest"] for run in (first, second) if run.manifest}
-    if len(digests) > 1:
-        raise HierPeftError(f"{problem}: the names are the same, but a statement or a header differs.")
-
-
-def _some(names: Collection[str]) -> str:
-    return ", ".join(map(repr, sorted(names)[:3])) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+def paired_budget(baseline: StoredRun, ours: StoredRun, k: int | None = None) -> Budget:
+    """Two runs on the same theorems at the budget `k`, or each at its own."""
+    metrics = paired_metrics(baseline.lengths(k or baseline.k), ours.lengths(k or ours.k), len(ours.results))
+    for side, run in (("baseline", baseline), ("ours", ours)):
+        metrics[side] |= {"k": k or run.k, "not_elaborated": run.ended_by(Ending.STATEMENT)}
+    sole_provers = (("won", ours), ("lost", baseline))
+    proofs = {name: run.results[name].proof for change, run in sole_provers for name in metrics[change]}
+    return cast(Budget, {"k": k or ours.k or baseline.k, **metrics, "proofs": proofs})
 
 
 def _pairs(
-    baseline: list[_StoredRun], ours: list[_StoredRun], ks: Sequence[int], notes: list[str]
-) -> list[list[tuple[_StoredRun, int | None]]]:
-    """For each budget, the run of each side and the K at which to read it."""
+    baseline: list[StoredRun], ours: list[StoredRun], ks: Sequence[int], notes: list[str]
+) -> Sequence[tuple[StoredRun, StoredRun, int | None]]:
+    """For each budget, the run of each side and the K at which to read them, unless each is read at its own."""
     if not ks and len(baseline) == len(ours) == 1:
         (first,), (second,) = baseline, ours
         if first.k and second.k and first.k != second.k:
             notes.append(f"The budgets differ: K is {first.k} for the baseline and {second.k} for ours.")
-        return [[(first, first.k), (second, second.k)]]
-    pairs: list[list[tuple[_StoredRun, int | None]]] = []
+        return [(first, second, None)]
+    pairs = []
     for k in sorted(set(ks) or {run.k for run in baseline + ours if run.k}):
         first_run, second_run = (next((run for run in side if run.holds(k)), None) for side in (baseline, ours))
         if first_run and second_run:
-            pairs.append([(first_run, k), (second_run, k)])
+            pairs.append((first_run, second_run, k))
             continue
         missing = f"{'The baseline' if first_run is None else 'Ours'} has no run at K = {k}"
         if ks:
@@ -206,7 +101,7 @@ def _pairs(
     return pairs
 
 
-def _unequal_settings(first: _StoredRun, second: _StoredRun) -> list[str]:
+def _unequal_settings(first: StoredRun, second: StoredRun) -> list[str]:
     if not first.manifest or not second.manifest:
         return []
     before, after = (

@@ -1,22 +1,20 @@
 """The figures. Each takes what a command prints as JSON, and returns a Matplotlib figure."""
 
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BytesIO
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from hier_peft.analysis.results import Comparison, ModelAnalysis
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 SIDE_COLOURS = {"baseline": "#8a8a8a", "ours": "#0072b2"}
 FLOW_COLOURS = {"guided": "#56b4e9", "unrestricted": "#d9d9d9", "limited": "#d55e00"}
 LEVEL_COLOURS = {"context": "#e8e8e8", "case": "#f6efa0", "type": "#a9e2d0", "instance": "#bfe1f7", "goal": "#f7cfa8"}
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # Lean has `$`.
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -26,20 +24,8 @@ STYLE = {
 }
 MAX_EXAMPLE_LINES = 40
 
-Sides = dict[str, dict[str, Any]]
+Sides = dict[str, ModelAnalysis]
 """The analysis of "ours", after that of "baseline" if there is one."""
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        yield
-
-
-def render(figure: Figure, image_format: str) -> bytes:
-    image = BytesIO()
-    figure.savefig(image, format=image_format, dpi=150, metadata={"Date": None} if image_format == "svg" else None)
-    return image.getvalue()
 
 
 def attention_shares(sides: Sides) -> Figure:
@@ -149,35 +135,34 @@ def tagged_example(example: dict[str, Any]) -> Figure:
     return figure
 
 
-def proof_length(comparison: dict[str, Any]) -> Figure | None:
-    budgets = comparison["budgets"]
-    if all(budget["ratio_of_means"] is None for budget in budgets):
+def proof_length(comparison: Comparison) -> Figure | None:
+    ratios = np.array([(one["ratio_of_means"], one["mean_of_ratios"]) for one in comparison["budgets"]], dtype=float)
+    if np.isnan(ratios).all():
         return None
-    places = np.arange(len(budgets))
     figure = Figure((7, 3.2))
     axes = figure.subplots()
-    for key, marker in (("ratio_of_means", "o-"), ("mean_of_ratios", "s--")):
-        values = [np.nan if budget[key] is None else budget[key] for budget in budgets]
-        axes.plot(places, values, marker, label=key.replace("_", " "), mfc="none")
+    for values, marker, label in zip(ratios.T, ("o-", "s--"), ("ratio of means", "mean of ratios"), strict=True):
+        axes.plot(values, marker, label=label, mfc="none")
     axes.axhline(1, color="#8a8a8a", linewidth=0.8)
-    axes.set(xlabel="K", ylabel="R_avg: below 1, ours are shorter", xlim=(-0.5, len(budgets) - 0.5))
-    axes.set_ylim(0, max(axes.get_ylim()[1], 1.5))
-    axes.set_xticks(places, [str(budget["k"] or "?") for budget in budgets])
-    figure.legend(loc="outside upper center", ncols=2)
-    return figure
+    axes.set(ylabel="R_avg: below 1, ours are shorter", ylim=(0, max(axes.get_ylim()[1], 1.5)))
+    return _over_budgets(figure, comparison)
 
 
-def pass_at_k(comparison: dict[str, Any]) -> Figure:
-    budgets = comparison["budgets"]
-    places = np.arange(len(budgets))
+def pass_at_k(comparison: Comparison) -> Figure:
+    sides = zip(*((budget["baseline"], budget["ours"]) for budget in comparison["budgets"]), strict=True)
     figure = Figure((7, 3.6))
     axes = figure.subplots()
-    for offset, (side, colour) in zip((-0.04, 0.04), SIDE_COLOURS.items(), strict=True):
-        rates = np.array([budget[side]["pass_rate"] for budget in budgets])
-        spread = np.abs(np.array([budget[side]["interval"] for budget in budgets]).T - rates)
-        axes.errorbar(places + offset, rates, spread, fmt="o-", capsize=3, color=colour, label=side, clip_on=False)
-    axes.set(xlabel="K", ylabel="pass@K, with 95% interval", xlim=(-0.5, len(budgets) - 0.5), ylim=(0, None))
-    axes.set_xticks(places, [str(budget["k"] or "?") for budget in budgets])
+    for scores, offset, (side, colour) in zip(sides, (-0.04, 0.04), SIDE_COLOURS.items(), strict=True):
+        places, rates = np.arange(len(scores)) + offset, np.array([score["pass_rate"] for score in scores])
+        spread = np.abs(np.array([score["interval"] for score in scores]).T - rates)
+        axes.errorbar(places, rates, spread, fmt="o-", capsize=3, color=colour, label=side, clip_on=False)
+    axes.set(ylabel="pass@K, with 95% interval", ylim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _over_budgets(figure, comparison)
+
+
+def _over_budgets(figure: Figure, comparison: Comparison) -> Figure:
+    labels = [str(budget["k"] or "?") for budget in comparison["budgets"]]
+    figure.axes[0].set(xlabel="K", xlim=(-0.5, len(labels) - 0.5), xticks=range(len(labels)), xticklabels=labels)
     figure.legend(loc="outside upper center", ncols=2)
     return figure

@@ -1,6 +1,6 @@
 """What an analysis shows, in words."""
 
-from typing import Any
+from hier_peft.analysis.results import Analysis, ModelAnalysis
 
 FLOWS = ("guided", "unrestricted", "limited")
 # Below this, a change of the LM loss in percent would make a large figure of nothing.
@@ -15,17 +15,17 @@ def lm_loss_change(before: float, after: float) -> str:
     return f"{after - before:+.5f}" if min(before, after) < NEAR_ZERO_LOSS else f"{after / before - 1:+.1%}"
 
 
-def sides_of(analysis: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {"baseline": analysis["baseline"], "ours": analysis} if analysis.get("baseline") else {"ours": analysis}
+def sides_of(analysis: Analysis) -> dict[str, ModelAnalysis]:
+    return {"baseline": baseline, "ours": analysis} if (baseline := analysis["baseline"]) else {"ours": analysis}
 
 
-def beside(ours: dict[str, Any], baseline: dict[str, Any] | None, data: str) -> dict[str, Any]:
+def beside(ours: ModelAnalysis, baseline: ModelAnalysis | None, data: str) -> Analysis:
     """Two analyses of the same `data` as one, with what they show."""
-    findings = {"verdict": verdict(ours, baseline), "attention_went": where_attention_went(ours, baseline)}
-    return {**ours, "baseline": baseline, "data": data, **findings}
+    went = where_attention_went(ours, baseline) if baseline else None
+    return {**ours, "baseline": baseline, "data": data, "verdict": verdict(ours, baseline), "attention_went": went}
 
 
-def verdict(ours: dict[str, Any], baseline: dict[str, Any] | None) -> str:
+def verdict(ours: ModelAnalysis, baseline: ModelAnalysis | None) -> str:
     if not ours["limited_examples"]:
         return "No example here has a limited pair, so this data cannot show what the flow loss did."
     if baseline is None:
@@ -40,14 +40,12 @@ def verdict(ours: dict[str, Any], baseline: dict[str, Any] | None) -> str:
         effect = "The flow loss made little difference: the two models have about as much of it."
     else:
         effect = "Ours has no less flow loss than the baseline."
-    if None not in (losses := (baseline["lm_loss"], ours["lm_loss"])):
-        effect += f" The LM loss goes from {' to '.join(map(loss_text, losses))} ({lm_loss_change(*losses)})."
+    losses = baseline["lm_loss"], ours["lm_loss"]
+    effect += f" The LM loss goes from {' to '.join(map(loss_text, losses))} ({lm_loss_change(*losses)})."
     return f"{effect} Whether ours proves more theorems is for a proof search to show."
 
 
-def where_attention_went(ours: dict[str, Any], baseline: dict[str, Any] | None) -> str | None:
-    if baseline is None:
-        return None
+def where_attention_went(ours: ModelAnalysis, baseline: ModelAnalysis) -> str | None:
     before, after = baseline["destinations"], ours["destinations"]
     if (removed := before["limited"] - after["limited"]) <= 0:
         return None

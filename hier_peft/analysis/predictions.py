@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from hier_peft.analysis.results import Predictions
 from hier_peft.attention.kernels import without_cudnn
 from hier_peft.attention.layers import input_device, last_logits_option
 from hier_peft.prompts.examples import IGNORED_LABEL
 
 
-def measure_predictions(model: Any, examples: Iterable[dict[str, Any]]) -> dict[str, float]:
+def measure_predictions(model: Any, examples: Iterable[dict[str, Any]]) -> Predictions:
     """The LM loss over all target tokens, and the shares of whole targets and of tokens that greedy decoding gives."""
     losses, hits = zip(*(_predict(model, example) for example in examples), strict=True)
     return {

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from hier_peft.analysis.findings import FLOWS
+from hier_peft.analysis.results import Attention
 from hier_peft.attention.batch import ExampleTokens
 from hier_peft.attention.checks import check_causal, check_depth
 from hier_peft.attention.kernels import without_cudnn
@@ -30,7 +31,7 @@ _IS_LIMITED = np.triu(np.ones((len(Level), len(Level)), dtype=bool), 1)  # [quer
 
 def measure_attention(
     model: nn.Module, examples: Iterable[tuple[Sequence[int], Sequence[int]]], config: HierarchyConfig
-) -> dict[str, Any]:
+) -> Attention:
     """Statistics over examples, each a pair of token ids and levels. `config` says which layers are constrained."""
     layers = find_layers(model)
     check_depth(model, layers, config.num_layers)

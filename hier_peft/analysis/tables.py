@@ -3,11 +3,12 @@
 import re
 import textwrap
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich import box
 from rich.table import Table
 
+from hier_peft.analysis.results import Budget, Comparison, Score
 from hier_peft.proving.metrics import difference_in_words
 from hier_peft.terminal import console, printable
 
@@ -21,7 +22,7 @@ class _Table(NamedTuple):
     rows: list[list[str]]
 
 
-def print_comparison(comparison: dict[str, Any]) -> None:
+def print_comparison(comparison: Comparison) -> None:
     screen = console()
     for sentence in _opening(comparison):
         screen.print(printable(sentence), soft_wrap=True)
@@ -36,7 +37,7 @@ def print_comparison(comparison: dict[str, Any]) -> None:
         screen.print(printable(f"{title}\n{textwrap.indent(proofs, '  ')}\n"), soft_wrap=True)
 
 
-def as_markdown(comparison: dict[str, Any]) -> str:
+def as_markdown(comparison: Comparison) -> str:
     blocks = ["\n".join(f"- {_escaped(sentence)}" for sentence in _opening(comparison))]
     for title, columns, rows in _tables(comparison):
         blocks += [f"**{title}**", markdown_table(columns, rows)]
@@ -53,25 +54,21 @@ def _escaped(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(" ".join(text.split())))
 
 
-def _opening(comparison: dict[str, Any]) -> Iterator[str]:
+def _opening(comparison: Comparison) -> Iterator[str]:
     for title, side in (("Baseline", comparison["baseline"]), ("Ours", comparison["ours"])):
-        losses = [
-            (name, side[key]) for name, key in (("LM", "lm_loss"), ("flow", "flow_loss")) if side[key] is not None
-        ]
-        held_out = ", ".join(f"{name} loss {loss:.4g}" for name, loss in losses)
-        yield f"{title}: {side['label']}. Tactics: {side['prover']}." + (
-            held_out and f" Held out in training: {held_out}."
-        )
+        losses = {"LM": side["lm_loss"], "flow": side["flow_loss"]}
+        held_out = ", ".join(f"{name} loss {loss:.4g}" for name, loss in losses.items() if loss is not None)
+        training = held_out and f" Held out in training: {held_out}."
+        yield f"{title}: {side['label']}. Tactics: {side['prover']}.{training}"
     source = comparison["theorems_source"]
     yield f"Theorems: {comparison['theorems']}{f' of {source}' if source else ''}."
     for budget in comparison["budgets"]:
         yield f"Verdict{_at(budget)}: {budget['verdict']}"
-        if "difference" in budget:  # A comparison that the first release saved has none.
-            yield difference_in_words(budget["difference"], budget["difference_interval"])
+        yield difference_in_words(budget["difference"], budget["difference_interval"])
     yield from (f"Note: {note}" for note in comparison["notes"])
 
 
-def _tables(comparison: dict[str, Any]) -> list[_Table]:
+def _tables(comparison: Comparison) -> list[_Table]:
     rates, lengths = [], []
     for budget in comparison["budgets"]:
         k, sides = str(budget["k"] or "–"), (budget["baseline"], budget["ours"])
@@ -93,7 +90,7 @@ def _tables(comparison: dict[str, Any]) -> list[_Table]:
     return tables if any(budget["diff"] for budget in comparison["budgets"]) else tables[:1]
 
 
-def _rate(side: dict[str, Any]) -> str:
+def _rate(side: Score) -> str:
     low, high = side["interval"]
     return f"{100 * side['pass_rate']:.2f} ({100 * low:.1f}–{100 * high:.1f})"
 
@@ -102,18 +99,18 @@ def _number(value: float | None) -> str:
     return "–" if value is None else f"{value:.2f}"
 
 
-def _at(budget: dict[str, Any]) -> str:
+def _at(budget: Budget) -> str:
     return f" at K = {budget['k']}" if budget["k"] else ""
 
 
-def _changes(comparison: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _changes(comparison: Comparison) -> Iterator[tuple[str, str]]:
     """A title, and the theorems that only one side proves, each above its proof."""
     for budget in comparison["budgets"]:
-        for word in ("won", "lost"):
-            if names := budget[word]:
+        for word, names in (("Won", budget["won"]), ("Lost", budget["lost"])):
+            if names:
                 lines = []
                 for name in names[:_NAMES_SHOWN]:
                     lines += [name, textwrap.indent("\n".join(budget["proofs"][name]), "  ")]
                 if more := len(names[_NAMES_SHOWN:]):
                     lines.append(f"and {more} more, which --json and --report list")
-                yield f"{word.capitalize()}{_at(budget)}:", "\n".join(lines)
+                yield f"{word}{_at(budget)}:", "\n".join(lines)

@@ -1,52 +1,34 @@
 """`hier-peft analyze`: where a model's attention goes, beside a baseline's if there is one."""
 
 import json
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import hier_peft
 from hier_peft.analysis.findings import FLOWS, loss_text, sides_of
+from hier_peft.analysis.results import Analysis
+from hier_peft.analysis.settings import AnalyzeSettings
 from hier_peft.cli import options
 from hier_peft.config import describe_settings
 from hier_peft.terminal import console, printable, table
 
-SAVED = " By default as the model was trained."
 
-
-def command(
-    model: Annotated[str, typer.Option(help="A model or adapter: a folder or a hub name.")],
-    data: Annotated[str, typer.Option(help="Proof steps, in any layout that training takes.")],
-    baseline: Annotated[str | None, typer.Option(help="Another model, to show beside it.")] = None,
-    split: options.Split = None,
-    columns: options.Columns = None,
-    skip_bad_rows: options.SkipBadRows = False,
-    limit: Annotated[int, typer.Option(min=1, help="Measure a random sample of this many examples at most.")] = 500,
-    max_length: options.MaxLength = 1024,
-    prompt_format: Annotated[str | None, typer.Option(help="A name or a template." + SAVED)] = None,
-    tagger: Annotated[str | None, typer.Option(help="The tagger's name." + SAVED)] = None,
-    num_layers: Annotated[int | None, typer.Option(help="L, for which layers count as constrained." + SAVED)] = None,
-    schedule: Annotated[str | None, typer.Option(help="linear or uniform." + SAVED)] = None,
-    report: options.Report = None,
-    plots: options.Plots = None,
-    plot_format: options.PlotFormat = "png",
-    trust_remote_code: options.TrustRemoteCode = False,
-    as_json: options.Json = False,
-) -> None:
+@options.flags(AnalyzeSettings)
+def command(as_json: options.Json = False, **keywords: Any) -> None:
     """Measure guided, unrestricted and limited attention, by level, layer and head."""
-    analysis = hier_peft.analyze(**options.keywords(locals()))
+    analysis = hier_peft.analyze(**keywords)
     if as_json:
         print(json.dumps(analysis))
     else:
         _show(analysis)
 
 
-def _show(analysis: dict[str, Any]) -> None:
+def _show(analysis: Analysis) -> None:
     screen, sides = console(), list(sides_of(analysis).values())
     models = (f"{side['model']} ({describe_settings(side['trained_with'])})" for side in sides)
     counts = f"{analysis['examples']:,} examples, {analysis['limited_examples']:,} with a limited pair"
     screen.print(printable(f"{' → '.join(models)}\n{analysis['data']}: {counts}."), soft_wrap=True)
-    lm_loss, flow_loss = (" → ".join(loss_text(side[key]) for side in sides) for key in ("lm_loss", "flow_loss"))
+    lm_loss = " → ".join(loss_text(side["lm_loss"]) for side in sides)
+    flow_loss = " → ".join(loss_text(side["flow_loss"]) for side in sides)
     screen.print(f"LM loss: {lm_loss}. Flow loss: {flow_loss}\n")
     for finding in filter(None, (analysis["verdict"], analysis["attention_went"])):
         screen.print(f"{finding}\n")
@@ -54,7 +36,7 @@ def _show(analysis: dict[str, Any]) -> None:
         rows = table(f"{group.capitalize()} layers", "level", *FLOWS)
         for level in analysis["levels"]:
             shares = [(side["shares"][group] or {}).get(level) for side in sides]
-            rows.add_row(level, *(_percent([share and share[flow] for share in shares]) for flow in FLOWS))
+            rows.add_row(level, *(_percent([share[flow] if share else None for share in shares]) for flow in FLOWS))
         screen.print(rows)
     rows = table("Limited share of all attention", "layer", "mean of heads", "largest head")
     for layer in range(min(len(side["mass"]) for side in sides)):

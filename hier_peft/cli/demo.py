@@ -1,44 +1,32 @@
-"""`hier-peft demo`: the LoRA recipe twice, without and with the regularizer, and the two side by side."""
+"""`hier-peft demo`: the LoRA recipe twice, without and with the flow loss, and the two side by side."""
 
 import json
 import textwrap
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich.table import Table
 
 from hier_peft.analysis.findings import lm_loss_change, loss_text
 from hier_peft.cli import options
-from hier_peft.demo.running import run_demo
-from hier_peft.demo.settings import DRILL_FLAGS, MODEL, OWN_DATA_FLAGS
+from hier_peft.demo.settings import DemoSettings
 from hier_peft.terminal import console, printable, table
 
-_STEPS_HELP = f"In each run. Default: {DRILL_FLAGS['max_steps']}, or {OWN_DATA_FLAGS['max_steps']} with --data."
 
+@options.flags(DemoSettings)
+def command(as_json: options.Json = False, **keywords: Any) -> None:
+    """Train LoRA with and without the flow loss, and compare the two on unseen theorems."""
+    from hier_peft.demo.running import run_demo
 
-def command(
-    data: Annotated[str | None, typer.Option(metavar="FILE", help="Your own proof steps, in place of ours.")] = None,
-    model: Annotated[str, typer.Option(help="A hub name or a folder.")] = MODEL,
-    steps: Annotated[int | None, typer.Option(min=1, help=_STEPS_HELP)] = None,
-    weight: Annotated[str, typer.Option(help="λ, or auto.")] = "auto",
-    output: Annotated[Path, typer.Option(help="The demo-* entries of this folder are replaced.")] = Path("runs"),
-    as_json: options.Json = False,
-    seed: Annotated[int, typer.Option(help="Picks the unseen theorems, the first weights and the order.")] = 0,
-    columns: options.Columns = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Train on a random sample of this many examples.")] = None,
-) -> None:
-    """Train LoRA with and without the hierarchy loss, and compare the two on unseen theorems."""
-    facts = run_demo(**options.keywords(locals()))
+    facts = run_demo(settings := DemoSettings(**keywords))
     if as_json:
         print(json.dumps(facts, indent=2))
         return
     screen = console()
-    screen.print("", _table(facts["baseline"], facts["hierarchy"], weight))
+    screen.print("", _table(facts["baseline"], facts["hierarchy"], settings.weight))
     screen.print(
         "Limited attention is what a token pays to a higher level than its own, as when a hypothesis reads an earlier "
-        f"goal. {'One short run shows' if data else 'Drills show'} the tool working, not a gain: docs/results.md has "
-        "what the loss does, and what it costs, on real data.\n"
+        f"goal. {'One short run shows' if settings.data else 'Drills show'} the tool working, not a gain: "
+        "docs/results.md has what the flow loss does, and what it costs, on real data.\n"
     )
     places = f"Adapter:  {facts['adapter']}" + (f"\nPictures: {facts['report']}" if facts["report"] else "")
     screen.print(printable("\n\n".join([*_samples(facts), places])), soft_wrap=True)

@@ -10,7 +10,6 @@ import transformers
 
 from hier_peft.analysis.analyzing import analyze_prover
 from hier_peft.data import read_examples
-from hier_peft.demo.settings import Arm, ArmResult
 from hier_peft.lean import Statement
 from hier_peft.models.loading import load_prover
 from hier_peft.models.prover import Prover
@@ -23,25 +22,35 @@ from hier_peft.training.run import Run
 SEARCH: dict[str, Any] = {"k": 1, "expansions": 20, "max_new_tokens": 16, "workers": 1}
 
 
-def run_arm(arm: Arm) -> ArmResult:
+def run_arm(flags: dict[str, Any], proves: bool) -> dict[str, Any]:
+    """`flags` are the recipe's. What comes back is plain data, so that the process which reads it needs no torch."""
     # The recipe's log lines would bury the result. Warnings still show.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with redirect_stdout(StringIO()):
-        run = Run("lora", arm.flags)  # for the theorems that it holds out
-        folder = train("lora", **arm.flags)
+        run = Run("lora", flags)  # for the theorems that it holds out
+        folder = train("lora", **flags)
     prover, unseen = load_prover(folder), run.corpus.eval
     names = set(unseen["theorem"]) - {""}
-    examples = read_examples(arm.flags["train_data"], columns=run.options.columns)
+    examples = read_examples(flags["train_data"], columns=run.options.columns)
     steps = [step for step in examples if step.kind == "step" and step.theorem in names]
-    return ArmResult(
-        analysis=analyze_prover(str(folder), prover, unseen, run.hierarchy),
-        seconds=json.loads((folder / "all_results.json").read_bytes())["train_runtime"],
-        notes=run.corpus.notes,
-        weight=run.hierarchy.weight,
-        suggestion=_suggestion(prover, steps) if steps else None,
-        proofs=_prove(prover, steps) if arm.proves else None,
-    )
+    analysis = analyze_prover(str(folder), prover, unseen, run.hierarchy)
+    facts = {
+        "lm_loss": analysis["lm_loss"],
+        "accuracy": analysis["accuracy"],
+        "flow_loss": analysis["flow_loss"],
+        "unseen_steps": analysis["examples"],
+        "seconds": json.loads((folder / "all_results.json").read_bytes())["train_runtime"],
+    }
+    proofs = _prove(prover, steps) if proves else []
+    return {
+        "analysis": analysis,
+        "facts": facts | ({"theorems": len(proofs), "proved": sum(map(bool, proofs))} if proves else {}),
+        "notes": run.corpus.notes,
+        "weight": run.hierarchy.weight,
+        "suggestion": _suggestion(prover, steps) if steps else None,
+        "proof": next(filter(None, proofs), None),
+    }
 
 
 def _suggestion(prover: Prover, unseen: list[Example]) -> dict[str, Any]:
@@ -52,6 +61,7 @@ def _suggestion(prover: Prover, unseen: list[Example]) -> dict[str, Any]:
 
 
 def _prove(prover: Prover, unseen: list[Example]) -> list[str | None]:
+    """For each unseen theorem, its proof as a whole file, or None if none was found."""
     contexts = {step.theorem: step.context for step in unseen if step.context}
     theorems = [Statement(name, str(context.declaration), context.header) for name, context in contexts.items()]
     with tempfile.TemporaryDirectory() as folder:

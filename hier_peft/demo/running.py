@@ -1,57 +1,46 @@
 """The demo from start to end: two runs, and the report on them."""
 
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from hier_peft.analysis.findings import beside
-from hier_peft.analysis.report import Drawings
-from hier_peft.demo.settings import DRILL_FLAGS, DRILLS, OWN_DATA_FLAGS, SHARED_FLAGS, Arm, ArmResult
+from hier_peft.analysis.settings import Drawings
+from hier_peft.demo.settings import DemoSettings
 from hier_peft.demo.side_by_side import run_side_by_side
 from hier_peft.errors import HierPeftError
-from hier_peft.files import as_name, as_path
+from hier_peft.files import as_path
 from hier_peft.lean import LeanNotFoundError, find_toolchain
 from hier_peft.lean.build import build_program
 from hier_peft.terminal import note
 
 
-def run_demo(
-    data: str | None,
-    model: str,
-    steps: int | None,
-    weight: str,
-    output: Path,
-    seed: int,
-    columns: list[str] | None,
-    limit: int | None,
-) -> dict[str, Any]:
+def run_demo(settings: DemoSettings) -> dict[str, Any]:
     """What `hier-peft demo --json` prints."""
-    flags: dict[str, Any] = {**SHARED_FLAGS, **(OWN_DATA_FLAGS if data else DRILL_FLAGS)}
-    flags |= {"model_name_or_path": model, "train_data": as_name(data or DRILLS), "seed": seed, "columns": columns}
-    flags |= {"max_steps": steps or flags["max_steps"], "max_train_samples": limit}
-    baseline, adapter, report = (as_path(output) / f"demo-{name}" for name in ("baseline", "adapter", "report.html"))
+    data, output = settings.data, as_path(settings.output)
+    baseline, adapter, report = (output / f"demo-{name}" for name in ("baseline", "adapter", "report.html"))
     try:
-        drawings: Drawings | None = Drawings(report)
+        drawings: Drawings | None = Drawings(report=report)
     except HierPeftError as reason:
         drawings = None
         note(f"No report this time. {reason}")
     proves = data is None and _has_lean()
     arms = {
-        "plain LoRA": Arm({**flags, "hierarchy_weight": 0, "output_dir": str(baseline)}, proves),
-        f"λ = {weight}": Arm({**flags, "hierarchy_weight": weight, "output_dir": str(adapter)}, proves),
+        "plain LoRA": partial(_run_arm, settings.recipe_flags(0, baseline), proves),
+        f"λ = {settings.weight}": partial(_run_arm, settings.recipe_flags(settings.weight, adapter), proves),
     }
     source = data or "the demo's drills"
-    note(f"Training {model} on {source}, without and with the flow loss. This takes a few minutes.")
+    note(f"Training {settings.model} on {source}, without and with the flow loss. This takes a few minutes.")
     plain, ours = run_side_by_side(arms)
     if data:
-        note(*ours.notes)
+        note(*ours["notes"])
     if drawings:
-        drawings.of_analysis(beside(ours.analysis, plain.analysis, f"unseen theorems from {source}"))
+        from hier_peft.analysis.report import draw_analysis
+
+        draw_analysis(beside(ours["analysis"], plain["analysis"], f"unseen theorems from {source}"), drawings)
     return {
-        "baseline": _facts(plain),
-        "hierarchy": _facts(ours),
-        "weight": ours.weight,
-        "suggestion": ours.suggestion,
-        "proof": next(filter(None, ours.proofs or ()), None),
+        "baseline": plain["facts"],
+        "hierarchy": ours["facts"],
+        **{key: ours[key] for key in ("weight", "suggestion", "proof")},
         "adapter": str(adapter),
         "report": drawings and str(report),
     }
@@ -67,8 +56,7 @@ def _has_lean() -> bool:
     return False
 
 
-def _facts(result: ArmResult) -> dict[str, Any]:
-    measures = {key: result.analysis[key] for key in ("lm_loss", "accuracy", "flow_loss")}
-    proofs = result.proofs
-    search = {} if proofs is None else {"theorems": len(proofs), "proved": sum(map(bool, proofs))}
-    return {**measures, "unseen_steps": result.analysis["examples"], "seconds": result.seconds, **search}
+def _run_arm(flags: dict[str, Any], proves: bool) -> dict[str, Any]:
+    from hier_peft.demo.arm import run_arm  # torch must come after the process has been given its threads.
+
+    return run_arm(flags, proves)

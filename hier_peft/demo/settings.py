@@ -1,11 +1,13 @@
-"""What the demo trains, and what comes back from each of its two processes. It imports no torch."""
+"""What the demo trains."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from hier_peft.files import as_name
+from hier_peft.settings import Count, Option, Settings
 
 DRILLS = Path(__file__).parent.parent / "demo_data" / "drills.jsonl.gz"
-MODEL = "EleutherAI/pythia-14m"
 
 # Long enough for both models to converge. Before that, the seed decides far more than the loss does.
 DRILL_FLAGS = {"max_steps": 800, "per_device_train_batch_size": 8, "eval_fraction": 0.05}
@@ -14,20 +16,29 @@ OWN_DATA_FLAGS = {"max_steps": 150, "per_device_train_batch_size": 4, "eval_frac
 SHARED_FLAGS = {"save_strategy": "no", "disable_tqdm": False, "overwrite_output_dir": True, "dtype": "float32"}
 
 
+_STEPS_HELP = f"In each run. Default: {DRILL_FLAGS['max_steps']}, or {OWN_DATA_FLAGS['max_steps']} with --data."
+
+
 @dataclass(frozen=True)
-class Arm:
-    """The LoRA recipe's settings, and whether Lean is there to prove the unseen theorems afterwards."""
+class DemoSettings(Settings):
+    data: Annotated[str | None, Option("Your own proof steps, in place of ours.", metavar="FILE")] = None
+    model: Annotated[str, Option("A hub name or a folder.")] = "EleutherAI/pythia-14m"
+    steps: Annotated[Count | None, Option(_STEPS_HELP)] = None
+    weight: Annotated[str, Option("λ, or auto.")] = "auto"
+    output: Annotated[Path, Option("The demo-* entries of this folder are replaced.")] = Path("runs")
+    seed: Annotated[int, Option("Picks the unseen theorems, the first weights and the order.")] = 0
+    columns: Annotated[list[str] | None, Option("Your columns by role, as in ROLE=COLUMN,ROLE=COLUMN.")] = None
+    limit: Annotated[Count | None, Option("Train on a random sample of this many examples.")] = None
 
-    flags: dict[str, Any]
-    proves: bool
-
-
-@dataclass
-class ArmResult:
-    analysis: dict[str, Any]
-    seconds: float
-    notes: list[str]
-    weight: float | str
-    suggestion: dict[str, Any] | None
-    proofs: list[str | None] | None
-    """For each unseen theorem, its proof as a whole file, or None if none was found."""
+    def recipe_flags(self, weight: float | str, output: Path) -> dict[str, Any]:
+        flags: dict[str, Any] = {**SHARED_FLAGS, **(OWN_DATA_FLAGS if self.data else DRILL_FLAGS)}
+        return flags | {
+            "model_name_or_path": self.model,
+            "train_data": as_name(self.data or DRILLS),
+            "seed": self.seed,
+            "columns": self.columns,
+            "max_steps": self.steps or flags["max_steps"],
+            "max_train_samples": self.limit,
+            "hierarchy_weight": weight,
+            "output_dir": str(output),
+        }

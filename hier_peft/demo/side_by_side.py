@@ -5,18 +5,18 @@ import os
 import queue
 import signal
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from hier_peft.demo.settings import Arm, ArmResult
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.pool import default_workers
 from hier_peft.terminal import as_command, progress_bars, progress_listeners
 
 _MAX_THREADS = 4
+Arm = Callable[[], dict[str, Any]]
 
 
-def run_side_by_side(arms: Mapping[str, Arm]) -> list[ArmResult]:
+def run_side_by_side(arms: Mapping[str, Arm]) -> list[dict[str, Any]]:
     """The results in the arms' order. Each arm has a progress bar under its name."""
     context = multiprocessing.get_context("spawn")
     messages, bars = context.Queue(), progress_bars()
@@ -26,7 +26,7 @@ def run_side_by_side(arms: Mapping[str, Arm]) -> list[ArmResult]:
         name: context.Process(target=_work, args=(name, arm, threads, messages), daemon=True)
         for name, arm in arms.items()
     }
-    results: dict[str, ArmResult] = {}
+    results: dict[str, dict[str, Any]] = {}
     try:
         bars.start()
         for process in processes.values():
@@ -41,7 +41,7 @@ def run_side_by_side(arms: Mapping[str, Arm]) -> list[ArmResult]:
                 continue
             if isinstance(message, Exception):
                 raise message
-            if isinstance(message, ArmResult):
+            if isinstance(message, dict):
                 results[name] = message
             else:
                 stage, done, total = message
@@ -68,13 +68,10 @@ def _work(name: str, arm: Arm, threads: int, messages: Any) -> None:
         messages.put((name, progress))
 
     progress_listeners.append(report)
-    try:
-        from hier_peft.demo.arm import run_arm
-
-        with as_command():
-            try:
-                messages.put((name, run_arm(arm)))
-            except HierPeftError as error:
-                messages.put((name, HierPeftError(str(error))))
-    except Exception:
-        messages.put((name, RuntimeError(traceback.format_exc())))
+    with as_command():
+        try:
+            messages.put((name, arm()))
+        except HierPeftError as error:
+            messages.put((name, HierPeftError(str(error))))
+        except Exception:
+            messages.put((name, RuntimeError(traceback.format_exc())))

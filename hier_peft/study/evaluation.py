@@ -29,7 +29,7 @@ def evaluate(prover: Prover, steps: Any, config: HierarchyConfig) -> dict[str, A
     tagged = [(token_ids, tag(token_ids)) for token_ids in steps["input_ids"]]
     with_pair = [index for index, (_, levels) in enumerate(tagged) if has_limited_pair(levels)]
     limited = [tagged[index] for index in with_pair]
-    on_limited = measure_predictions(prover.model, steps.select(with_pair)) if with_pair else {}
+    on_limited: Any = measure_predictions(prover.model, steps.select(with_pair)) if with_pair else {}
     # The other steps add tokens but no limited attention, so they need no second pass.
     attention = measure_attention(prover.model, limited or tagged[:1], config)
     by_layer = np.array(attention["limited_by_layer"]) * attention["tokens"] / sum(steps["length"])

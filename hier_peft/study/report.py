@@ -5,6 +5,7 @@ from typing import Any
 
 from hier_peft.analysis.tables import markdown_table
 from hier_peft.proving.metrics import chance_in_words, difference_in_words
+from hier_peft.study.statistics import Difference, Spread, StudyReport
 
 # The heading of each measure, the factor at which it is shown, and its decimals.
 _COLUMNS = {
@@ -16,7 +17,7 @@ _COLUMNS = {
 }
 
 
-def as_markdown(summary: dict[str, Any]) -> str:
+def as_markdown(summary: StudyReport) -> str:
     count = len(summary["seeds"])
     seeds = f"Mean ± standard deviation over {count} seeds" if count > 1 else "One seed, so the spread is unknown"
     blocks = [
@@ -28,32 +29,32 @@ def as_markdown(summary: dict[str, Any]) -> str:
     if tables := _tables(summary, "_with_pair"):
         blocks += ["On the steps with a limited pair alone, which are those on which the loss acts:", *tables]
     if summary["search"]:
-        blocks += _search(summary["search"], summary["baseline"], summary.get("compared_with", {}))
+        blocks += _search(summary["search"], summary["baseline"], summary["compared_with"])
     return "\n\n".join([*blocks, f"The parts took {summary['seconds'] / 60:,.0f} min in all."]) + "\n"
 
 
-def _exceptions(summary: dict[str, Any]) -> list[str]:
+def _exceptions(summary: StudyReport) -> list[str]:
     """Arms with a baseline of their own, and those whose prompt can show other steps."""
     usual = [summary["steps"], summary["limited_steps"]]
     sentences = [
         f"{arm} is compared with {baseline}."
-        for arm, baseline in summary.get("compared_with", {}).items()
+        for arm, baseline in summary["compared_with"].items()
         if baseline != summary["baseline"]
     ] + [
         f"{arm} was measured on {counts[0]:,} steps, {counts[1]:,} of them with a limited pair."
-        for arm, counts in summary.get("steps_by_arm", {}).items()
+        for arm, counts in summary["steps_by_arm"].items()
         if counts != usual
     ]
     return [" ".join(sentences)] if sentences else []
 
 
-def _tables(summary: dict[str, Any], suffix: str) -> list[str]:
+def _tables(summary: StudyReport, suffix: str) -> list[str]:
     """Each arm's measures whose keys end in `suffix`, and their differences from the baseline's."""
     names = [name for name in _COLUMNS if all(name + suffix in arm for arm in summary["arms"].values())]
     if not names:
         return []
 
-    def table(arms: dict[str, Any], cell: Callable[[dict[str, Any], str], str]) -> str:
+    def table(arms: dict[str, Any], cell: Callable[[Any, str], str]) -> str:
         rows = [[arm, *(cell(own[name + suffix], name) for name in names)] for arm, own in arms.items()]
         return markdown_table(["Arm", *(_COLUMNS[name][0] for name in names)], rows)
 
@@ -65,12 +66,14 @@ def _tables(summary: dict[str, Any], suffix: str) -> list[str]:
     return [table(summary["arms"], _spread), *differences]
 
 
-def _spread(measure: dict[str, Any], name: str) -> str:
+def _spread(measure: Spread, name: str) -> str:
     _, factor, decimals = _COLUMNS[name]
-    return " ± ".join(f"{factor * measure[key]:.{decimals}f}" for key in ("mean", "sd") if measure[key] is not None)
+    return " ± ".join(
+        f"{factor * value:.{decimals}f}" for value in (measure["mean"], measure["sd"]) if value is not None
+    )
 
 
-def _difference(difference: dict[str, Any], name: str) -> str:
+def _difference(difference: Difference, name: str) -> str:
     _, factor, decimals = _COLUMNS[name]
     mean, *interval = (
         f"{factor * value:+.{decimals}f}".replace("-", "−")
@@ -84,7 +87,7 @@ def _search(search: dict[str, Any], baseline: str, compared_with: dict[str, str]
     if search["fixed_list"]:
         provers["Fixed list"] = [search["fixed_list"]]
     theorems = provers[baseline][0]["theorems"]
-    rows, seen = [], len(search.get("seen", ()))
+    rows, seen = [], len(search["seen"])
     notes = [f"Not scored: {seen:,} theorems that are in the training data."] * bool(seen)
     for prover, runs in provers.items():
         cells = [f"{run['proved']} ({run['proved_in_several_steps']})" for run in runs]
@@ -96,7 +99,7 @@ def _search(search: dict[str, Any], baseline: str, compared_with: dict[str, str]
     return [
         f"Theorems proved of {theorems:,}, with those that took several steps in brackets:",
         markdown_table(["Prover", *(f"Seed {seed}" for seed in search["seeds"]), "Mean pass rate, %"], rows),
-        *(_verdict(arm, compared_with.get(arm, baseline), own) for arm, own in search["comparisons"].items()),
+        *(_verdict(arm, compared_with[arm], own) for arm, own in search["comparisons"].items()),
         *notes,
     ]
 

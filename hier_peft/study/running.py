@@ -1,38 +1,23 @@
 """`hier_peft.run_study`: many runs, and their report."""
 
 import time
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from hier_peft.errors import HierPeftError
-from hier_peft.files import PathLike, as_path, write_record, write_whole, writing
+from hier_peft.files import as_path, write_record, write_whole, writing
+from hier_peft.settings import job
+from hier_peft.study.options import StudyOptions
 from hier_peft.study.parts import run_parts
 from hier_peft.study.plan import STAGES, Plan
 from hier_peft.study.report import as_markdown
 from hier_peft.study.settings import FIXED_LIST, TEST, VALIDATION, read_study
-from hier_peft.study.statistics import summarize
+from hier_peft.study.statistics import StudyReport, summarize
 from hier_peft.terminal import note
 
 
-def run_study(
-    settings: PathLike,
-    output: PathLike,
-    *,
-    split: str = VALIDATION,
-    arm: str | Sequence[str] | None = None,
-    stage: str | Sequence[str] | None = None,
-    dry_run: bool = False,
-) -> dict[str, Any]:
-    """Train with and without the loss over several seeds, then evaluate, search and report. The same call resumes.
-
-    Args:
-        settings: The study's YAML file, which docs/study.md describes.
-        output: The study's folder.
-        split: `validation` or `test`: what to measure on. Turn to test once the settings are fixed.
-        arm: Run only the parts of this arm, or of these.
-        stage: Run only `train`, `evaluate` or `search`, or several of them.
-        dry_run: Only check the settings.
+@job(StudyOptions)
+def run_study(options: StudyOptions) -> StudyReport:
+    """Train with and without the flow loss over several seeds; evaluate, search and report. The same call resumes.
 
     Returns:
         The report, which is also written to `output`. After a dry run, or while parts are left, it has only the key
@@ -41,8 +26,9 @@ def run_study(
     Example:
         >>> hier_peft.run_study("studies/cpu.yaml", output="runs/study")["differences"]
     """
-    study, folder = read_study(as_path(settings)), as_path(output)
-    arms, stages = ([choice] if isinstance(choice, str) else list(choice or ()) for choice in (arm, stage))
+    study, folder = read_study(as_path(options.settings)), as_path(options.output)
+    split, dry_run = options.split, options.dry_run
+    arms, stages = ([one] if isinstance(one, str) else list(one or ()) for one in (options.arm, options.stage))
     choices = {
         "arm": (arms, [*study.arms, FIXED_LIST]),
         "stage": (stages, STAGES),
@@ -50,7 +36,7 @@ def run_study(
     }
     for kind, (names, known) in choices.items():
         if unknown := [name for name in names if name not in known]:
-            raise HierPeftError(f"{settings} has no {kind} {unknown[0]!r}, only {', '.join(known)}.")
+            raise HierPeftError(f"{options.settings} has no {kind} {unknown[0]!r}, only {', '.join(known)}.")
     plan = Plan(study, folder, split)
     chosen, everything = plan.parts(arms, stages), plan.parts()
 

@@ -1,19 +1,21 @@
-"""A finished study's results to the dictionary in `report.json`. Each arm is paired with the baseline, seed by seed."""
+"""A finished study's results to its report. Each arm is paired with the baseline, seed by seed."""
 
+import itertools
 import json
 from collections import Counter
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, TypedDict
 
 from scipy.stats import ttest_rel
 
-from hier_peft.analysis.comparison import compare_runs
+from hier_peft.analysis.comparison import paired_budget
+from hier_peft.analysis.results import Budget
+from hier_peft.analysis.runs import StoredRun, read_run, require_same_theorems, seen_in
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_record
 from hier_peft.proving.metrics import CONFIDENCE, difference_interval, sign_test, tally
-from hier_peft.proving.results import RESULTS_NAME, Ending, Result, read_results
+from hier_peft.proving.results import RESULTS_NAME, Ending
 from hier_peft.study import evaluation, splits
-from hier_peft.study.parts import Part
 from hier_peft.study.plan import Plan
 from hier_peft.study.settings import Search
 
@@ -24,7 +26,38 @@ MEASURES = (
 )
 
 
-def summarize(plan: Plan) -> dict[str, Any]:
+class Spread(TypedDict):
+    values: list[float]
+    mean: float
+    sd: float | None
+
+
+class Difference(TypedDict):
+    mean: float
+    interval: list[float] | None
+    p_value: float | None
+
+
+class StudyReport(TypedDict, total=False):
+    """`arms` and `differences` go by arm, and then by measure. An unfinished study has only `parts`."""
+
+    format_version: int
+    split: str
+    baseline: str
+    compared_with: dict[str, str]
+    seeds: list[int]
+    data: dict[str, dict[str, int]]
+    steps: int
+    limited_steps: int
+    steps_by_arm: dict[str, list[int]]
+    arms: dict[str, dict[str, Spread]]
+    differences: dict[str, dict[str, Difference]]
+    search: dict[str, Any] | None
+    seconds: float
+    parts: list[dict[str, str | bool]]
+
+
+def summarize(plan: Plan) -> StudyReport:
     study = plan.study
     folders = {arm: [plan.evaluations[arm, seed].folder for seed in study.seeds] for arm in study.arms}
     metrics = {arm: [read_record(folder / evaluation.METRICS_NAME) for folder in own] for arm, own in folders.items()}
@@ -57,11 +90,11 @@ def summarize(plan: Plan) -> dict[str, Any]:
     }
 
 
-def spread(values: list[float]) -> dict[str, Any]:
+def spread(values: list[float]) -> Spread:
     return {"values": values, "mean": fmean(values), "sd": stdev(values) if len(values) > 1 else None}
 
 
-def paired_difference(baseline: list[float], ours: list[float]) -> dict[str, Any]:
+def paired_difference(baseline: list[float], ours: list[float]) -> Difference:
     """The mean of ours − baseline, with the paired t-test's interval and p, which need differences that vary."""
     differences = [after - before for before, after in zip(baseline, ours, strict=True)]
     if max(differences) - min(differences) < 1e-12:
@@ -71,64 +104,50 @@ def paired_difference(baseline: list[float], ours: list[float]) -> dict[str, Any
     return {"mean": fmean(differences), "interval": interval, "p_value": float(test.pvalue)}
 
 
-def _balance(comparisons: list[dict[str, Any]]) -> Counter[str]:
-    """For each theorem, with how many more seeds ours proves it than the baseline."""
-    balance: Counter[str] = Counter()
-    for comparison in comparisons:
-        balance.update(comparison["won"])
-        balance.subtract(comparison["lost"])
-    return balance
+def pooled(by_seed: list[Budget], theorems: int) -> dict[str, Any]:
+    """A sign test over theorems, and the difference in the mean pass rate over seeds, with its interval.
 
-
-def pooled_difference(comparisons: list[dict[str, Any]], theorems: int) -> dict[str, Any]:
-    """The difference in the mean pass rate over seeds. Its interval, too, counts each theorem once."""
-    differences = [net / len(comparisons) for net in _balance(comparisons).values()]
+    Each theorem counts once, however many seeds prove it, since seeds agree on what is easy.
+    """
+    balance = Counter(name for budget in by_seed for name in budget["won"])
+    balance.subtract(name for budget in by_seed for name in budget["lost"])
+    won, lost = sum(net > 0 for net in balance.values()), sum(net < 0 for net in balance.values())
+    differences = [net / len(by_seed) for net in balance.values()]
     return {
+        "won": won,
+        "lost": lost,
+        "p_value": sign_test(won, lost),
         "difference": sum(differences) / theorems,
         "difference_interval": difference_interval(differences, theorems),
     }
 
 
-def pooled_test(comparisons: list[dict[str, Any]]) -> dict[str, Any]:
-    """A sign test over theorems. Each counts once, however many seeds prove it, since seeds agree on what is easy."""
-    balance = _balance(comparisons)
-    won, lost = sum(net > 0 for net in balance.values()), sum(net < 0 for net in balance.values())
-    return {"won": won, "lost": lost, "p_value": sign_test(won, lost)}
-
-
 def _search(plan: Plan, search: Search) -> dict[str, Any]:
-    seen = {result.name for part in plan.searches.values() for result in _results(part) if result.seen}
+    whole = {key: read_run(part.folder / RESULTS_NAME) for key, part in plan.searches.items()}
+    seen = seen_in(whole.values())
+    runs = {arm: [whole[arm, seed].without(seen) for seed in search.seeds] for arm in search.arms}
+    if not (theorems := len((first := runs[plan.study.baseline][0]).results)):
+        raise HierPeftError("The study's training data has every theorem of its search, so there is nothing to score.")
+    for run in itertools.chain(*runs.values()):
+        require_same_theorems(first, run)
     comparisons = {
-        arm: [
-            compare_runs(plan.searches[baseline, seed].folder, plan.searches[arm, seed].folder, (), seen)["budgets"][0]
-            for seed in search.seeds
-        ]
+        arm: list(map(paired_budget, runs[baseline], runs[arm]))
         for arm, baseline in plan.study.pairs.items()
         if arm in search.arms
     }
-    arms = {arm: [_proved(plan.searches[arm, seed], seen) for seed in search.seeds] for arm in search.arms}
-    theorems = arms[plan.study.baseline][0]["theorems"]
+    fixed_list = plan.fixed_list and read_run(plan.fixed_list.folder / RESULTS_NAME).without(seen)
     return {
         "seeds": search.seeds,
         "seen": sorted(seen),
-        "arms": arms,
-        "fixed_list": _proved(plan.fixed_list, seen) if plan.fixed_list else None,
-        "comparisons": {
-            arm: {"by_seed": runs, **pooled_test(runs), **pooled_difference(runs, theorems)}
-            for arm, runs in comparisons.items()
-        },
+        "arms": {arm: list(map(_proved, own)) for arm, own in runs.items()},
+        "fixed_list": _proved(fixed_list) if fixed_list else None,
+        "comparisons": {arm: {"by_seed": own, **pooled(own, theorems)} for arm, own in comparisons.items()},
     }
 
 
-def _results(part: Part) -> list[Result]:
-    return list(read_results(part.folder / RESULTS_NAME).values())
-
-
-def _proved(part: Part, seen: set[str]) -> dict[str, Any]:
-    if not (results := [result for result in _results(part) if result.name not in seen]):
-        raise HierPeftError("The study's training data has every theorem of its search, so there is nothing to score.")
+def _proved(run: StoredRun) -> dict[str, Any]:
     return {
-        **tally(results),
-        "not_elaborated": sum(result.failure == Ending.STATEMENT for result in results),
-        "out_of_time": sum(result.failure == Ending.TIME for result in results),
+        **tally(run.results.values()),
+        "not_elaborated": len(run.ended_by(Ending.STATEMENT)),
+        "out_of_time": len(run.ended_by(Ending.TIME)),
     }

@@ -1,0 +1,66 @@
+"""The options of `compare` and `analyze`."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hier_peft.data.layouts import Columns
+from hier_peft.errors import HierPeftError, import_extra
+from hier_peft.files import PathLike, as_path, writing
+from hier_peft.proving.settings import Budgets
+from hier_peft.settings import Count, Option, Settings
+from hier_peft.sources.opening import Data
+
+_OUR_TITLES = (b"<title>Attention and the hierarchy</title>", b"<title>Proof search, compared</title>")
+_SAVED = " By default as the model was trained."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drawings(Settings):
+    """Where a page and figures are to go. Making it checks all that can be checked, so make it before the work."""
+
+    report: Annotated[
+        PathLike | None, Option("Also write a self-contained page.", Path, aliases=("--output",), metavar="FILE.html")
+    ] = None
+    plots: Annotated[PathLike | None, Option("Also write each figure to this folder.", Path, metavar="DIR")] = None
+    plot_format: Annotated[Literal["png", "svg"], Option("The format of those figures.", metavar="png|svg")] = "png"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.report or self.plots:
+            import_extra("matplotlib", "Drawing figures and reports")
+        if self.report and ((report := as_path(self.report)).is_file() or report.is_dir()):
+            with writing(report), report.open("rb") as file:
+                head = file.read(1000)
+            if head and not any(title in head for title in _OUR_TITLES):
+                raise HierPeftError(f"{report} is not one of our reports, so it stays. Choose another --report.")
+
+
+@dataclass(frozen=True)
+class CompareSettings(Drawings):
+    baseline: Annotated[
+        PathLike, Option("A run, its results.jsonl, or a folder of runs at several K.", Path, is_argument=True)
+    ]
+    ours: Annotated[PathLike, Option("The same, for the prover that is judged.", Path, is_argument=True)]
+    _: KW_ONLY
+    k: Annotated[Budgets, Option("The budgets to show, such as 1,2,4. Default: the runs' own.", list[str])] = None
+
+
+@dataclass(frozen=True)
+class AnalyzeSettings(Drawings):
+    model: Annotated[PathLike, Option("A model or adapter: a folder or a hub name.", str)]
+    data: Annotated[Data, Option("Proof steps, in any layout that training takes.", str)]
+    _: KW_ONLY
+    baseline: Annotated[PathLike | None, Option("Another model, to measure on the same terms.", str)] = None
+    split: Annotated[str | None, Option("The data's split, if it has several: train, val or test.")] = None
+    columns: Annotated[Columns, Option("Your columns by role, as in ROLE=COLUMN,ROLE=COLUMN.", list[str])] = None
+    skip_bad_rows: Annotated[bool, Option("Count unreadable rows and go on.")] = False
+    limit: Annotated[Count, Option("Measure a random sample of this many examples at most.")] = 500
+    max_length: Annotated[int, Field(ge=2), Option("The most tokens in an example.")] = 1024
+    prompt_format: Annotated[str | None, Option("A name or a template." + _SAVED)] = None
+    tagger: Annotated[str | None, Option("The tagger's name." + _SAVED, str)] = None
+    num_layers: Annotated[int | None, Option("L, for which layers count as constrained." + _SAVED)] = None
+    schedule: Annotated[str | None, Option("linear or uniform." + _SAVED)] = None
+    trust_remote_code: Annotated[bool, Option("Run code from the models' repositories.")] = False
