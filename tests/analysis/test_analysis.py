@@ -117,18 +117,15 @@ def test_the_lm_loss_is_the_trainers(tmp_path, run_recipe, steps_file):
 @pytest.mark.parametrize(
     ("lm_losses", "flow_loss", "words"),
     [
-        ((2.0, 2.1), 0.1, "ours has 90.0% less of it than the baseline. The LM loss goes from 2.000 to 2.100 (+5.0%)."),
-        ((0.001, 0.003), 0.9, "little difference: the two models have about as much of it. The LM loss goes from "),
-        (
-            (0.001, 0.003),
-            2.0,
-            "no less flow loss than the baseline. The LM loss goes from 0.00100 to 0.00300 (+0.00200)",
-        ),
+        ((2.0, 2.1), 0.1, ["90.0% less", "2.000 to 2.100", "+5.0%"]),
+        ((0.001, 0.003), 0.9, ["little difference"]),
+        ((0.001, 0.003), 2.0, ["no less", "0.00100 to 0.00300", "+0.00200"]),
     ],
 )
 def test_the_verdict(lm_losses, flow_loss, words):
     ours = {"limited_examples": 1, "lm_loss": lm_losses[1], "flow_loss": flow_loss}
-    assert words in verdict(ours, {"lm_loss": lm_losses[0], "flow_loss": 1.0})
+    said = verdict(ours, {"lm_loss": lm_losses[0], "flow_loss": 1.0})
+    assert [fact for fact in words if fact not in said] == []
     assert "cannot show" in verdict(ours | {"limited_examples": 0}, None)
 
 

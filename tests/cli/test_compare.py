@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from hier_peft.analysis.report import Drawings
+from hier_peft.analysis.results import Budget, Comparison, Score, Side
 from hier_peft.cli import main
 from tests.launching import run_python
 
@@ -168,11 +168,15 @@ def test_two_runs_that_prove_nothing(tmp_path, compare):
 
 def test_the_report_gets_what_json_prints(tmp_path, compare, monkeypatch):
     calls = []
-    monkeypatch.setattr(Drawings, "of_comparison", lambda self, facts: calls.append((facts, vars(self))))
+    monkeypatch.setattr("hier_peft.analysis.report.draw_comparison", lambda *call: calls.append(call))
     write_run(tmp_path / "base", [2, 0])
     write_run(tmp_path / "ours", [1, 1])
     printed = compare("--json", "--plots", tmp_path, "--plot-format", "svg")
-    assert calls == [(printed, {"report": None, "plots": tmp_path, "plot_format": "svg"})]
+    ((drawn, drawings),) = calls
+    assert (drawn, drawings.report, drawings.plots, drawings.plot_format) == (printed, None, tmp_path, "svg")
+    (budget,) = printed["budgets"]
+    for kind, value in ((Comparison, printed), (Side, printed["ours"]), (Budget, budget), (Score, budget["ours"])):
+        assert value.keys() == kind.__annotations__.keys()
 
 
 def test_neither_command_imports_torch():

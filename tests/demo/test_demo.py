@@ -2,7 +2,11 @@
 
 import gzip
 import json
+import os
+import signal
 from collections import Counter
+from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -10,6 +14,8 @@ from hier_peft.cli import main
 from hier_peft.data import read_examples
 from hier_peft.demo.drills import THEOREMS, write_drills
 from hier_peft.demo.settings import DRILLS
+from hier_peft.demo.side_by_side import run_side_by_side
+from hier_peft.errors import HierPeftError, require_counts
 from hier_peft.extraction.lean_files import extract_file
 from hier_peft.lean import Lean, find_toolchain
 
@@ -31,27 +37,35 @@ def test_drills_differ_have_several_goals_and_one_right_tactic():
     assert set(tactics) == {"constructor", "exact", "intro", "left", "omega", "right", "rintro", "trivial"}
 
 
-@pytest.fixture
-def demo(tmp_path, tiny_base, capfd):
-    def run(*flags, status=0):
+def test_json_on_a_users_data(tmp_path, tiny_base, steps_file, capsys, monkeypatch):
+    monkeypatch.setattr("hier_peft.demo.running.run_side_by_side", lambda arms: [arm() for arm in arms.values()])
+    monkeypatch.setattr("hier_peft.demo.arm.transformers", mock.Mock())  # It would silence this process for good.
+
+    def demo(data):
+        flags = ("--model", tiny_base, "--output", tmp_path, "--data", data, "--steps", 20, "--weight", 300, "--json")
         with pytest.raises(SystemExit) as ending:
-            main(["demo", "--model", str(tiny_base), "--output", str(tmp_path), *map(str, flags)])
-        output, messages = capfd.readouterr()
-        assert ending.value.code == status, messages
-        return messages if status else output
+            main(["demo", *map(str, flags)])
+        return ending.value.code, *capsys.readouterr()
 
-    return run
-
-
-@pytest.mark.ranks
-def test_json_on_a_users_data(demo, steps_file):
-    facts = json.loads(demo("--data", steps_file, "--steps", 20, "--weight", 300, "--json"))
+    status, output, messages = demo(steps_file)
+    assert status == 0, messages
+    facts = json.loads(output)
     for side in ("baseline", "hierarchy"):
         assert list(facts[side]) == ["lm_loss", "accuracy", "flow_loss", "unseen_steps", "seconds"]
     assert facts["weight"] == 300
     assert 0 < facts["hierarchy"]["flow_loss"] < facts["baseline"]["flow_loss"]
+    status, _, messages = demo("gone.jsonl")
+    assert (status, "gone.jsonl does not exist" in messages) == (2, True)
 
 
-@pytest.mark.ranks
-def test_an_error_in_a_run_ends_the_demo_with_its_message(demo):
-    assert "error: gone.jsonl does not exist" in demo("--data", "gone.jsonl", status=2)
+@pytest.mark.parametrize(
+    ("arm", "error", "message"),
+    [
+        (partial(require_counts, steps=0), HierPeftError, "^steps must be"),
+        (partial(int, "a bug"), RuntimeError, "(?s)Traceback.*a bug"),
+        (partial(os._exit, 3), HierPeftError, "'failing' ended with status 3"),
+    ],
+)
+def test_an_arm_that_fails_ends_the_other_and_says_why(arm, error, message):
+    with pytest.raises(error, match=message):
+        run_side_by_side({"endless": signal.pause, "failing": arm})

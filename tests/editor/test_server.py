@@ -24,6 +24,7 @@ from hier_peft.proving.settings import SearchSettings
 from hier_peft.serving import limits
 from hier_peft.serving.app import make_app
 from hier_peft.serving.suggesting import Suggester
+from tests.launching import preloaded
 from tests.taggers import toy_tokenizers
 from tests.tiny import make_model, make_steps, make_tokenizer
 
@@ -187,6 +188,6 @@ def test_beyond_loopback_it_wants_a_key(monkeypatch):
 
 def test_it_says_when_the_prompt_wants_more_than_other_tactics_send(prover_folder):
     flags = ("--model", prover_folder, "--prompt-format", "internlm-step-prover")
-    with server(*flags, env=os.environ | {limits.KEY_VARIABLE: "secret"}) as (_, port, said):
+    with server(*flags, env=os.environ | preloaded() | {limits.KEY_VARIABLE: "secret"}) as (_, port, said):
         assert "also shows the theorem's name and the proof so far" in said
         assert post(port, "/", QUESTION)[0] == 401

@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 import hier_peft
-from benchmarks.editor import server
 from hier_peft import HierPeftError
 from hier_peft.generation.generator import FixedTactics
+from hier_peft.generation.local import LocalGenerator
 from hier_peft.lean import find_toolchain
 from hier_peft.prompts.examples import ProofContext
 from tests.editor.test_server import in_process
@@ -42,7 +42,7 @@ def offered(messages):
 
 def test_the_suggestion_of_a_real_model_closes_the_goal(lean, prover_folder):
     text = "theorem t (a b : Nat) (h0 : a < b + 7) : a ≤ b + 9 := by\n  hier_suggest\n"
-    with server("--model", prover_folder) as (_, port, _):
+    with in_process(LocalGenerator.load(prover_folder)) as port:
         first, *_ = offered(lean(port, text))
     assert first.endswith("-- closes all goals")
     assert lean(port, text.replace("hier_suggest", first)) == []

@@ -3,7 +3,8 @@
 import contextlib
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests import serving as loopback
 
 HANG, DROP, DRIP = object(), object(), object()
 
@@ -20,11 +21,9 @@ def serving(answer, models=None):
     """
     requests, closing = [], threading.Event()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(loopback.QuietHandler):
         def do_GET(self):
-            self.send_response(200 if models and self.path == "/v1/models" else 404)
-            self.end_headers()
-            self.wfile.write(json.dumps({"object": "list", "data": models}).encode())
+            self.reply(200 if models and self.path == "/v1/models" else 404, {"object": "list", "data": models})
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -42,19 +41,10 @@ def serving(answer, models=None):
                     self.wfile.write(json.dumps(completions("late")[1]).encode())
             elif outcome is not DROP:
                 status, reply, headers = (*outcome, {})[:3]
-                self.send_response(status)
-                for header in headers.items():
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
+                self.reply(status, reply, **headers)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with loopback.serving(Handler) as address:
         try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
+            yield address, requests
         finally:
             closing.set()
-            server.shutdown()

@@ -11,7 +11,7 @@ from hier_peft.study.plan import Plan
 from hier_peft.study.report import as_markdown
 from hier_peft.study.settings import Study
 from hier_peft.study.splits import steps_file, write_steps
-from hier_peft.study.statistics import paired_difference, pooled_difference, pooled_test, spread, summarize
+from hier_peft.study.statistics import paired_difference, pooled, spread, summarize
 from tests.conftest import DEMO_STEPS
 
 
@@ -31,8 +31,8 @@ def test_nothing_is_claimed_from_one_seed_or_from_differences_that_do_not_vary()
 
 def test_a_theorem_counts_once_however_many_seeds_win_it():
     seeds = [{"won": ["a", "b"], "lost": ["c"]}, {"won": ["a", "c"], "lost": []}, {"won": ["a"], "lost": ["d"]}]
-    assert pooled_test(seeds) == {"won": 2, "lost": 1, "p_value": 1.0}
-    assert pooled_test([{"won": list("abcde"), "lost": []}] * 3)["p_value"] == pytest.approx(2 / 2**5)
+    assert [pooled(seeds, 50)[key] for key in ("won", "lost", "p_value")] == [2, 1, 1.0]
+    assert pooled([{"won": list("abcde"), "lost": []}] * 3, 50)["p_value"] == pytest.approx(2 / 2**5)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,8 @@ def test_provers_that_never_differ_still_get_an_interval():
 
 def test_seeds_that_agree_do_not_narrow_the_interval():
     one = {"won": ["a", "b", "c"], "lost": ["d"]}
-    assert pooled_difference([one] * 3, 50) == pooled_difference([one], 50)
-    assert pooled_difference([one, {"won": [], "lost": ["a"]}], 50)["difference"] == pytest.approx(0.01)
+    assert pooled([one] * 3, 50) == pooled([one], 50)
+    assert pooled([one, {"won": [], "lost": ["a"]}], 50)["difference"] == pytest.approx(0.01)
 
 
 def test_the_split_steps_keep_their_statement_and_proof_so_far(tmp_path):

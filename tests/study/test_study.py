@@ -7,6 +7,8 @@ import yaml
 from hier_peft import HierPeftError
 from hier_peft.cli import main
 from hier_peft.study.settings import read_study
+from hier_peft.study.statistics import StudyReport
+from tests.launching import preloaded
 
 STUDIES = Path(__file__).parents[2] / "studies"
 SMALLEST = {"data": ["steps.jsonl"], "seeds": [1], "arms": {"baseline": {"hierarchy_weight": 0}}}
@@ -25,6 +27,8 @@ def theorems_in(path, key="theorem"):
 @pytest.mark.lean
 def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, steps_file, capsys):
     monkeypatch.chdir(tmp_path)
+    for name, value in preloaded().items():
+        monkeypatch.setenv(name, value)
     # These names are in the training data too. `omega` proves all but the last.
     goals = [f"n + {number} > n" for number in range(1, 5)] + ["[n].reverse = [n]"]
     Path("A.lean").write_text("".join(f"theorem t{i} (n : Nat) : {g} := by simp\n" for i, g in enumerate(goals)))
@@ -65,6 +69,7 @@ def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, s
     assert searched == test & {f"t{index}" for index in range(5)}
 
     report = json.loads(printed.out)
+    assert report.keys() == StudyReport.__annotations__.keys() - {"parts"}
     assert report["differences"]["strong"]["limited_constrained"]["mean"] < 0
     assert report["search"]["fixed_list"]["proved"] == len(searched - {"t4"}) > 0
     assert f"| Fixed list | {len(searched - {'t4'})} (0) |" in (output / "report-test.md").read_text()
