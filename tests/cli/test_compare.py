@@ -116,8 +116,8 @@ def test_runs_on_different_theorems_are_refused(tmp_path, compare, ours, message
         ("", "has 1 rows for 2 theorems"),
         ('{"name": "t1", "pro', "line 2: not valid JSON"),
         ('{"name": "t0", "proved": false}', "line 2: 't0' has a row already"),
-        ('{"name": "t1", "proved": "false"}', "line 2: a result needs"),
-        ('{"name": "t1", "proved": true, "proof": "simp"}', "line 2: `proof` must be the list"),
+        ('{"name": "t1", "proved": "false"}', "line 2: `proved`"),
+        ('{"name": "t1", "proved": true, "proof": "simp"}', "line 2: `proof`"),
         ('{"format_version": 2}', "line 2: format_version is 2"),
     ],
 )
@@ -181,4 +181,4 @@ def test_the_report_gets_what_json_prints(tmp_path, compare, monkeypatch):
 
 def test_neither_command_imports_torch():
     modules = "hier_peft.cli.prove, hier_peft.cli.compare, hier_peft.analysis.comparison, hier_peft.proving.one_theorem"
-    run_python("-c", f"import sys, {modules}; assert not {{'torch', 'datasets'}} & set(sys.modules)")
+    run_python("-c", f"import sys, {modules}; assert not {{'torch', 'datasets'}} & set(sys.modules)", fresh=True)
