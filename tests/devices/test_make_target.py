@@ -8,7 +8,7 @@ import sys
 
 from benchmarks.gpu_check import row_of_tests
 from benchmarks.gpu_targets import Findings
-from tests.conftest import ROOT
+from tests.conftest import ROOT, STARTUP
 from tests.launching import run_python
 
 NOT_NEEDED = ["datasets", "bitsandbytes", "deepspeed", "trl", "tenacity", "pydantic"]
@@ -24,7 +24,8 @@ def test_it_runs_small_in_a_bare_checkout(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for file in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / file, tmp_path)
-    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({NOT_NEEDED}))")
+    hiding = f"import sys; sys.modules.update(dict.fromkeys({NOT_NEEDED}))"
+    (tmp_path / "sitecustomize.py").write_text((STARTUP / "sitecustomize.py").read_text() + hiding)
     done = subprocess.run(
         ["make", "gpu-check", f"PYTHON={sys.executable}", "GPU_CHECK=--small"],
         cwd=tmp_path,

@@ -1,11 +1,12 @@
 """Start a Python that has imported torch and transformers already, which saves ten seconds a process.
 
 A server imports the libraries once. A Python that finds its address in the environment hands over its command line,
-environment and streams, and stands in for the fork that does the work: it passes signals on, and ends as the fork does.
+environment and files, and stands in for the fork that does the work: it passes signals on, and ends as the fork does.
 So launchers start their ranks as they always do. `hier_peft` itself is imported anew in each fork.
 """
 
 import contextlib
+import fcntl
 import gc
 import importlib
 import json
@@ -19,18 +20,19 @@ import threading
 
 ADDRESS = "TEST_FORK_SERVER"
 LIBRARIES = ("transformers.trainer", "peft", "datasets", "torch.distributed.run", "bitsandbytes", "deepspeed")
-STREAMS = [0, 1, 2]
+MAX_FILES = 64
 
 
 def hand_over():
     """Returns only if this process must do its own work."""
     command = [word for index, word in enumerate(sys.orig_argv) if index and (index, word) != (1, "-u")]
     has_other_options = not command or (command[0].startswith("-") and command[0] not in ("-m", "-c"))
-    if has_other_options or "multiprocessing" in " ".join(command[:2]):  # Its children inherit pipes.
+    if has_other_options or "resource_tracker" in " ".join(command):  # That one needs no library.
         return
+    files = list(filter(is_open, range(1024)))  # Beside its streams, a child of multiprocessing inherits pipes.
     server = socket.socket(socket.AF_UNIX)
     server.connect(os.environ[ADDRESS])
-    socket.send_fds(server, [b"\n"], STREAMS)
+    socket.send_fds(server, [json.dumps(files).encode().ljust(512)], files)
     request = {"command": command, "environment": dict(os.environ), "folder": os.path.realpath("."), "path": sys.path}
     server.sendall(json.dumps(request).encode() + b"\n")
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -41,6 +43,13 @@ def hand_over():
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     os._exit(status)
+
+
+def is_open(number):
+    try:
+        return bool(os.fstat(number))
+    except OSError:
+        return False
 
 
 def accept(listener):
@@ -58,13 +67,20 @@ def accept(listener):
 
 def supervise(connection):
     """Returns in a further fork, with the request. This process reports how that one ends."""
-    streams = socket.recv_fds(connection, 1, len(STREAMS))[1]
+    header, received, *_ = socket.recv_fds(connection, 512, MAX_FILES)
+    numbers = json.loads(header)
+    # Each goes to the number that it had, which none of the others may be holding then.
+    files = [fcntl.fcntl(file, fcntl.F_DUPFD, max(numbers) + 1) for file in received]
+    for file in received:
+        os.close(file)
     lines = connection.makefile("rb")
     request = json.loads(lines.readline())
     if not (worker := os.fork()):
-        for theirs, own in zip(streams, STREAMS, strict=True):
-            os.dup2(theirs, own)
-            os.close(theirs)
+        lines.close()
+        connection.close()
+        for number, file in zip(numbers, files, strict=True):
+            os.dup2(file, number)
+            os.close(file)
         return request
 
     def pass_signals_on():
