@@ -1,6 +1,6 @@
-"""Wall time of several provers in one search, against a search for each with another checkout, such as a release.
+"""Wall time of several provers in one search, against a search for each.
 
-    python benchmarks/several_provers.py steps.theorems.jsonl runs/1 runs/2 runs/3 tactics.txt --against ../release
+    python benchmarks/several_provers.py steps.theorems.jsonl runs/1 runs/2 runs/3 tactics.txt
 
 It also checks that both find the same proofs. Flags after `--` go to `hier-peft prove`.
 """
@@ -16,10 +16,10 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent.parent
 
 
-def hier_peft(checkout, *arguments):
+def hier_peft(*arguments):
     start = time.perf_counter()
     command = [sys.executable, "-m", "hier_peft", *map(str, arguments)]  # `-m` takes the package from the folder.
-    done = subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, cwd=HERE, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(done.stderr)
     return time.perf_counter() - start
@@ -33,19 +33,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("theorems", type=lambda name: Path(name).resolve())
     parser.add_argument("provers", type=lambda name: Path(name).resolve(), nargs="+")
-    parser.add_argument("--against", type=Path, default=HERE)
     own = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     args, flags = parser.parse_args(sys.argv[1:own]), sys.argv[own + 1 :]
-    for checkout in (args.against, HERE):
-        hier_peft(checkout, "install-lean")
+    hier_peft("install-lean")
     with tempfile.TemporaryDirectory() as scratch:
         apart, together = Path(scratch, "apart"), Path(scratch, "together")
         prove, theirs = ["prove", "--theorems", args.theorems, *flags], 0.0
         for number, prover in enumerate(args.provers):
             source = "--tactics" if prover.is_file() else "--model"
-            theirs += hier_peft(args.against, *prove, source, prover, "--output", apart / str(number))
+            theirs += hier_peft(*prove, source, prover, "--output", apart / str(number))
         named = [f"--prover={number}={prover}" for number, prover in enumerate(args.provers)]
-        ours = hier_peft(HERE, *prove, *named, "--output", together)
+        ours = hier_peft(*prove, *named, "--output", together)
         for number, prover in enumerate(args.provers):
             before, now = (rows_in(folder / str(number)) for folder in (apart, together))
             same = sum(old["proof"] == new["proof"] for old, new in zip(before, now, strict=True))
