@@ -72,6 +72,9 @@ def test_the_example_runs(example, files, tiny_base, tmp_path, monkeypatch):
             run_python("-c", f"import hier_peft\n{source}", cwd=Path.cwd(), HF_HUB_DISABLE_TELEMETRY="1", **hub)
         assert "adapter_model.safetensors" in repositories["your-name/your-prover"]
         return
+    if "extract" in source:  # It replaces only what it wrote itself.
+        for path in Path().glob("steps.*"):
+            path.unlink()
     if "install_tactic" in source:
         Path("MyProject/lakefile.toml").write_text('name = "mine"\n[[lean_lib]]\nname = "MyProject"\n')
     if "compare" in source:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from hier_peft.data.layouts import Columns
+from hier_peft.data.rows import RowOptions, SkipBadRows
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.files import PathLike, as_path, writing
 from hier_peft.proving.settings import Budgets
@@ -49,14 +49,12 @@ class CompareSettings(Drawings):
 
 
 @dataclass(frozen=True)
-class AnalyzeSettings(Drawings):
+class AnalyzeSettings(Drawings, RowOptions):
     model: Annotated[PathLike, Option("A model or adapter: a folder or a hub name.", str)]
     data: Annotated[Data, Option("Proof steps, in any layout that training takes.", str)]
     _: KW_ONLY
     baseline: Annotated[PathLike | None, Option("Another model, to measure on the same terms.", str)] = None
-    split: Annotated[str | None, Option("The data's split, if it has several: train, val or test.")] = None
-    columns: Annotated[Columns, Option("Your columns by role, as in ROLE=COLUMN,ROLE=COLUMN.", list[str])] = None
-    skip_bad_rows: Annotated[bool, Option("Count unreadable rows and go on.")] = False
+    skip_bad_rows: SkipBadRows = False
     limit: Annotated[Count, Option("Measure a random sample of this many examples at most.")] = 500
     max_length: Annotated[int, Field(ge=2), Option("The most tokens in an example.")] = 1024
     prompt_format: Annotated[str | None, Option("A name or a template." + _SAVED)] = None

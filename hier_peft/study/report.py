@@ -27,7 +27,7 @@ def as_markdown(summary: StudyReport) -> str:
         *_exceptions(summary),
     ]
     if tables := _tables(summary, "_with_pair"):
-        blocks += ["On the steps with a limited pair alone, which are those on which the loss acts:", *tables]
+        blocks += ["On the steps with a limited pair alone, which are those on which the flow loss acts:", *tables]
     if summary["search"]:
         blocks += _search(summary["search"], summary["baseline"], summary["compared_with"])
     return "\n\n".join([*blocks, f"The parts took {summary['seconds'] / 60:,.0f} min in all."]) + "\n"
@@ -68,9 +68,8 @@ def _tables(summary: StudyReport, suffix: str) -> list[str]:
 
 def _spread(measure: Spread, name: str) -> str:
     _, factor, decimals = _COLUMNS[name]
-    return " ± ".join(
-        f"{factor * value:.{decimals}f}" for value in (measure["mean"], measure["sd"]) if value is not None
-    )
+    values = measure["mean"], measure["sd"]
+    return " ± ".join(f"{factor * value:.{decimals}f}" for value in values if value is not None)
 
 
 def _difference(difference: Difference, name: str) -> str:

@@ -8,6 +8,7 @@ import torch
 
 from hier_peft import HierarchyConfig, analyze, compare, token_levels
 from hier_peft.analysis.findings import verdict
+from hier_peft.analysis.results import Analysis
 from hier_peft.analysis.statistics import flow_shares, measure_attention
 from hier_peft.cli import main
 from tests.attention.test_exactness import LargestTensor
@@ -111,6 +112,7 @@ def test_the_lm_loss_is_the_trainers(tmp_path, run_recipe, steps_file):
     flags = ["--max_steps", 1, "--eval_data", steps_file, "--train_on_held_out", "--per_device_eval_batch_size", 80]
     metrics = run_recipe("lora", tmp_path, *flags)
     analysis = analyze(tmp_path, steps_file)
+    assert analysis.keys() == Analysis.__annotations__.keys()
     assert analysis["lm_loss"] == pytest.approx(metrics["eval_loss"], rel=1e-4)
 
 
