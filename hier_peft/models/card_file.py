@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import yaml
 from huggingface_hub import ModelCard, ModelCardData
@@ -62,7 +63,7 @@ def _digest(content: str) -> str:
     return digest(_NO_EDIT.sub("", content).split())[:8]
 
 
-def read_card(path: Path) -> ModelCard:
+def read_card(path: Path) -> Any:
     return ModelCard.load(path) if path.is_file() else ModelCard(f"---\n{ModelCardData(tags=TAGS).to_yaml()}\n---\n")
 
 
