@@ -1,9 +1,9 @@
 """`hier-peft install-lean`"""
 
 from hier_peft.lean.build import build_program
-from hier_peft.lean.install import install_lean
-from hier_peft.lean.toolchain import LeanNotFoundError, find_toolchain, installed_prefix
 from hier_peft.terminal import note
+from hier_peft.toolchain.finding import LeanNotFoundError, find_toolchain, installed_prefix
+from hier_peft.toolchain.install import install_lean
 
 
 def command() -> None:

@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from hier_peft.cli import options
-
 
 def command(
     context: typer.Context,
@@ -17,7 +15,7 @@ def command(
     revision: Annotated[str | None, typer.Option(help="The adapter's revision on the hub.")] = None,
     dtype: Annotated[str | None, typer.Option(metavar="float32|bfloat16|float16", help="Of the result.")] = None,
     quantized: Annotated[bool, typer.Option(help="Merge a QLoRA adapter into the weights that it trained on.")] = True,
-    trust_remote_code: options.TrustRemoteCode = False,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run the model's own code.")] = False,
 ) -> None:
     """Write an adapter and its base as one plain model."""
     from hier_peft.models.loading import merge_adapter

@@ -20,8 +20,8 @@ from hier_peft.lean.client import Lean
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.steps import FileSteps
 from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, held_out_row
-from hier_peft.lean.toolchain import Toolchain
 from hier_peft.terminal import note, progress
+from hier_peft.toolchain.finding import Toolchain
 
 Job = LeanFile | RowBatch
 """What is extracted, saved and resumed as one."""

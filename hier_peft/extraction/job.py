@@ -10,13 +10,13 @@ from hier_peft.extraction.outputs import Extraction, Outputs
 from hier_peft.extraction.rows import ProofRow, in_batches, read_proof_rows
 from hier_peft.extraction.settings import ExtractSettings
 from hier_peft.files import as_name, as_path
-from hier_peft.lean.projects import project_around
-from hier_peft.lean.toolchain import find_toolchain
 from hier_peft.settings import job
 from hier_peft.sources.download import local_source
 from hier_peft.sources.files import DATA_SUFFIXES
 from hier_peft.sources.report import Report
 from hier_peft.terminal import note
+from hier_peft.toolchain.finding import find_toolchain
+from hier_peft.toolchain.projects import project_around
 
 
 @job(ExtractSettings)

@@ -12,8 +12,8 @@ from hier_peft.lean.client import Lean
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import RECORDING_OPTIONS, FileSteps, add_steps
 from hier_peft.lean.theorems import locate
-from hier_peft.lean.toolchain import Toolchain
 from hier_peft.lean.worker import RequestError
+from hier_peft.toolchain.finding import Toolchain
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,13 @@ from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.settings import ExtractSettings
 from hier_peft.lean.client import STATEMENT_OPTIONS, Lean
-from hier_peft.lean.results import MissingImportError
 from hier_peft.lean.source import Source
 from hier_peft.lean.steps import RECORDING_OPTIONS, FileSteps, add_steps
 from hier_peft.lean.theorems import imports_of
-from hier_peft.lean.toolchain import Options
 from hier_peft.lean.worker import RequestError
 from hier_peft.lean_text.statements import as_header, before_last_theorem
 from hier_peft.sources.report import NO_PROOF, Report
+from hier_peft.toolchain.finding import MissingImportError, Options
 
 ROWS_A_BATCH = 64
 # No build has vouched for a row, so the kernel checks it. It is elaborated as a search would pose it.

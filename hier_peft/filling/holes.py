@@ -9,8 +9,8 @@ from hier_peft.lean.client import Lean
 from hier_peft.lean.results import Failure, ProofState, Proved
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.theorems import FileTheorem, Theorem
-from hier_peft.lean.toolchain import Toolchain
 from hier_peft.lean.worker import Reply, RequestError
+from hier_peft.toolchain.finding import Toolchain
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ from hier_peft.filling.filler import HoleResult, Status
 from hier_peft.filling.folder import FillFolder
 from hier_peft.filling.patch import LeanText
 from hier_peft.filling.run import MAY_BE_HOLE, FillRun
-from hier_peft.generation.settings import SourceOptions
+from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.sources import TacticSource
 from hier_peft.lean import find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
-from hier_peft.lean.projects import project_around
-from hier_peft.lean.toolchain import cache_folder
 from hier_peft.proving.found_steps import is_benchmark_file
 from hier_peft.proving.lean_files import files_below
 from hier_peft.proving.settings import WHOLE_PROOF, Budget, SearchOptions
 from hier_peft.settings import Option, job
+from hier_peft.toolchain.finding import cache_folder
+from hier_peft.toolchain.projects import project_around
 
 REPORT_FORMAT_VERSION = 1
 

@@ -15,15 +15,14 @@ from hier_peft.generation.generator import Generator
 from hier_peft.generation.turns import reporting_waits
 from hier_peft.lean.client import Lean
 from hier_peft.lean.pool import LeanPool
-from hier_peft.lean.projects import build_fingerprint
-from hier_peft.lean.results import MissingImportError
-from hier_peft.lean.toolchain import Toolchain
 from hier_peft.lean.worker import RequestError
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.proving.results import TRY_AGAIN, Ending
 from hier_peft.proving.search import search
 from hier_peft.proving.settings import SearchSettings
 from hier_peft.terminal import progress
+from hier_peft.toolchain.finding import MissingImportError, Toolchain
+from hier_peft.toolchain.projects import build_fingerprint
 
 # Only to skip files and size the progress bar. Lean says what is a hole.
 MAY_BE_HOLE = re.compile(r"\b(?:sorry|admit)\b")

@@ -13,8 +13,8 @@ from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_name, as_path
 from hier_peft.generation.endpoint import API_KEY_VARIABLE
 from hier_peft.generation.generator import FixedTactics, Generator
+from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.remote import ServerGenerator
-from hier_peft.generation.settings import SourceOptions
 from hier_peft.hub import find_file
 from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.prompts.tokenizer import load_tokenizer

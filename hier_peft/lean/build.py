@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import locked
-from hier_peft.lean.processes import run_to_end
-from hier_peft.lean.toolchain import Toolchain, cache_folder
-from hier_peft.lean.versions import NEWEST, SUPPORTED, release_in
 from hier_peft.terminal import note
+from hier_peft.toolchain.finding import Toolchain, cache_folder
+from hier_peft.toolchain.processes import run_to_end
+from hier_peft.toolchain.versions import NEWEST, SUPPORTED, release_in
 
 PROGRAM = Path(__file__).parent / "program"
 # Each imports only from those before it.

@@ -16,7 +16,6 @@ from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_
 from hier_peft.lean.results import (
     Failure,
     FailureKind,
-    MissingImportError,
     NotATheoremError,
     ProofState,
     Proved,
@@ -26,8 +25,8 @@ from hier_peft.lean.results import (
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import FileSteps, add_steps
 from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate
-from hier_peft.lean.toolchain import Options, Toolchain, find_toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
+from hier_peft.toolchain.finding import MissingImportError, Options, Toolchain, find_toolchain
 
 MAX_PROOF_CHARS = 100_000
 MAX_STATE_CHARS = 100_000

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hier_peft.files import digest
 from hier_peft.lean.theorems import imports_of
-from hier_peft.lean.toolchain import Toolchain
+from hier_peft.toolchain.finding import Toolchain
 
 _KEYWORDS = {"prelude", "module", "public", "meta", "import", "all"}
 

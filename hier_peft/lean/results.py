@@ -65,11 +65,3 @@ class NotATheoremError(TheoremError):
 
 class RestsOnSorryError(TheoremError):
     """The statement is about a definition with a `sorry`, so no proof of it can pass the axiom check."""
-
-
-class MissingImportError(HierPeftError):
-    """A module that the theorem imports, `module`, is not installed or not built."""
-
-    def __init__(self, module: str, message: str) -> None:
-        super().__init__(message)
-        self.module = module

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hier_peft.lean.excerpts import column_of
-from hier_peft.lean.results import MissingImportError
-from hier_peft.lean.toolchain import Options, Toolchain
 from hier_peft.lean.worker import Reply, RequestError, Worker
+from hier_peft.toolchain.finding import MissingImportError, Options, Toolchain
 
 _DEFINITION_KEYWORDS = ("def", "abbrev", "instance", "opaque", "structure", "inductive", "class", "axiom")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_rows
-from hier_peft.lean.projects import is_project, project_around
 from hier_peft.lean_text.statements import as_header
+from hier_peft.toolchain.projects import is_project, project_around
 
 HELD_OUT_FORMAT_VERSION = 2
 """Of a statement's row. A row for a theorem of a file is as it was in version 1, and says so."""

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from hier_peft.extraction.settings import TheoremRowOptions
 from hier_peft.files import NamesPath, PathLike, as_name, as_path
-from hier_peft.generation.settings import SourceOptions
+from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.sources import Provers, named_sources
 from hier_peft.lean import find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions

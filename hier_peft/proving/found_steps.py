@@ -5,8 +5,8 @@ from pathlib import Path
 
 from hier_peft.data.held_out import is_evaluation_split, names_benchmark
 from hier_peft.data.step_rows import Step, StepRow, step_rows
-from hier_peft.lean.projects import project_around
 from hier_peft.prompts.examples import ProofContext
+from hier_peft.toolchain.projects import project_around
 
 
 def found_steps(context: ProofContext, states: Sequence[str], tactics: Sequence[str], line: int) -> list[StepRow]:

@@ -9,13 +9,13 @@ from hier_peft.files import read_text
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.lean.locating import OpenDeclarations
 from hier_peft.lean.pool import LeanPool
-from hier_peft.lean.projects import is_project
 from hier_peft.proving.folder import PROOFS_NAME
 from hier_peft.proving.results import MANIFEST_NAME, TRY_AGAIN
 from hier_peft.sources.files import DATA_SUFFIXES
 from hier_peft.sources.folders import is_split_name, same_split
 from hier_peft.sources.report import Report
 from hier_peft.terminal import progress
+from hier_peft.toolchain.projects import is_project
 
 
 def names_lean_source(path: Path) -> bool:

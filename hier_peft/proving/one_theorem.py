@@ -6,16 +6,16 @@ from typing import Annotated
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike
-from hier_peft.generation.settings import SourceOptions
+from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.sources import Model, TacticSource
 from hier_peft.lean import FileTheorem, Lean, Statement, TheoremError, find_toolchain
-from hier_peft.lean.projects import project_around
 from hier_peft.lean.theorems import Theorem
 from hier_peft.proving.problems import declared_name
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.search import search
 from hier_peft.proving.settings import Budget, SearchOptions
 from hier_peft.settings import Option, Settings, job
+from hier_peft.toolchain.projects import project_around
 
 
 @dataclass(frozen=True)

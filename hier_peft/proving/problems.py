@@ -16,7 +16,6 @@ from hier_peft.files import as_path, digest, read_text
 from hier_peft.lean import FileTheorem, Statement, Toolchain, read_held_out
 from hier_peft.lean.imports import digest_of_imports
 from hier_peft.lean.pool import LeanPool
-from hier_peft.lean.projects import project_around
 from hier_peft.lean.theorems import Theorem, clean_text, imports_of, locate, project_of_held_out
 from hier_peft.lean_text.assembling import is_repeated
 from hier_peft.lean_text.old_mathlib import BENCHMARKS, MINIF2F_HEADER, current_header, current_statement
@@ -27,6 +26,7 @@ from hier_peft.proving.found_steps import is_benchmark_file
 from hier_peft.proving.lean_files import names_lean_source, open_theorems
 from hier_peft.sources.opening import open_source
 from hier_peft.sources.report import BadRow, Report
+from hier_peft.toolchain.projects import project_around
 
 # Results are matched by name, so the order of these must stay. Training's other names for a theorem may be its text.
 _ROLES = COLUMNS_BY_ROLE | {"theorem": ("name", "full_name", "id", "problem_id", "theorem_name")}

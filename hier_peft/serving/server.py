@@ -9,7 +9,7 @@ from pydantic import Field
 
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.generation.generator import Generator, Request
-from hier_peft.generation.settings import ModelOptions
+from hier_peft.generation.options import ModelOptions
 from hier_peft.generation.sources import Model, TacticSource
 from hier_peft.proving.settings import SearchSettings
 from hier_peft.serving import limits

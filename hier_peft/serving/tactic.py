@@ -8,7 +8,7 @@ from pathlib import Path
 from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, PathLike, as_path, digest, read_text, write_whole
 from hier_peft.lean.build import PROGRAM
-from hier_peft.lean.projects import is_project
+from hier_peft.toolchain.projects import is_project
 
 FILE_NAME = "HierSuggest.lean"
 _STAMP = "-- Written by `hier-peft install-tactic`, which replaces it only while it is unedited: {}\n"

@@ -145,7 +145,7 @@ def test_a_file_that_cannot_be_read(extract, content, cause):
         (["Gone.lean"], "no such file"),
         (["empty"], "no .lean files"),
         (["notes.txt"], "not a .lean file"),
-        (["A.lean", "--held-out", "5"], "from 0 to 1"),
+        (["A.lean", "--held-out", "5"], "held_out cannot be 5"),
         (["A.lean", "--output", "A.lean"], "must be a file for JSON Lines"),
         (["A.lean", "--output", "notes.txt/steps.jsonl"], "Cannot write"),
     ],

@@ -11,9 +11,9 @@ from torch.utils.checkpoint import set_checkpoint_early_stop
 import hier_peft
 from hier_peft.generation.local import LocalGenerator
 from hier_peft.proving import Request
-from hier_peft.proving.settings import SearchSettings
 from hier_peft.regularizer.meters import Totals
 from tests.attention.test_exactness import ours, pack
+from tests.generation.asking import ask
 from tests.regularizer.setups import ROWS, TOKENIZER, make_lora, make_trainer, weights
 from tests.tiny import make_batch, make_model, make_steps, model_inputs
 
@@ -56,7 +56,7 @@ def sums_over_ranks(device, folder):
 def generator(device, folder, decoding, **model_options):
     model = make_model("mistral", num_hidden_layers=1, **model_options)
     local = LocalGenerator(model.to(device), TOKENIZER, "llmstep", batch_size=4)
-    settings = SearchSettings(decoding=decoding, max_new_tokens=3, top_p=0.9 if decoding == "sample" else 1)
+    settings = ask(decoding=decoding, max_new_tokens=3, top_p=0.9 if decoding == "sample" else 1).settings
     requests = [Request(step["state"], count, 0, settings) for step, count in zip(STEPS, (2, 2, 5), strict=True)]
     return [[(*tokens, total) for tokens, total in found] for found in local.decode(requests)]
 

@@ -21,7 +21,7 @@ from hier_peft.lean import (
 )
 from hier_peft.lean.build import build_program
 from hier_peft.lean.theorems import project_of_held_out
-from hier_peft.lean.versions import SUPPORTED
+from hier_peft.toolchain.versions import SUPPORTED
 
 pytestmark = pytest.mark.lean
 

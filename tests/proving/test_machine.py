@@ -105,7 +105,7 @@ class OneAtATime(FixedTactics):
 @pytest.mark.lean
 def test_waiting_for_another_workers_turn_costs_no_time(monkeypatch):
     model = OneAtATime(workers=3)
-    for module in ("hier_peft.proving.workers", "hier_peft.generation.turns"):
+    for module in ("hier_peft.lean.pool", "hier_peft.generation.turns"):
         monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: model.seconds), raising=False)
 
     def proved(time_limit):

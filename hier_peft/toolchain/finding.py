@@ -11,10 +11,9 @@ from pathlib import Path
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_path
-from hier_peft.lean.processes import run_to_end
-from hier_peft.lean.projects import is_project, pinned_toolchain, require_dependencies
-from hier_peft.lean.results import MissingImportError
-from hier_peft.lean.versions import note_if_newer, require_supported
+from hier_peft.toolchain.processes import run_to_end
+from hier_peft.toolchain.projects import is_project, pinned_toolchain, require_dependencies
+from hier_peft.toolchain.versions import note_if_newer, require_supported
 
 Options = dict[str, bool | int | str]
 
@@ -26,6 +25,14 @@ _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|URL|ENDPOINT")
 
 class LeanNotFoundError(HierPeftError):
     """No Lean toolchain is installed."""
+
+
+class MissingImportError(HierPeftError):
+    """A module that the theorem imports, `module`, is not installed or not built."""
+
+    def __init__(self, module: str, message: str) -> None:
+        super().__init__(message)
+        self.module = module
 
 
 def cache_folder() -> Path:

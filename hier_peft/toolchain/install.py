@@ -4,7 +4,7 @@ import asyncio
 
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.files import locked
-from hier_peft.lean.toolchain import cache_folder, installed_marker, installed_prefix
+from hier_peft.toolchain.finding import cache_folder, installed_marker, installed_prefix
 
 LEAN_PACKAGE = "lean4 4.33.*"
 

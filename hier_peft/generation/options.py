@@ -1,0 +1,56 @@
+"""The options that say where candidates come from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from hier_peft.files import PathLike
+from hier_peft.generation.settings import DEFAULT_BATCH_SIZE
+from hier_peft.settings import Count, Option, Settings
+
+if TYPE_CHECKING:
+    from hier_peft.generation.sources import Model
+
+_option = partial(Option, panel="Tactics")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Settings):
+    """A model in this process, or a list in its place."""
+
+    model: Annotated[
+        "Model | None",
+        _option("An adapter or a model. From Python, also what load_prover returns, or a Generator.", str),
+    ] = None
+    tactics: Annotated[
+        PathLike | Sequence[str] | None,
+        _option("A fixed list in place of a model: a file with one tactic a line or, from Python, a list.", str),
+    ] = None
+    prompt_format: Annotated[str | None, _option("A name or a template. Default: the model's saved one.", str)] = None
+    base_model: Annotated[PathLike | None, _option("Where the adapter's base is now.", str)] = None
+    dtype: Annotated[
+        Literal["float32", "bfloat16", "float16"] | None,
+        _option("float32, bfloat16 or float16. Default: float32 on a CPU."),
+    ] = None
+    trust_remote_code: Annotated[bool, _option("Run the model's own code, and any in rows of statements.")] = False
+    batch_size: Annotated[Count, Option("The most candidates in one pass of a local model.", panel="Machine")] = (
+        DEFAULT_BATCH_SIZE
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(ModelOptions):
+    """Those, or a model on a server."""
+
+    server: Annotated[
+        str | None, _option("An OpenAI-compatible server that has the model, such as http://localhost:8000/v1.")
+    ] = None
+    tokenizer: Annotated[
+        PathLike | None,
+        _option("With a server: the model's tokenizer, so that prompts go as the token ids of training.", str),
+    ] = None
+    server_timeout: Annotated[float, Field(gt=0, le=86400), _option("Seconds for a whole reply.")] = 300.0
+    server_retries: Annotated[int, Field(ge=0, le=100), _option("Further tries before the run stops.")] = 4
