@@ -1,4 +1,4 @@
-"""The regularizer's settings, and `hierarchy_config.json`, the file that holds them."""
+"""The flow loss's settings, and `hierarchy_config.json`, the file that holds them."""
 
 import math
 import os
@@ -156,7 +156,7 @@ def saved_config(name_or_path: str, **hub_options: Any) -> HierarchyConfig | Non
 def describe_settings(trained_with: Mapping[str, Any] | None) -> str:
     """A model's saved `weight`, `num_layers` and `schedule` in a few words."""
     if trained_with is None:
-        return "saved without the regularizer"
+        return "saved without the flow loss"
     weight = trained_with["weight"]
     layers = f", L = {trained_with['num_layers']}, {trained_with['schedule']} α" if weight else ""
     return f"λ = {weight if isinstance(weight, str) else format(weight, 'g')}{layers}"
@@ -186,7 +186,7 @@ def _locate(name_or_path: str | os.PathLike[str], hub_options: dict[str, Any]) -
     if path.is_dir():
         path = path / (hub_options.get("subfolder") or "") / CONFIG_NAME
         if not path.is_file():
-            raise HierPeftError(f"{path.parent} has no {CONFIG_NAME}: it was not saved with the regularizer attached.")
+            raise HierPeftError(f"{path.parent} has no {CONFIG_NAME}: it was not saved with the flow loss added.")
     if path.is_file():
         return path
 

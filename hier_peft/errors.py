@@ -17,7 +17,7 @@ class HierPeftError(ValueError):
 
 
 class HierarchyWarning(UserWarning):
-    """Training goes on, but the regularizer does less, or costs more, than the user may expect.
+    """Training goes on, but the flow loss does less, or costs more, than the user may expect.
 
     Example:
         >>> warnings.simplefilter("error", hier_peft.HierarchyWarning)  # to stop instead

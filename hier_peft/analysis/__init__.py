@@ -1,1 +1,1 @@
-"""What the regularizer did to a model: attention statistics, figures and the report."""
+"""What the flow loss did to a model: attention statistics, figures and the report."""

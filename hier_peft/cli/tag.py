@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from hier_peft.cli import options
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import AUTO, Level, Span
 from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
@@ -30,7 +29,7 @@ def command(
     state: Annotated[str, typer.Argument(help="A state or prompt, or a file or URL. Default: standard input.")] = "-",
     tagger: Annotated[str, typer.Option(help=TAGGER_HELP)] = AUTO,
     merge_levels: Annotated[list[str] | None, typer.Option(help=MERGE_LEVELS_HELP)] = None,
-    as_json: options.Json = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,  # `options` is slow to import.
 ) -> None:
     """Show the level of each part of a proof state."""
     chosen = get_tagger(tagger, merge_levels or ())

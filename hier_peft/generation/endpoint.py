@@ -44,11 +44,11 @@ class Endpoint:
         key = {"Authorization": f"Bearer {self._api_key}"} if self._api_key else {}
         # It follows no redirect, which would take the prompt to a host that the user did not name. Each request
         # has a connection of its own, since a server may close an idle one just as it is used again.
-        self._client = httpx2.Client(
-            base_url=self.url,
-            headers={"User-Agent": USER_AGENT, **key},
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
-        )
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
+        try:
+            self._client = httpx2.Client(base_url=self.url, headers={"User-Agent": USER_AGENT, **key}, limits=limits)
+        except (ImportError, ValueError) as error:
+            raise HierPeftError(f"The proxy that the environment names cannot be used: {error}") from error
 
     def send(self, route: str, body: dict[str, Any] | None, timeout: float) -> Reply:
         """A POST, or with no body a GET. Raises `TryAgain` unless a whole reply comes within `timeout` seconds."""

@@ -39,7 +39,7 @@ def load_prover(
 
     Args:
         name_or_path: A folder or a hub name.
-        trainable: Load it to train on: pass `.model`, `.tokenizer` and `.config` to a Trainer and the regularizer.
+        trainable: Load it to train on: pass `.model`, `.tokenizer` and `.config` to a Trainer and `add_hierarchy_loss`.
         prompt_format: Overrides the saved one.
         base_model: Overrides the base that an adapter names, as when that was a folder on another machine.
         base_revision: Overrides the revision of the base that an adapter names.

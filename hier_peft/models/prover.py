@@ -25,9 +25,9 @@ class Prover:
     Args:
         model: The model, with its adapter if it has one.
         tokenizer: Its tokenizer.
-        config: The regularizer's settings that it was saved with, or the defaults.
+        config: The flow loss's settings that it was saved with, or the defaults.
         prompt_format: How it is prompted. None if it was saved without that.
-        trained_with: The saved `weight`, `num_layers` and `schedule`. None if it was saved without the regularizer.
+        trained_with: The saved `weight`, `num_layers` and `schedule`. None if it was saved without the flow loss.
 
     Example:
         >>> hier_peft.load_prover("runs/mine").suggest("p : Prop\\nhp : p\\n⊢ p")

@@ -48,7 +48,7 @@ def download(url: str) -> Path:
             if not target.is_file():
                 _continue_download(url, partial)
                 partial.replace(target)
-        except (OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+        except (OSError, ImportError, httpx2.HTTPError, httpx2.InvalidURL) as error:  # A proxy may need a package.
             cause = str(error).partition("\n")[0]
             raise HierPeftError(
                 f"{url} could not be downloaded: {cause}. The same command goes on where this one stopped. "

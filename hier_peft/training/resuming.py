@@ -73,7 +73,7 @@ def refuse_changes(checkpoint: Path, hierarchy: HierarchyConfig, identity: dict[
     if (checkpoint / CONFIG_NAME).is_file():
         differences = hierarchy.differences(HierarchyConfig.from_pretrained(checkpoint))
     else:
-        differences = ["it was trained without the regularizer"]
+        differences = ["it was trained without the flow loss"]
     if identity["shortened examples"] and "shortened examples" not in recorded:
         recorded.pop("training tokens", None)  # That release shortened in another way.
     if differences := differences + changes(recorded, identity):

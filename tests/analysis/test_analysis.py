@@ -99,7 +99,7 @@ def test_the_command_and_its_report(tmp_path, run_recipe, tiny_base, capsys):
     for words in (
         "steps.jsonl",
         "λ = auto, L = 4, linear α",
-        "saved without the regularizer",
+        "saved without the flow loss",
         f"on {tiny_base}",
         analysis["verdict"],
     ):

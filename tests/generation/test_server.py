@@ -4,6 +4,7 @@ import pytest
 
 from hier_peft import HierarchyWarning, HierPeftError
 from hier_peft.data import get_prompt_format
+from hier_peft.generation.endpoint import Endpoint
 from hier_peft.generation.generator import PromptTooLongError
 from hier_peft.generation.remote import ServerGenerator
 from hier_peft.proving import Candidate, Request
@@ -112,3 +113,9 @@ def test_an_address_that_cannot_be_meant_is_refused_without_quoting_it(url):
     with pytest.raises(HierPeftError, match="A server's address") as refusal:
         ServerGenerator(url, "prover", get_prompt_format("llmstep"))
     assert "secret" not in str(refusal.value)
+
+
+def test_a_proxy_that_cannot_be_used_is_named(monkeypatch):
+    monkeypatch.setenv("all_proxy", "gopher://localhost")
+    with pytest.raises(HierPeftError, match="proxy"):
+        Endpoint("http://localhost/v1", None)
