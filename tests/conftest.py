@@ -82,3 +82,8 @@ def run_recipe(tiny_base, steps_file):
         return runpy.run_path(str(ROOT / "recipes" / f"{recipe}.py"))["train"](Run(recipe, argv))
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """The files at the top hold long tests. At the end of a run, they would leave the other worker idle."""
+    items.sort(key=lambda item: item.path.parent != ROOT / "tests")
