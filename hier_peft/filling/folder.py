@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,9 @@ FORMAT_VERSION = 1
 class Searched:
     """`states` are those before each tactic of `proof`. Without a proof, `message` says why."""
 
-    proof: list[str] = field(default_factory=list)
-    states: list[str] = field(default_factory=list)
-    message: str = ""
+    proof: list[str]
+    states: list[str]
+    message: str
 
 
 class FillFolder:

@@ -147,8 +147,7 @@ class HoleLean(Lean):
     def _here(self) -> Source:
         worker = self.worker()
         if self._source_now is None or self._source_now.worker is not worker:
-            file, text = str(self.path), self.data.decode()
-            source = Source.open(worker, self.toolchain, text, file, *self._module, self.load_timeout, is_trusted=True)
+            source = self.open_text(self.data.decode(), str(self.path), *self._module, is_trusted=True)
             for position in range(self.position):
                 source.elaborate_last()
                 if filling := self.fillings.get(position):

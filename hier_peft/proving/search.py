@@ -102,7 +102,7 @@ class _Search:
         # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
         self.outcomes: dict[tuple[tuple[str, ...], Answer], Outcome] = {}
 
-    def run(self, context: ProofContext | None) -> Result:
+    def run(self, context: ProofContext | None) -> None:
         try:
             with self.timed("load_seconds"):
                 self.shared.posed = self.shared.posed or (self.lean.pose(self.theorem), context or self.first_context())
@@ -113,7 +113,7 @@ class _Search:
         except TheoremError as error:
             self.result.failure = Ending.RESTS_ON_SORRY if isinstance(error, RestsOnSorryError) else Ending.STATEMENT
             self.result.message = str(error)
-            return self.result
+            return
         except _OutOfTime:
             outcome = Ending.TIME
         if isinstance(outcome, Proved):
@@ -129,7 +129,6 @@ class _Search:
             self.result.failure, self.result.message = outcome, _MESSAGES[outcome]
             if self.result.was_never_asked:
                 self.result.message = f"every prompt was too long: {self.result.reasons[PROMPT_TOO_LONG]}"
-        return self.result
 
     def first_context(self) -> ProofContext:
         posed = self.lean.statement(self.theorem, short_header=True)

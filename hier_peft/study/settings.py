@@ -10,6 +10,7 @@ from hier_peft.errors import HierPeftError
 from hier_peft.proving.all_theorems import ProveAllSettings
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.training.arguments import RecipeArguments, Settings, by_setting, settings_from
+from hier_peft.training.recipes import LORA, RECIPES
 from hier_peft.training.yaml_files import read_yaml
 
 VALIDATION, TEST = "validation", "test"
@@ -63,7 +64,7 @@ class Study(_Section):
     ] = Field(min_length=1)
     arms: dict[str, dict[str, Any]] = Field(min_length=1)
     seeds: Different[Annotated[int, Field(ge=0, lt=2**32, strict=True)]]
-    recipe: Literal["lora", "qlora", "pythia_full"] = "lora"
+    recipe: Literal[tuple(RECIPES)] = LORA.name  # type: ignore[valid-type]
     train: dict[str, Any] = {}
     baselines: dict[str, str] = {}
     held_out: float = Field(0.05, gt=0, lt=0.5)
