@@ -61,7 +61,7 @@ def analyze(settings: AnalyzeSettings) -> Analysis:
 
 def analyze_prover(name: str, prover: Prover, dataset: Any, config: HierarchyConfig) -> ModelAnalysis:
     """`dataset` is as `prepare_dataset` makes it with the prover's tokenizer."""
-    tagger = get_tagger(config.tagger, config.merge_levels)
+    tagger = get_tagger(config.tagger, config.merge_levels, prover.config.prompt_format)
     tag = TokenTagger(prover.tokenizer, tagger)
     examples = [(token_ids, tag(token_ids)) for token_ids in dataset["input_ids"]]
     statistics = measure_attention(prover.model, tracked(examples, "Measuring attention", len(examples)), config)

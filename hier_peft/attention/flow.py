@@ -90,7 +90,7 @@ class FlowLoss:
             model = model.module  # The wrapper would wait for the backward pass of our probes.
         self.model, self.tokenizer = model, tokenizer
         self.config = (config or HierarchyConfig()).updated(**settings)
-        tagger = get_tagger(self.config.tagger, self.config.merge_levels)
+        tagger = get_tagger(self.config.tagger, self.config.merge_levels, self.config.prompt_format)
         self._tag = None if tokenizer is None else TokenTagger(tokenizer, tagger)
 
         self.layers = find_layers(model)

@@ -50,5 +50,5 @@ def _describe(summary: Extraction, outputs: Outputs) -> str:
     elif 0 < summary.rows == len(summary.rejected):
         lines.append("Lean accepts no row. Give rows that have no imports a --header, and a --project that has them.")
     elif not summary.steps + summary.held_out_steps:
-        lines.append("No steps were found: only theorems with a `by` block have any.")
+        lines.append("No steps were found: only theorems with a proof have any.")
     return "\n".join(lines)

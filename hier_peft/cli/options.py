@@ -34,7 +34,9 @@ def _parameter(field: Field[Any], option: Option) -> inspect.Parameter:
     if option.is_argument:
         flag = typer.Argument(help=option.help, metavar=option.metavar)
     else:
-        names = (f"--{field.name.replace('_', '-')}", *option.aliases)
+        name = field.name.replace("_", "-")
+        can_be_off = field.default is True or kind == bool | None
+        names = (f"--{name}/--no-{name}" if can_be_off else f"--{name}", *option.aliases)
         flag = typer.Option(
             *names, help=option.help, metavar=option.metavar, rich_help_panel=option.panel, callback=option.from_flag
         )

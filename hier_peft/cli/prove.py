@@ -45,6 +45,8 @@ def _describe(summary: Summary) -> str:
         ]
     if failures := [f"{count:,} {_FAILURES.get(kind, kind)}" for kind, count in summary["failures"].items()]:
         lines.append(f"Of the others, {', '.join(failures)}.")
+    if len(steps := summary["steps_by_source"]) > 1:
+        lines.append(f"The proofs' steps by source: {', '.join(f'{name} {count:,}' for name, count in steps.items())}.")
     if summary["seen"]:
         lines.append(f"Not scored: {len(summary['seen']):,} theorems that the model has been trained on.")
     unposed = {"did not elaborate": summary["not_elaborated"], "cannot be proved": summary["rests_on_sorry"]}
@@ -54,7 +56,7 @@ def _describe(summary: Summary) -> str:
         if (more := len(messages) - _SHOWN_STATEMENTS) > 0:
             lines.append(f"  and {more:,} more, whose rows give the reasons")
     lines.append(
-        f"Summed over theorems: {summary['model_seconds']:,.0f} s for the model, {summary['lean_seconds']:,.0f} s in "
+        f"Summed over theorems: {summary['model_seconds']:,.0f} s for candidates, {summary['lean_seconds']:,.0f} s in "
         f"Lean, {summary['load_seconds']:,.0f} s loading. The results are in {summary['output']}"
     )
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from hier_peft.data.layouts import Fields, Layout, as_text, describe, fold
@@ -13,6 +14,7 @@ from hier_peft.lean_text.statements import (
     open_statement,
     split_declaration,
 )
+from hier_peft.prompts.background import as_entry
 from hier_peft.prompts.context import context_from_text
 from hier_peft.prompts.examples import REASONING_KEYS, Example, ProofContext
 from hier_peft.sources.report import BadRow
@@ -45,9 +47,25 @@ def _own_context(fields: Fields) -> ProofContext | None:
         fields.text(role) if isinstance(fields.value(role), str) else None
         for role in ("header", "declaration", "statement", "proof_so_far")
     )
-    if not (declaration or statement) and so_far is None:
+    background = _background(fields)
+    if not (declaration or statement) and so_far is None and background is None:
         return None
-    return context_from_text(fields.theorem or None, header or "", declaration or statement, so_far)
+    return context_from_text(fields.theorem or None, header or "", declaration or statement, so_far, background)
+
+
+def _background(fields: Fields) -> str | None:
+    """Text, or a list of premises. A table leaves an empty one out, so only a row with no such column has none."""
+    value = fields.value("context")
+    if isinstance(value, str) and value.startswith(('["', "[]", "[{")):
+        with suppress(BadRow):
+            value = fields.items("context")
+    if isinstance(value, list):
+        # LeanDojo's corpus keeps a premise as a record.
+        premises = [one.get("code") or one.get("full_name") if isinstance(one, Mapping) else one for one in value]
+        texts = [as_entry(as_text(premise, "a premise")) for premise in premises if isinstance(premise, str)]
+        return "\n".join(texts) if len(texts) == len(premises) else None
+    is_text = "context" in fields.column_of and isinstance(value, str | None)
+    return fields.optional_text("context") if is_text else None
 
 
 def _traced_steps(fields: Fields) -> Iterator[Example | BadRow]:

@@ -117,7 +117,7 @@ def inspect_data(settings: InspectSettings) -> Inspection:
         >>> hier_peft.inspect_data("steps.jsonl")["verdict"]
     """
     # Mistakes in these are reported before the seconds that a tokenizer takes to load.
-    tagger = get_tagger(settings.tagger, settings.merge_levels or ())
+    tagger = get_tagger(settings.tagger, settings.merge_levels or (), settings.prompt_format)
     source = open_source(settings.data, settings.split)
     tokenizer, tokenizer_name = _load_tokenizer(settings.model, settings.trust_remote_code)
     report, tally = Report(), _Tally(TokenTagger(tokenizer, tagger))

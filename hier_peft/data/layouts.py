@@ -21,6 +21,7 @@ COLUMNS_BY_ROLE = {
     "header": ("header", "src_context"),
     "declaration": ("declaration",),
     "proof_so_far": ("proof_so_far", "proof_before"),
+    "context": ("context",),
     "informal_prefix": ("informal_prefix",),
     "prompt": ("prompt", "input"),
     "completion": ("completion", "output", "response"),
@@ -40,7 +41,7 @@ Columns = Mapping[str, str] | Iterable[str] | str | None
 # The first whose roles are all there wins: Lean-Workbook's steps, say, also carry their statement.
 _LAYOUTS = (
     ("LeanDojo theorems", ("steps",), ()),
-    ("steps", ("state", "tactic"), ("header", "declaration", "statement", "proof_so_far")),
+    ("steps", ("state", "tactic"), ("header", "declaration", "statement", "proof_so_far", "context")),
     ("chat", ("messages",), ("system", "history")),
     ("prompts", ("prompt", "completion"), ("instruction", "system", "history")),
     ("prompts", ("instruction", "completion"), ("system", "history")),

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +16,10 @@ from hier_peft import __version__
 from hier_peft.data.held_out import MARK
 from hier_peft.data.layouts import Columns, parse_columns
 from hier_peft.data.reading import read_examples
-from hier_peft.data.splitting import WHOLE_PROOF
+from hier_peft.data.splitting import PROOFS_SHOWN, WHOLE_PROOF
 from hier_peft.errors import HierPeftError
 from hier_peft.files import digest, locked, read_record, replacing, write_record
+from hier_peft.prompts.background import proofs_shown
 from hier_peft.prompts.encoding import Encoded, Encoder
 from hier_peft.prompts.examples import IGNORED_LABEL, Example
 from hier_peft.prompts.formats import TEMPLATES, PromptFormat, get_prompt_format
@@ -29,7 +30,7 @@ from hier_peft.sources.report import NESTED, NO_PROOF, TOO_LONG, Report
 from hier_peft.taggers.guess import prover_of
 from hier_peft.terminal import progress, warn
 
-CACHE_FORMAT_VERSION = 5
+CACHE_FORMAT_VERSION = 6
 """Raise it whenever the same input would be prepared differently."""
 _FIXES = {
     TOO_LONG: "Raise max_length.",
@@ -51,7 +52,7 @@ _SCHEMA = pyarrow.schema(
 class Prepared(NamedTuple):
     dataset: datasets.Dataset
     """Columns `input_ids`, `labels` (-100 on the prompt), `length` and `theorem` (empty if the data names none), and
-    for `split_by_theorem`, `held_out` and `is_whole_proof`."""
+    for `split_by_theorem`, `held_out`, `is_whole_proof` and, if the prompts have a context, `proofs_shown`."""
     report: Report
 
 
@@ -63,14 +64,17 @@ def prepare_dataset(
     split: str | None = None,
     columns: Columns = None,
     skip_bad_rows: bool = False,
+    withheld: Collection[str] = (),
 ) -> Prepared:
     """Read, format and tokenize `source`, or load the result of an earlier call. Ranks may call it at once.
 
     With no `split`, a source that has training rows beside validation or test rows gives only the training rows.
+    No context shows a step of the theorems that are named in `withheld`.
     """
     check_tokenizer(tokenizer)
     warn_of_lost_start(tokenizer)
-    settings = (get_prompt_format(prompt_format, tokenizer), max_length, parse_columns(columns), skip_bad_rows)
+    chosen = get_prompt_format(prompt_format, tokenizer)
+    settings = (chosen, max_length, parse_columns(columns), skip_bad_rows, frozenset(withheld))
     dataset, report = _prepare(source, split, tokenizer, *settings)
     splits = report.splits
     if split is None and any(same_split(one, "train") for one in splits) and evaluation_split(splits):
@@ -92,17 +96,20 @@ def _prepare(
     max_length: int,
     columns: dict[str, str],
     skip_bad_rows: bool,
+    withheld: frozenset[str],
 ) -> Prepared:
     opened, report = open_source(source, split), Report()
     encoder = Encoder(tokenizer, prompt_format, max_length, report)
     settings = [tokenizer_fingerprint(tokenizer), prompt_format.name, max_length, split, columns, skip_bad_rows]
-    folder = _cache_folder(opened.fingerprint, settings)
+    folder = _cache_folder(opened.fingerprint, [*settings, sorted(withheld)])
     rows_file, report_file = folder / "examples.arrow", folder / "report.json"
     with locked(folder / "lock"):
         # The report is written last, so a run that was interrupted leaves nothing that counts.
         if not (report_file.is_file() and rows_file.is_file()):
             examples = _with_targets(read_examples(opened, split, columns, skip_bad_rows, report), encoder)
-            _write_rows(rows_file, encoder.batches(examples), report)
+            if withheld:
+                examples = (example.withholding(withheld.__contains__) for example in examples)
+            _write_rows(rows_file, encoder.batches(examples), report, "context" in prompt_format.fields)
             write_record(report_file, {"report": dataclasses.asdict(report)}, CACHE_FORMAT_VERSION)
     report = Report(**read_record(report_file, CACHE_FORMAT_VERSION)["report"])
     return Prepared(datasets.Dataset.from_file(str(rows_file)), report)
@@ -139,9 +146,10 @@ def _is_whole_proof(example: Example) -> bool:
     return prover_of(example.question) is None  # A finished prompt or a chat is a step if it shows a state.
 
 
-def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) -> None:
+def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report, shows_context: bool) -> None:
+    schema = _SCHEMA.append(pyarrow.field(PROOFS_SHOWN, pyarrow.list_(pyarrow.string()))) if shows_context else _SCHEMA
     # Replacing leaves an older file intact for a process that has it mapped.
-    with replacing(path) as file, pyarrow.ipc.new_stream(file, _SCHEMA) as writer, progress("Preparing") as advance:
+    with replacing(path) as file, pyarrow.ipc.new_stream(file, schema) as writer, progress("Preparing") as advance:
         for batch in filter(None, batches):
             columns = [
                 [prompt + target for prompt, target, _ in batch],
@@ -151,7 +159,9 @@ def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report) ->
                 [example.is_held_out for _, _, example in batch],
                 [_is_whole_proof(example) for _, _, example in batch],
             ]
-            writer.write_batch(pyarrow.record_batch(columns, schema=_SCHEMA))
+            if shows_context:
+                columns.append([proofs_shown(example.background or "") for _, _, example in batch])
+            writer.write_batch(pyarrow.record_batch(columns, schema=schema))
             advance(len(batch))
         if not report.examples:
             fix = next((fix for reason, fix in _FIXES.items() if reason in report.left_out), "")

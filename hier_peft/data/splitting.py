@@ -15,7 +15,7 @@ from hier_peft.errors import HierPeftError
 from hier_peft.prompts.examples import IGNORED_LABEL
 from hier_peft.terminal import warn
 
-WHOLE_PROOF = "is_whole_proof"
+WHOLE_PROOF, PROOFS_SHOWN = "is_whole_proof", "proofs_shown"
 
 _SAMPLED_ROWS = 300
 _MAX_SHIFT = 100
@@ -36,7 +36,8 @@ def split_by_theorem(
 
     Rows that are marked as held out go to evaluation too, and the theorems in `seen` stay in training. Of the steps
     that name no theorem, the last ones are held out, from where a proof starts. Nameless whole proofs are grouped by
-    their prompt, and with `group_by_prompt` all nameless rows are.
+    their prompt, and with `group_by_prompt` all nameless rows are. A training row whose context shows a step of an
+    evaluation theorem is left out.
     """
     if not 0 <= eval_fraction < 1:
         raise HierPeftError(f"eval_fraction must be at least 0 and below 1, not {eval_fraction}.")
@@ -62,8 +63,21 @@ def split_by_theorem(
         unseen = {row: group for row, group in groups.items() if not (names[row] and str(names[row]) in seen)}
         is_held_out[_some_groups(unseen, eval_fraction * len(groups), seed, may_take_all=unseen != groups)] = True
         is_held_out[_last_proofs(arrow, steps, eval_fraction)] = True
-    train_rows, eval_rows = numpy.flatnonzero(~is_held_out), numpy.flatnonzero(is_held_out)
+    gives_away = shows_proofs_of(dataset, set(itertools.compress(names, is_held_out))) & ~is_held_out
+    if gives_away.any():
+        warn(
+            f"{gives_away.sum():,} training examples are left out, since their context shows a step of an evaluation "
+            "theorem. To keep them, prepare the data again with those theorems as `withheld`, and split that.",
+            stacklevel=2,
+        )
+    train_rows, eval_rows = numpy.flatnonzero(~(is_held_out | gives_away)), numpy.flatnonzero(is_held_out)
     return select_rows(dataset, train_rows), select_rows(dataset, eval_rows)
+
+
+def shows_proofs_of(dataset: datasets.Dataset, theorems: set[str]) -> numpy.ndarray:
+    """For each row, whether its context does. A step of an `example`, which has no name, may be any of theirs."""
+    wanted = theorems and theorems | {""}
+    return numpy.array([not wanted.isdisjoint(shown or ()) for shown in column_of(dataset, PROOFS_SHOWN)], dtype=bool)
 
 
 def _some_groups(groups: dict[int, bytes], wanted_rows: float, seed: int, may_take_all: bool) -> list[int]:

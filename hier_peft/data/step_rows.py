@@ -32,6 +32,7 @@ class Step(NamedTuple):
     position: int
     state: str
     tactic: str
+    context: str | None = None
 
 
 class StepRow(Origin):
@@ -42,18 +43,19 @@ class StepRow(Origin):
     position: int
     state: str
     tactic: str
+    context: NotRequired[str]
     header: NotRequired[str]
     declaration: NotRequired[str | None]
     proof: NotRequired[list[str]]
     rows: NotRequired[int]
 
 
-def step_rows(origin: Origin, steps: Sequence[Step], header: str, declaration: str | None) -> list[StepRow]:
+def step_rows(
+    origin: Origin, steps: Sequence[Step], header: str, declaration: str | None, proof: list[str]
+) -> list[StepRow]:
     """The rows of one theorem, which has at least one step."""
-    first, *others = (
-        cast(StepRow, {"format_version": STEPS_FORMAT_VERSION, **origin, **step._asdict()}) for step in steps
-    )
-    proof = [step.tactic for step in steps if step.block == 0]
+    known = ({key: value for key, value in step._asdict().items() if value is not None} for step in steps)
+    first, *others = (cast(StepRow, {"format_version": STEPS_FORMAT_VERSION, **origin, **step}) for step in known)
     return [{**first, "header": header, "declaration": declaration, "proof": proof, "rows": len(steps)}, *others]
 
 
@@ -125,6 +127,7 @@ def _opening(row: Mapping[str, Any], name: str) -> ProofContext:
 
 
 def _within(step: Example, opening: ProofContext, position: int | None) -> Example:
+    opening = replace(opening, background=step.background)
     if position is None:
         return replace(step, context=replace(opening, proof_so_far=None, rest_of_proof=(), is_nested=True))
     proof = opening.rest_of_proof

@@ -3,24 +3,27 @@
 import contextlib
 import hashlib
 import itertools
-import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 
+from hier_peft.context.retriever import Retriever
+from hier_peft.context.withheld import Withheld
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION, StepRow, marked
-from hier_peft.extraction.lean_files import LeanFile, extract_file
+from hier_peft.extraction.lean_files import LeanFile, add_context, extract_file
 from hier_peft.extraction.outputs import Extraction, Outputs
 from hier_peft.extraction.rows import RowBatch, RowExtractor
 from hier_peft.extraction.settings import ExtractSettings
-from hier_peft.files import json_line, locked, replacing, writing
+from hier_peft.files import digest, json_line, locked, replacing, writing
 from hier_peft.journal import Journal
 from hier_peft.lean.build import build_program
 from hier_peft.lean.client import Lean
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.steps import FileSteps
-from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, held_out_row
-from hier_peft.terminal import note, progress
+from hier_peft.lean.theorems import Draw, FileTheorem, Statement, Theorem, held_out_row
+from hier_peft.lean_text.statements import declared_name
+from hier_peft.terminal import note, progress, tracked
 from hier_peft.toolchain.finding import Toolchain
 
 Job = LeanFile | RowBatch
@@ -35,10 +38,14 @@ def extract_corpus(
         outputs.steps, sum(isinstance(job, LeanFile) for job in jobs), rows=sum(map(_row_count, jobs))
     )
     lock, journal = outputs.parts / "lock", Journal(outputs.parts / "journal.jsonl")
+    pool = LeanPool(toolchain, settings, load_timeout=settings.timeout, trust_remote_code=settings.trust_remote_code)
+    withheld = _withheld(jobs, outputs.draw)
+    retriever = Retriever(toolchain, pool, withheld) if settings.context else None
     with locked(lock, if_busy=f"Another extraction is writing {outputs.steps}."):
         journal.resume()
-        build = f"{build_program(toolchain).name} {settings.trust_remote_code}"
-        keys = {job: _fingerprint(job, build) for job in jobs}
+        build = f"{build_program(toolchain).name} {settings.trust_remote_code} {settings.context}"
+        for_rows = digest(outputs.draw, sorted(withheld.names))  # A row's steps are stored with their context.
+        keys = {job: _fingerprint(job, build + for_rows * isinstance(job, RowBatch)) for job in jobs}
         pending = {}
         for job, key in keys.items():
             if (earlier := journal.get(key)) and not earlier["errors"]:
@@ -46,10 +53,9 @@ def extract_corpus(
                 extraction.resumed_rows += _row_count(job)
             else:
                 pending[job] = key
-        _extract_all(pending, toolchain, settings, journal)
+        _extract_all(pending, pool, retriever, journal)
         with contextlib.suppress(_WouldLoseTheorems):
-            results = ((job, FileSteps(**journal.get(keys[job]) or {})) for job in jobs)
-            _write(results, outputs, extraction, toolchain.project)
+            _write(_results(keys, journal, retriever), outputs, extraction, toolchain.project)
         # After a failure it stays, so that the same command tries only the failed files again.
         if not extraction.errors:
             journal.path.unlink()
@@ -67,26 +73,40 @@ def _row_count(job: Job) -> int:
     return len(job.rows) if isinstance(job, RowBatch) else 0
 
 
+def _withheld(jobs: Sequence[Job], draw: Draw) -> Withheld:
+    """A row's header may hold the proof of another row, under the name that it declares."""
+    rows = (row for job in jobs if isinstance(job, RowBatch) for row in job.rows)
+    held = (row for row in rows if row.is_held_out or (row.name and draw.holds_out(row.name)))
+    names = frozenset(filter(None, (name for row in held for name in (row.name, declared_name(row.statement)))))
+    return Withheld(names, frozenset([draw] if draw.share else []), is_for_training=True)
+
+
+def _results(keys: Mapping[Job, str], journal: Journal, retriever: Retriever | None) -> Iterator[tuple[Job, FileSteps]]:
+    for job, key in tracked(keys.items(), "Writing", len(keys)):
+        result = FileSteps(**journal.get(key) or {})
+        if retriever and isinstance(job, LeanFile):
+            add_context(result, job.path, retriever)
+        yield job, result
+
+
 def _fingerprint(job: Job, build: str) -> str:
-    digest = hashlib.sha256(os.fsencode(f"{STEPS_FORMAT_VERSION}\n{build}\n{job.label}\n"))
     if isinstance(job, RowBatch):
-        digest.update(ascii(job.rows).encode())
-    else:
-        # An unreadable file is reported when its turn comes.
-        with contextlib.suppress(OSError), job.path.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
-    return digest.hexdigest()[:32]
+        return digest(STEPS_FORMAT_VERSION, build, job.label, job.rows)
+    content = b""
+    # An unreadable file is reported when its turn comes.
+    with contextlib.suppress(OSError), job.path.open("rb") as file:
+        content = hashlib.file_digest(file, "sha256").digest()
+    return digest(STEPS_FORMAT_VERSION, build, job.label, content)
 
 
-def _extract_all(keys: Mapping[Job, str], toolchain: Toolchain, settings: ExtractSettings, journal: Journal) -> None:
-    pool = LeanPool(toolchain, settings, load_timeout=settings.timeout, trust_remote_code=settings.trust_remote_code)
-    extractors = {lean: RowExtractor(lean) for lean in pool.leans}
+def _extract_all(keys: Mapping[Job, str], pool: LeanPool, retriever: Retriever | None, journal: Journal) -> None:
+    extractors = {lean: RowExtractor(lean, retriever) for lean in pool.leans}
     said: set[str] = set()  # Every batch of a data set would report the same missing import.
 
     def extract(job: Job, lean: Lean) -> tuple[Job, FileSteps]:
         if isinstance(job, RowBatch):
             return job, extractors[lean].extract(job)
-        return job, extract_file(job.path, job.label, lean)
+        return job, extract_file(job.path, job.label, lean, retriever)
 
     def record(done: tuple[Job, FileSteps]) -> None:
         job, result = done
@@ -120,9 +140,9 @@ def _write(
             for _, group in itertools.groupby(result.steps, itemgetter("theorem", "file", "line")):
                 steps = list(group)
                 missing.discard(steps[0]["theorem"])
-                if outputs.holds_out(steps[0]["theorem"]):
+                if outputs.draw.holds_out(steps[0]["theorem"]):
                     # A data set may have several proofs of one theorem, and a search should meet it once.
-                    if (theorem := _theorem_of(steps[0], job)) not in held:
+                    if (theorem := replace(_theorem_of(steps[0], job), draw=outputs.draw)) not in held:
                         held.add(theorem)
                         held_theorems.write(json_line(held_out_row(theorem, project, outputs.held_out_theorems)))
                     held_steps.writelines(map(json_line, marked(steps, is_held_out=True)))

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hier_peft.context.reading import Reader
+from hier_peft.context.retriever import Retriever
 from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
 from hier_peft.lean.client import Lean
-from hier_peft.lean.source import Command, Source
-from hier_peft.lean.steps import RECORDING_OPTIONS, FileSteps, add_steps
+from hier_peft.lean.steps import FileSteps
 from hier_peft.lean.theorems import locate
 from hier_peft.lean.worker import RequestError
 from hier_peft.toolchain.finding import Toolchain
@@ -68,17 +69,22 @@ def _describe(file: Path, toolchain: Toolchain) -> LeanFile:
     return LeanFile(path, str(file), str(path))
 
 
-def extract_file(path: Path, label: str, lean: Lean) -> FileSteps:
-    """Record the theorems of `path`, which rows and messages call `label`."""
-    result = FileSteps()
+def extract_file(path: Path, label: str, lean: Lean, retriever: Retriever | None = None) -> FileSteps:
+    """Record the theorems of `path`, which rows and messages call `label`, and put it into the retriever's index."""
+    result, reader = FileSteps(), Reader(lean, is_outlining=retriever is not None)
     where = label
     lean.close()  # A process imports only once, so each file has its own.
     try:
-        module, options = lean.toolchain.module_of(path)
-        source = lean.open_text(read_text(path), label, module, options | RECORDING_OPTIONS, is_trusted=True)
+        source = reader.open_file(path, text := read_text(path), label)
+        result.imports = list(map(str, retriever.imports_of(source, path))) if retriever else []
         while not (command := source.commands[-1]).is_end:
             where = f"{label}, line {command.line}"
-            _extract_command(source, command, label, result)
+            recorded = reader.read_next()
+            origin: Origin = {"theorem": command.name_in(label), "file": label, "line": command.line}
+            result.steps += recorded.rows(source, origin, source.short_header(command))
+            result.mentions += [mentions for _, mentions in recorded.steps if retriever]
+            result.skipped.update(recorded.skipped)
+            result.errors += _located(label, recorded.reply["errors"])
             source.worker.free(command.place)
         result.errors += _located(label, command.parse_errors)
     except RequestError as error:
@@ -87,28 +93,17 @@ def extract_file(path: Path, label: str, lean: Lean) -> FileSteps:
         result.errors.append(str(error))
     finally:
         lean.close()
+    if retriever and (result.steps or not result.errors):
+        retriever.index.add(path, text, reader.outline(), has_errors=bool(result.errors))
     return result
 
 
-def _extract_command(source: Source, command: Command, label: str, result: FileSteps) -> None:
-    declaration = command.declaration
-    has_proof = declaration is not None and declaration.value_start is not None
-    is_theorem = source.is_theorem(command)
-    reply = source.elaborate_last(record=is_theorem)
-    result.errors += _located(label, reply["errors"])
-    if declaration is None:
-        return
-    if declaration.keyword == "mutual":
-        result.skipped["mutual"] += 1
-    elif is_theorem and reply["errors"]:
-        result.skipped["error"] += 1
-    elif not has_proof:
-        result.skipped["other"] += 1
-    elif not is_theorem:
-        result.skipped["definition"] += 1
-    else:
-        origin: Origin = {"theorem": command.name_in(label), "file": label, "line": command.line}
-        add_steps(source, command, reply, origin, source.short_header(command), result)
+def add_context(result: FileSteps, path: Path, retriever: Retriever) -> None:
+    """Once the files that this one imports are in the index, so that none is read twice."""
+    if result.steps:
+        scope = retriever.in_file(path, list(map(Path, result.imports)))
+        for step, mentions in zip(result.steps, result.mentions, strict=True):
+            step["context"] = replace(scope, line=step["line"]).offer(step["state"], mentions).text
 
 
 def _located(label: str, errors: list[tuple[int, str]]) -> list[str]:

@@ -1,6 +1,5 @@
 """The files that an extraction writes, which earlier ones it may replace, and the account of what it wrote."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +11,7 @@ from typing import Any
 from hier_peft.data.step_rows import KEYS_OF_EVERY_VERSION
 from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, writing
+from hier_peft.lean.theorems import Draw
 from hier_peft.sources.folders import HELD_OUT_STEPS, HELD_OUT_THEOREMS
 
 _KEYS_OF_THEOREMS = ({"path", "line", "tactics"}, {"format_version", "name", "statement", "header"})
@@ -23,7 +23,7 @@ def is_held_out_row(row: Mapping[str, Any]) -> bool:
 
 @dataclass(frozen=True)
 class Outputs:
-    """Where the steps go. Each theorem is held out with probability `held_out_share`, by a hash of its name."""
+    """Where the steps go."""
 
     steps: Path
     held_out_share: float = 0.0
@@ -45,9 +45,9 @@ class Outputs:
     def parts(self) -> Path:
         return self.steps.with_name(f"{self.steps.name}.parts")
 
-    def holds_out(self, theorem: str) -> bool:
-        digest = hashlib.sha256(f"{self.seed} {theorem}".encode()).digest()
-        return int.from_bytes(digest[:8]) < self.held_out_share * 2**64
+    @property
+    def draw(self) -> Draw:
+        return Draw(self.held_out_share, self.seed)
 
     def refuse_to_replace(self, inputs: Iterable[str] = ()) -> None:
         """Raise unless each of the files is new, or is wholly that of an earlier extraction."""

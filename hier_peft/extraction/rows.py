@@ -5,22 +5,21 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from hier_peft.context.reading import Reader
+from hier_peft.context.retriever import Retriever
 from hier_peft.data.reading import read_placed_examples
 from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.settings import ExtractSettings
-from hier_peft.lean.client import STATEMENT_OPTIONS, Lean
-from hier_peft.lean.source import Source
-from hier_peft.lean.steps import RECORDING_OPTIONS, FileSteps, add_steps
+from hier_peft.lean.client import Lean
+from hier_peft.lean.steps import FileSteps
 from hier_peft.lean.theorems import imports_of
 from hier_peft.lean.worker import RequestError
 from hier_peft.lean_text.statements import as_header, before_last_theorem
 from hier_peft.sources.report import NO_PROOF, Report
-from hier_peft.toolchain.finding import MissingImportError, Options
+from hier_peft.toolchain.finding import MissingImportError
 
 ROWS_A_BATCH = 64
-# No build has vouched for a row, so the kernel checks it. It is elaborated as a search would pose it.
-_OPTIONS: Options = RECORDING_OPTIONS | STATEMENT_OPTIONS | {"debug.skipKernelTC": False}
 
 
 @dataclass(frozen=True)
@@ -77,9 +76,8 @@ def in_batches(rows: Sequence[ProofRow]) -> Iterator[RowBatch]:
 class RowExtractor:
     """On one Lean process, which loads again only what a row does not share with the row before it."""
 
-    def __init__(self, lean: Lean) -> None:
-        self._lean = lean
-        self._source: Source | None = None
+    def __init__(self, lean: Lean, retriever: Retriever | None) -> None:
+        self._lean, self._retriever, self._reader = lean, retriever, Reader(lean, is_outlining=retriever is not None)
 
     def extract(self, batch: RowBatch) -> FileSteps:
         result = FileSteps()
@@ -97,30 +95,25 @@ class RowExtractor:
 
     def _extract_row(self, row: ProofRow, result: FileSteps) -> None:
         statement_end = len(row.statement.rstrip().encode())
-        source, recorded = self._open(row, statement_end), None
+        source, recorded = self._reader.open_row(row.statement + row.proof, row.file, statement_end), None
         while not source.errors and not (command := source.commands[-1]).is_end:
             has_proof = command.declaration is not None and command.declaration.value_start is not None
-            is_wanted = statement_end <= command.stop and has_proof and source.is_theorem(command)
-            reply = source.elaborate_last(record=is_wanted)
-            recorded = (command, reply) if is_wanted else recorded
+            read = self._reader.read_next()
+            recorded = read if statement_end <= command.stop and has_proof and read.is_theorem else recorded
         for _, message in source.errors + source.commands[-1].parse_errors:
             raise RequestError("error", message)
         if recorded is None:
             raise RequestError("error", "it proves no theorem: the type of what it declares is not a proposition")
-        command, reply = recorded
+        command = recorded.command
         line = int(re.sub(r"\D", "", row.place))
         name = row.name or (command.declaration and command.declaration.name) or f"{row.file}:{line}"
         origin = Origin(theorem=name, file=row.file, line=line)
         if row.is_held_out:
             origin["held_out"] = True
-        add_steps(source, command, reply, origin, source.text(0, command.start).lstrip(), result)
-
-    def _open(self, row: ProofRow, statement_end: int) -> Source:
-        text = row.statement + row.proof
-        if self._source is not None and self._source.worker is self._lean.worker():
-            if self._source.change_text(text, statement_end):
-                return self._source
-            self._source.close()
-        self._source = None
-        self._source = self._lean.open_text(text, row.file, "_stdin", _OPTIONS, self._lean.trust_remote_code)
-        return self._source
+        rows = recorded.rows(source, origin, source.text(0, command.start).lstrip())
+        if retriever := self._retriever:
+            scope = retriever.after(self._reader.outline(before=command), retriever.imports_of(source))
+            for step, (_, mentions) in zip(rows, recorded.steps, strict=True):
+                step["context"] = scope.offer(step["state"], mentions).text
+        result.steps += rows
+        result.skipped.update(recorded.skipped)

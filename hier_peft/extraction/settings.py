@@ -43,6 +43,7 @@ class ExtractSettings(PoolOptions, TheoremRowOptions):
         float, Field(ge=0, le=1), Option("The share of theorems to hold out, in two files beside the output.")
     ] = 0.0
     seed: Annotated[int, Option("Picks the held-out theorems.")] = 0
+    context: Annotated[bool, Option("Give each step the definitions, lemmas and earlier steps that suit it.")] = True
     limit: Annotated[Count | None, Option("Take only so many Lean files, and so many rows.")] = None
     timeout: Annotated[Positive, Option("Seconds for a file's imports, and for each declaration.")] = 300.0
     skip_bad_rows: SkipBadRows = False

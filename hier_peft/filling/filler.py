@@ -44,11 +44,14 @@ class HoleResult:
     reason: str | None = None
     """Why it stays."""
     proof: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
+    """For each tactic of `proof`, the source that gave it. Where a hole has several goals, for those of each."""
     edit: Edit | None = field(default=None, repr=False)
     steps: list[list[StepRow]] = field(default_factory=list, repr=False)
 
     def leave(self, reason: str) -> None:
-        self.status, self.reason, self.proof, self.edit, self.steps = Status.OPEN, reason, [], None, []
+        self.status, self.reason, self.edit = Status.OPEN, reason, None
+        self.proof, self.sources, self.steps = [], [], []
 
 
 class Filler:
@@ -114,7 +117,8 @@ class Filler:
                 result.leave(f"no proof was found ({searched.message})")
                 return False
         result.proof = without_stray_comments(self._lean.data, hole, one_for_all([one.proof for one in searches]))
-        result.steps = [found_steps(context, searched.states, searched.proof, hole.line) for searched in searches]
+        result.sources = [source for one in searches for source in one.sources]
+        result.steps = [found_steps(context, one.states, one.proof, one.contexts, hole.line) for one in searches]
         return True
 
     def _context(self, hole: Hole) -> ProofContext:

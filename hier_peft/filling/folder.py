@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,13 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Searched:
-    """`states` are those before each tactic of `proof`. Without a proof, `message` says why."""
+    """The fields of a search's `Result` that filling needs."""
 
     proof: list[str]
     states: list[str]
     message: str
+    sources: list[str] = field(default_factory=list)
+    contexts: list[str] = field(default_factory=list)
 
 
 class FillFolder:

@@ -98,7 +98,9 @@ class HoleLean(Lean):
             hole.has_other_goals |= visit["has_other_goals"]
             hole.is_data |= visit["goals"] is None
             if visit["goals"] and all(goal.text != visit["goals"][0] for goal in hole.goals):
-                hole.goals.append(HoleGoal(name, str(self.path), hole.line, (), hole.start, number, visit["goals"][0]))
+                hole.goals.append(
+                    HoleGoal(name, str(self.path.absolute()), hole.line, (), hole.start, number, visit["goals"][0])
+                )
         return list(holes.values())
 
     def fill(self, filling: Filling) -> list[int] | Failure:
@@ -131,6 +133,9 @@ class HoleLean(Lean):
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
         tactics = (proof,) if isinstance(proof, str) else tuple(proof)
         return (self.check_in_place and self.check_in_place(tactics)) or Proved(tactics, "", "")
+
+    def locate(self, theorem: Theorem) -> tuple[Source, Command]:
+        return self._here(), self.command
 
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
         assert isinstance(theorem, HoleGoal)

@@ -5,13 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
+from typing import Any
 
+from hier_peft.context.retriever import Retriever
 from hier_peft.files import digest
 from hier_peft.filling.filler import Filler, HoleResult
 from hier_peft.filling.folder import FillFolder, Searched
 from hier_peft.filling.holes import HoleGoal, HoleLean
 from hier_peft.filling.patch import LeanText
-from hier_peft.generation.generator import Generator
+from hier_peft.generation.generator import Generator, uses_context
 from hier_peft.generation.turns import reporting_waits
 from hier_peft.lean.client import Lean
 from hier_peft.lean.pool import LeanPool
@@ -37,6 +39,8 @@ class FillRun:
         described = {key: value for key, value in generator.describe().items() if key not in ("location", "training")}
         self._identity = digest(described, asdict(settings))
         self._fingerprint_of = functools.cache(build_fingerprint)
+        self._uses_context = uses_context(generator)
+        self._retriever_of = functools.cache(lambda toolchain: Retriever(toolchain, pool))
 
     def fill_all(self, toolchains: dict[LeanText, Toolchain]) -> dict[LeanText, list[HoleResult] | str]:
         """For each file its holes, or why Lean did not get through it."""
@@ -66,12 +70,11 @@ class FillRun:
         def search_hole(goal: HoleGoal, context: ProofContext, in_place: bool) -> Searched:
             key = digest(file_key, goal.start, goal.text, in_place)
             if (searched := self._folder.get(key)) is None:
-                name = f"{goal.name}\n{goal.text}"
-                result = search(
-                    goal, lean, self._generator, self._settings, name=name, clock=self._pool.clock, context=context
-                )
+                options: dict[str, Any] = {"name": f"{goal.name}\n{goal.text}", "clock": self._pool.clock}
+                options["find_scope"] = self._retriever_of(toolchain).for_theorem if self._uses_context else None
+                result = search(goal, lean, self._generator, self._settings, context=context, **options)
                 self._pool.clock()  # One that was cut short says nothing.
-                searched = Searched(result.proof, result.states, result.message or "")
+                searched = Searched(result.proof, result.states, result.message or "", result.sources, result.contexts)
                 if result.failure == Ending.MACHINE:
                     cause = searched.message.rstrip(".")
                     self.machine_faults.append(f"{text.path}, line {goal.line}: {cause}. {TRY_AGAIN}")

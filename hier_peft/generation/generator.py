@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
@@ -14,6 +14,9 @@ from hier_peft.lean_text.statements import PosedStatement
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.formats import PromptFormat
 from hier_peft.prompts.questions import Code, Question
+
+if TYPE_CHECKING:
+    from hier_peft.context.scope import Offer
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Request:
     """Once it is true, nobody waits for the answer, and a generator may stop with what it has."""
     on_wait: Callable[[float], None] = field(default=lambda seconds: None, compare=False, repr=False)
     """Takes seconds that were not spent on this request, which then do not count against a search's time limit."""
+    offer: "Offer | None" = field(default=None, compare=False, repr=False)
+    """What the project has for this state, for a generator whose `uses_context` is true."""
 
     @property
     def is_given_up(self) -> bool:
@@ -56,6 +61,8 @@ class Candidate:
     tokens: int = 1
     code: Code | None = field(default=None, compare=False, repr=False)
     """If given, a search has Lean read this in place of `text`."""
+    source: str = field(default="model", compare=False)
+    """What a result calls the source that gave it."""
 
     @classmethod
     def read(cls, question: Question, generated_text: str, log_probability: float, tokens: int = 1) -> Self:
@@ -75,8 +82,16 @@ class Generator(Protocol):
         """For the manifest. A run resumes only if all but `location` and `training` is the same."""
 
 
+def uses_context(generator: Generator) -> bool:
+    """Whether its requests need what the project offers, as those of a model whose prompt shows it do."""
+    shown = getattr(getattr(generator, "format", None), "fields", ())
+    return getattr(generator, "uses_context", "context" in shown)
+
+
 class FixedTactics:
     """The same tactics for every state, all equally likely: the baseline that a model must beat."""
+
+    is_instant = True
 
     def __init__(self, tactics: Sequence[str]) -> None:
         self.tactics = list(dict.fromkeys(tactics))
@@ -96,7 +111,7 @@ class FixedTactics:
             chosen = fitting[: request.count]
         else:
             chosen = random.Random(request.seed).choices(fitting, k=request.count)
-        return [Candidate(tactic, -math.log(len(self.tactics))) for tactic in chosen]
+        return [Candidate(tactic, -math.log(len(self.tactics)), source="tactics") for tactic in chosen]
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "tactics", "tactics": self.tactics}

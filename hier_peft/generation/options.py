@@ -29,6 +29,10 @@ class ModelOptions(Settings):
         PathLike | Sequence[str] | None,
         _option("A fixed list in place of a model: a file with one tactic a line or, from Python, a list.", str),
     ] = None
+    lookup: Annotated[
+        bool,
+        _option("Try the steps that the project took at the most similar earlier states, alone or beside a model."),
+    ] = False
     prompt_format: Annotated[str | None, _option("A name or a template. Default: the model's saved one.", str)] = None
     base_model: Annotated[PathLike | None, _option("Where the adapter's base is now.", str)] = None
     dtype: Annotated[

@@ -1,4 +1,4 @@
-"""From the user's choice of a model, a server or a list, to a generator."""
+"""From the user's choice of a model, a server, lookup or a list, to a generator."""
 
 import os
 import re
@@ -6,13 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hier_peft.config import saved_config
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_name, as_path
 from hier_peft.generation.endpoint import API_KEY_VARIABLE
 from hier_peft.generation.generator import FixedTactics, Generator
+from hier_peft.generation.lookup import LOOKUP, Lookup
+from hier_peft.generation.merging import Merged
 from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.remote import ServerGenerator
 from hier_peft.hub import find_file
@@ -28,6 +30,7 @@ Model: TypeAlias = "PathLike | Prover | Generator"
 Provers: TypeAlias = "Sequence[PathLike] | Mapping[str, Model | Sequence[str]]"
 _FOLDER_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 _FOR_MODELS = ("server", "tokenizer", "prompt_format", "base_model", "dtype")
+_NO_MODEL = {**dict.fromkeys(_FOR_MODELS), "lookup": False}
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,14 @@ class TacticSource(SourceOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.model is None) == (not self.tactics) or (self.tactics and self.server):
-            raise HierPeftError("Name one source of tactics: --model, --server with --model, or --tactics.")
-        if ((self.base_model or self.dtype) and (self.tactics or self.server)) or (self.prompt_format and self.tactics):
+        has_model = self.model is not None
+        if (has_model or self.lookup) == bool(self.tactics) or (self.server and not has_model):
+            raise HierPeftError(
+                "Name the source of tactics: --lookup, --model or both; --server with --model; or --tactics alone."
+            )
+        if ((self.base_model or self.dtype) and (self.server or not has_model)) or (
+            self.prompt_format and not has_model
+        ):
             raise HierPeftError("--base-model and --dtype need a local model, and --prompt-format a model or a server.")
         if self.tokenizer and not self.server:
             raise HierPeftError("--tokenizer is for --server. A local model brings its own.")
@@ -59,6 +67,10 @@ class TacticSource(SourceOptions):
             return FixedTactics.from_file(local_copy(as_name(self.tactics)))
         if self.tactics:
             return FixedTactics(self.tactics)
+        sources = [*([self._model()] if self.model is not None else []), *([Lookup()] if self.lookup else [])]
+        return Merged(sources) if sources[1:] else sources[0]
+
+    def _model(self) -> Generator:
         if self.server:
             return self._on_server(self.server, str(self.model))
         return self.model if isinstance(self.model, Generator) else self._local()
@@ -108,7 +120,7 @@ class TacticSource(SourceOptions):
 
 
 def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str, TacticSource]:
-    """A file or a list is a fixed list. Anything else is a model, to which `options` apply.
+    """A file or a list is a fixed list, and `lookup` is lookup. Anything else is a model, to which `options` apply.
 
     With no provers, the options name the one source, whose name is empty.
     """
@@ -123,7 +135,10 @@ def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str
         if name in sources or not _FOLDER_NAME.fullmatch(name):
             raise HierPeftError(f"A prover needs a folder name of its own, not {name!r}. Write --prover NAME={given}.")
         is_list = as_path(given).is_file() if isinstance(given, str | os.PathLike) else isinstance(given, Sequence)
-        own = {"tactics": given, **dict.fromkeys(_FOR_MODELS)} if is_list else {"model": given}
+        if given == LOOKUP:
+            own: dict[str, Any] = _NO_MODEL | {"lookup": True}
+        else:
+            own = _NO_MODEL | {"tactics": given} if is_list else {"model": given}
         sources[name] = TacticSource(**keywords | own)
     return sources
 

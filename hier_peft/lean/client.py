@@ -14,6 +14,7 @@ from hier_peft.files import read_text
 from hier_peft.lean.excerpts import commands_text, step_text
 from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_declaration, open_declarations
 from hier_peft.lean.results import (
+    MAX_STATE_CHARS,
     Failure,
     FailureKind,
     NotATheoremError,
@@ -23,13 +24,12 @@ from hier_peft.lean.results import (
     TheoremError,
 )
 from hier_peft.lean.source import Command, Source
-from hier_peft.lean.steps import FileSteps, add_steps
+from hier_peft.lean.steps import record_last
 from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
 from hier_peft.toolchain.finding import MissingImportError, Options, Toolchain, find_toolchain
 
 MAX_PROOF_CHARS = 100_000
-MAX_STATE_CHARS = 100_000
 MAX_OPEN_SOURCES = 64
 # Without this, a statement that uses an unknown `ℕ` would be about any type of that name.
 STATEMENT_OPTIONS: Options = {"autoImplicit": False}
@@ -107,7 +107,7 @@ class Lean:
         """The final check, of a list of tactics or of the text that follows `by`."""
         try:
             tactics = tuple(map(_tidy, [proof] if isinstance(proof, str) else proof))
-            source, command = self._locate(theorem)
+            source, command = self.locate(theorem)
             declaration = source.with_proof(command, "\n".join(tactics))
             timeout = self.check_timeout if timeout is None else timeout
             source.worker.request("check", timeout, **source.in_place_of(command, declaration))
@@ -124,7 +124,7 @@ class Lean:
         """
         try:
             pieces = [_within_limit(piece) for piece in ([answer] if isinstance(answer, str) else answer)]
-            source, command = self._locate(theorem)
+            source, command = self.locate(theorem)
             header = [earlier.place for earlier in source.commands if earlier.start < command.start]
             fields = source.in_place_of(command, source.statement_of(command))
             timeout = self.check_timeout if timeout is None else timeout
@@ -160,7 +160,7 @@ class Lean:
         With `short_header`, a theorem of a file has only the imports and `open`s before it, as in extracted steps.
         """
         try:
-            source, command = self._locate(theorem)
+            source, command = self.locate(theorem)
         except RequestError as error:
             raise TheoremError(f"{theorem.name}: {error}") from None
         header = source.text(0, command.start)
@@ -172,17 +172,21 @@ class Lean:
 
     def steps_of(self, theorem: Theorem, source: str) -> list[StepRow]:
         """The rows that `hier-peft extract` gives for the theorem and its helpers in a `Proved.source`."""
-        result = FileSteps()
+        rows: list[StepRow] = []
         with contextlib.suppress(RequestError):  # It has been accepted, so only a limit can stop it now.
-            opened, command = self._locate(theorem)
+            opened, command = self.locate(theorem)
             header, before = opened.short_header(command), opened.text(0, command.start).rstrip(" ")
             with contextlib.closing(opened.branch(command, source[len(before) :].lstrip())) as proof:
                 while not (own := proof.commands[-1]).is_end:
-                    is_theorem = proof.is_theorem(own)
-                    reply = proof.elaborate_last(record=is_theorem)
-                    if is_theorem and not reply["errors"]:
-                        add_steps(proof, own, reply, {"theorem": theorem.name, "line": own.line}, header, result)
-        return result.steps
+                    rows += record_last(proof).rows(proof, {"theorem": theorem.name, "line": own.line}, header)
+        return rows
+
+    def mentions(self, state: ProofState) -> list[str]:
+        """The constants of the state's first goal. If Lean fails, so will the next tactic, which gives the cause."""
+        with contextlib.suppress(RequestError):
+            handle = self._handle(state)
+            return self.worker().request("mentions", self.check_timeout, state=handle)[1]["mentions"]
+        return []
 
     def find_sorries(self, path: str | Path) -> list[FileTheorem]:
         """The theorems of a file that have a `sorry` in their proof. Each is posed from its statement."""
@@ -267,7 +271,7 @@ class Lean:
             if isinstance(key, Statement):
                 text, file, module, options = key.text(), key.name, "_stdin", STATEMENT_OPTIONS
             else:
-                path = locate(Path(key), [self.toolchain.project, self.toolchain.sources, Path()])
+                path = self.path_of(key)
                 text, file, (module, options) = read_text(path), key, self.toolchain.module_of(path)
             is_trusted = self.trust_remote_code or not isinstance(key, Statement)
             self._sources[key] = self.open_text(text, file, module, options, is_trusted)
@@ -276,7 +280,11 @@ class Lean:
         self._sources.move_to_end(key)
         return self._sources[key]
 
-    def _locate(self, theorem: Theorem) -> tuple[Source, Command]:
+    def path_of(self, file: str) -> Path:
+        return locate(Path(file), [self.toolchain.project, self.toolchain.sources, Path()])
+
+    def locate(self, theorem: Theorem) -> tuple[Source, Command]:
+        """The theorem's text, elaborated up to it, and its command there."""
         try:
             source = self._source(theorem if isinstance(theorem, Statement) else theorem.path)
         except MissingImportError:
@@ -294,7 +302,7 @@ class Lean:
         return source, command
 
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
-        source, command = self._locate(theorem)
+        source, command = self.locate(theorem)
         text = source.text(command.start, command.stop) if block else source.with_proof(command, "sorry")
         fields = {**source.in_place_of(command, text), "block": block}
         return self._new_state((theorem, block, ()), "pose", self.load_timeout, fields)

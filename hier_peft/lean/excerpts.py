@@ -22,13 +22,13 @@ def step_text(data: bytes, step: dict[str, Any]) -> str:
         # After a comment, the hole has to stay on its own line.
         text += (before if "--" in before else before.rstrip() + " ") + "?_"
         position = hole_stop
-    return _move_to_margin(text + data[position:stop].decode(), column_of(data, start))
+    return _move_to_margin(text + data[position:stop].decode(), column_of(data, start), len(step["lead"]))
 
 
-def _move_to_margin(tactic: str, column: int) -> str:
+def _move_to_margin(tactic: str, column: int, lead: int) -> str:
     """Shift the later lines of a tactic that began in `column` as far left as its first line has gone."""
     first, *later = (line.rstrip(" ") for line in tactic.split("\n"))
     least = min((len(line) - len(line.lstrip(" ")) for line in later if line), default=column)
     # Lines left of the tactic's start, as after `:= by simp [`, must still read as its continuation.
-    shift, margin = (column, "") if least >= column else (least, "  ")
+    shift, margin = (column, " " * lead) if least >= column else (least, " " * (lead + 2))
     return "\n".join([first, *(margin + line[shift:] if line else "" for line in later)])

@@ -1,4 +1,4 @@
-"""A fingerprint of all that some Lean texts import from a project, so that a change to it is noticed."""
+"""What Lean texts import from a project: the files, and a fingerprint by which a change to them is noticed."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 from hier_peft.files import digest
 from hier_peft.lean.theorems import imports_of
 from hier_peft.toolchain.finding import Toolchain
+from hier_peft.toolchain.projects import project_around
 
 _KEYWORDS = {"prelude", "module", "public", "meta", "import", "all"}
 
@@ -26,6 +27,22 @@ def digest_of_imports(texts: Iterable[str], toolchain: Toolchain) -> str:
         if source:
             waiting |= _modules(source.read_text(encoding="utf-8-sig", errors="replace")) - hashes.keys()
     return digest(sorted(entry for entry in hashes.items() if entry[1]))
+
+
+def sources_in_project(modules: Iterable[str], toolchain: Toolchain, importer: Path | None) -> list[Path]:
+    """The files of those modules that are the project's own, and no dependency's.
+
+    In Lean's own library, each topic such as `Init/Data/List` counts as a project.
+    """
+    if importer and importer.is_relative_to(toolchain.sources):
+        topic = list(importer.relative_to(toolchain.sources).with_suffix("").parts[:3])
+        folders, modules = [toolchain.sources], (module for module in modules if module.split(".")[:3] == topic)
+    elif project := toolchain.project:
+        inside = (folder.resolve() for folder in _folders(toolchain, "LEAN_SRC_PATH"))
+        folders = [one for one in inside if project_around(one) == project]
+    else:
+        return []
+    return [file.resolve() for module in modules if (file := _find(folders, module, ".lean"))]
 
 
 def _modules(text: str) -> set[str]:

@@ -46,10 +46,14 @@ class LeanPool:
     """
 
     def __init__(self, toolchain: Toolchain, options: PoolOptions, **lean_options: Any) -> None:
-        self._stop = threading.Event()
+        self._options, self._stop = options, lean_options.get("stop") or threading.Event()
         self.lean_options = {**lean_options, "memory_limit_mb": options.memory_limit, "stop": self._stop}
         """A job that needs a Lean of another kind makes it with these, so that it is limited and stopped like ours."""
         self.leans = [Lean(toolchain, **self.lean_options) for _ in range(options.workers or default_workers())]
+
+    def another(self, toolchain: Toolchain) -> "LeanPool":
+        """A pool with the same limits, for work that one of this pool's jobs waits for. They stop together."""
+        return LeanPool(toolchain, self._options, **self.lean_options)
 
     def each(
         self,

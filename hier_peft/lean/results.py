@@ -6,6 +6,8 @@ from enum import StrEnum
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.theorems import Theorem
 
+MAX_STATE_CHARS = 100_000
+
 
 @dataclass(frozen=True)
 class ProofState:

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from hier_peft.lean.excerpts import column_of
@@ -193,8 +194,13 @@ class Source:
     def has_reached(self, line: int) -> bool:
         return self.commands[-1].is_end or self.commands[-1].line >= line
 
-    def elaborate_last(self, record: bool = False) -> Reply:
-        fields = {"place": self.commands[-1].place, "record": record, "trusted": self.is_trusted}
+    @cached_property
+    def modules(self) -> list[str]:
+        """All whose declarations the text can name, in the order in which Lean has imported them."""
+        return self.request("modules", self.commands[-1])["modules"]
+
+    def elaborate_last(self, record: bool = False, outline: bool = False) -> Reply:
+        fields = {"place": self.commands[-1].place, "record": record, "outline": outline, "trusted": self.is_trusted}
         place, reply = self.worker.request("elaborate", self.timeout, **fields)
         self.errors += reply["errors"]
         self._append(place, reply)

@@ -1,13 +1,16 @@
 """The two ways to name a theorem, and the file in which held-out ones are kept."""
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_rows
 from hier_peft.lean_text.statements import as_header
+from hier_peft.settings import checked
 from hier_peft.toolchain.projects import is_project, project_around
 
 HELD_OUT_FORMAT_VERSION = 2
@@ -15,6 +18,17 @@ HELD_OUT_FORMAT_VERSION = 2
 
 _EMPTY_PROOF = re.compile(r":=\s*(by\s*)?(sorry\s*)?\Z")
 _IMPORT = re.compile(r"^(?:prelude|module|(?:public |meta )*import .*)$", re.MULTILINE)
+
+
+class Draw(NamedTuple):
+    """It holds each theorem out with probability `share`, by a hash of its name."""
+
+    share: float
+    seed: int
+
+    def holds_out(self, theorem: str) -> bool:
+        digest = hashlib.sha256(f"{self.seed} {theorem}".encode()).digest()
+        return int.from_bytes(digest[:8]) < self.share * 2**64
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,7 @@ class Statement:
     name: str
     statement: str
     header: str = ""
+    draw: Draw | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def text(self) -> str:
         """The header and the statement, which is what Lean reads."""
@@ -51,13 +66,14 @@ class FileTheorem:
     """The theorem that starts on `line` of a file. Only what precedes it there can be used to prove it.
 
     A relative `path` is looked for in the Lake project, then among Lean's own sources, then in the current folder.
-    `tactics` is the file's own proof, where `hier-peft extract` recorded it.
+    `tactics` is the file's own proof, where `hier-peft extract` recorded it, and `draw` what held the theorem out.
     """
 
     name: str
     path: str
     line: int
     tactics: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    draw: Draw | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
 Theorem = Statement | FileTheorem
@@ -74,7 +90,8 @@ def imports_of(source: str) -> str:
 
 def held_out_row(theorem: Theorem, project: Path | None = None, file: Path = Path()) -> dict[str, object]:
     """The row for `file`. It names the project twice, so that either the file alone or both together may move."""
-    row = {"format_version": HELD_OUT_FORMAT_VERSION if isinstance(theorem, Statement) else 1, **vars(theorem)}
+    known = {key: value for key, value in vars(theorem).items() if value is not None}
+    row = {"format_version": HELD_OUT_FORMAT_VERSION if isinstance(theorem, Statement) else 1, **known}
     return row | {"project": [os.path.relpath(project, file.resolve().parent), str(project)]} if project else row
 
 
@@ -94,13 +111,14 @@ def read_held_out(path: str | Path) -> list[Theorem]:
     """The theorems in a file written by `hier-peft extract --held-out`."""
     theorems: list[Theorem] = []
     for where, row in read_rows(Path(path), HELD_OUT_FORMAT_VERSION):
+        draw = checked(f"{where}: `draw`", Draw | None, row.get("draw"))
         match row:
             case {"name": str(name), "path": str(file), "line": int(start), "tactics": [*tactics]}:
                 if not file.lower().endswith(".lean"):  # A file is trusted, so it must not be the data itself.
                     raise HierPeftError(f"{where}: {file!r:.100} is not a .lean file.")
-                theorems.append(FileTheorem(name, file, start, tuple(tactics)))
+                theorems.append(FileTheorem(name, file, start, tuple(tactics), draw=draw))
             case {"name": str(name), "statement": str(statement), "header": str(header)}:
-                theorems.append(Statement(name, statement, header))
+                theorems.append(Statement(name, statement, header, draw=draw))
             case _:
                 raise HierPeftError(
                     f"{where}: not a held-out theorem. "

@@ -90,3 +90,8 @@ def join_at_proof(statement: str, proof: str) -> tuple[str, str]:
     elif rest.lstrip("\n").startswith(column := " " * (len(last_line) - len(first_line.lstrip()))):
         proof = f"{column}{first_line.lstrip()}\n{rest}"  # the later tactics are aligned with the first
     return statement, proof.rstrip().lstrip("\n")
+
+
+def declared_name(statement: str) -> str | None:
+    """A name for a row that has none. It is only a label: Lean finds the theorem itself."""
+    return next(reversed(re.findall(r"(?<!\S)(?:theorem|lemma)\s+([^\s(\[{⦃:]+)", mask(statement))), None)

@@ -50,6 +50,7 @@ class Prover:
         declaration: str | None = None,
         proof_so_far: str | Sequence[str] | None = None,
         header: str = "",
+        context: str | None = None,
     ) -> list[str]:
         """Up to `count` different tactics for a proof state, likeliest first, by beam search.
 
@@ -61,6 +62,7 @@ class Prover:
             declaration: The theorem up to its `:= by`.
             proof_so_far: The tactics that lead to the state; `[]` at the start of a proof.
             header: The imports and `open`s above the theorem.
+            context: Definitions, lemmas and earlier steps, as in the rows of `extract`. Without it, there are none.
         """
         require_counts(count=count, max_new_tokens=max_new_tokens)
         if self.prompt_format is None:
@@ -68,17 +70,17 @@ class Prover:
                 "This model was saved without its prompt format. Pass the one that it was trained on, as in "
                 'load_prover(…, prompt_format="llmstep").'
             )
-        given = context_from_text(name, header, declaration, proof_so_far)
+        given = context_from_text(name, header, declaration, proof_so_far, context)
         is_source = is_statement(state)
-        missing = [field for field in self.prompt_format.fields if getattr(given, field) is None]
+        missing = [field for field in self.prompt_format.fields if given.known(field) is None]
         if missing and not is_source and not self._has_warned:
             self._has_warned = True
             message = f"This model's prompt also shows {' and '.join(missing)}. Pass that, or suggest() makes it up."
             warn(message, stacklevel=2)
-        context = given if is_source else completed(given, state)
-        question = Question(self.prompt_format.at(context), state, wants_whole_proof=is_source)
+        shown = given if is_source else completed(given, state)
+        question = Question(self.prompt_format.at(shown), state, wants_whole_proof=is_source)
         prompted = PromptedModel(self.model, self.tokenizer, self.prompt_format)
-        if not (prompt := prompted.prompt_ids(state, context, max_new_tokens)):
+        if not (prompt := prompted.prompt_ids(state, shown, max_new_tokens)):
             raise HierPeftError(f"The prompt does not fit the model's {prompted.max_length} tokens.")
         beam = BeamSearch(count, prompted.ending(question, max_new_tokens))
         with evaluating(self.model):

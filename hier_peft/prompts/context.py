@@ -10,7 +10,11 @@ from hier_peft.prompts.examples import ProofContext
 
 
 def context_from_text(
-    name: str | None, header: str, declaration: str | None, proof_so_far: str | Sequence[str] | None
+    name: str | None,
+    header: str,
+    declaration: str | None,
+    proof_so_far: str | Sequence[str] | None,
+    background: str | None = None,
 ) -> ProofContext:
     """A context from a user's own fields, in the form that extraction and search give it."""
     tactics = [proof_so_far] if isinstance(proof_so_far, str) else proof_so_far
@@ -19,6 +23,7 @@ def context_from_text(
         as_header(header).lstrip(),
         open_statement(declaration).strip() if declaration else None,
         None if tactics is None else tuple(textwrap.dedent(tactic).strip() for tactic in tactics if tactic.strip()),
+        background=background and background.strip(),
     )
 
 

@@ -34,8 +34,8 @@ class Encoder:
     ) -> None:
         if max_length < 2:
             raise HierPeftError(f"max_length must leave room for a prompt and a target, but is {max_length}.")
-        self.tokenizer, self.format, self.max_length, self.report = tokenizer, prompt_format, max_length, report
-        self.on_too_long = on_too_long
+        self.tokenizer, self.max_length, self.report, self.on_too_long = tokenizer, max_length, report, on_too_long
+        self.format = prompt_format.for_length(max_length)
         self._finder = FormatFinder(prompt_format, tokenizer)
 
     def batches(self, examples: Iterable[Example]) -> Iterator[list[Encoded]]:
@@ -69,7 +69,7 @@ class Encoder:
                 and len(context.rest_of_proof) + len(context.proof_so_far or ()) > self.max_length
             ):
                 return TOO_LONG
-        missing = [field for field in self.format.fields if getattr(context, field) is None]
+        missing = [field for field in self.format.fields if context.known(field) is None]
         if missing and self.format.needs_fields:
             role = "theorem" if missing[0] == "name" else missing[0]
             raise HierPeftError(

@@ -1,7 +1,10 @@
 """What every layout is read into."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from hier_peft.prompts.background import without_proofs
 
 MAX_EXAMPLE_CHARACTERS = 1_000_000
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
@@ -24,6 +27,13 @@ class ProofContext:
     """The tactics that finish the proof from the state. Only training knows them."""
     is_nested: bool = False
     """Whether the state is in a `by` inside a tactic or a term, to which no list of tactics leads."""
+    background: str | None = None
+    """What the project offers the goal, which a template shows as `{context}`."""
+
+    def known(self, field: str) -> str | None:
+        """The text for one of a template's fields."""
+        value = self.background if field == "context" else getattr(self, field)
+        return "\n".join(value) if isinstance(value, tuple) else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,3 +65,13 @@ class Example:
     @property
     def question(self) -> str:
         return self.messages[-1][1] if self.messages else self.text
+
+    @property
+    def background(self) -> str | None:
+        return self.context.background if self.context else None
+
+    def withholding(self, is_withheld: Callable[[str], bool]) -> "Example":
+        """With no step of those theorems in its context."""
+        if not (self.context and (text := self.context.background)):
+            return self
+        return replace(self, context=replace(self.context, background=without_proofs(text, is_withheld)))

@@ -3,15 +3,19 @@
 import copy
 import re
 import textwrap
+from bisect import bisect_left
 from typing import Any
 
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS
 from hier_peft.errors import HierPeftError
 from hier_peft.lean_text.statements import PosedStatement, is_statement, open_statement, split_declaration
 from hier_peft.lean_text.syntax import STATE_COMMENT
+from hier_peft.prompts.background import entry_ends
 from hier_peft.prompts.chat import END_OF_THINK, chat_completion, chat_prompt
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.tokenizer import encode, start_ids, with_start
+from hier_peft.taggers.behind_context import OPENING, frame_of
+from hier_peft.taggers.framing import split_template
 
 # The published models were trained on these exact words.
 _NTP_INSTRUCTIONS = (
@@ -28,6 +32,7 @@ ASK_FOR_TACTIC = "Give the next tactic for this proof state.\n\n"
 
 TEMPLATES = {
     "llmstep": "[GOAL]{state}[PROOFSTEP]{tactic}",
+    "context": "[CONTEXT]{context}[GOAL]{state}[PROOFSTEP]{tactic}",
     "bfs-prover": "{state}:::{tactic}",
     "ntp": _NTP_INSTRUCTIONS + "[STATE]\n{state}\n[/STATE]\n[TAC]\n{tactic}\n[/TAC]",
     "reprover": "[GOAL]\n{state}\n[PROOFSTEP]\n{tactic}",
@@ -37,9 +42,9 @@ TEMPLATES = {
     ),
 }
 PROMPT_FORMATS = (*TEMPLATES, DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE, "chat")
-CONTEXT_FIELDS = ("name", "declaration", "proof_so_far")
+CONTEXT_FIELDS = ("name", "declaration", "proof_so_far", "context")
+_TOKENS_FOR_TACTIC = 128
 
-_PLACEHOLDER = re.compile(r"(?<!\{)\{([a-z_]{3,})\}(?!\})")
 # Models also open a Lean block in mid-line, and one that runs out of tokens leaves its last block open.
 _CODE_BLOCK = re.compile(
     r"(?:^[ \t]*+|(?<!`)(?=`++lean))(`{3,}+)(?P<language>[^`\n]*+)\n(?P<code>.*?)(?:\1|\Z)", re.DOTALL | re.MULTILINE
@@ -70,6 +75,10 @@ class PromptFormat:
 
     def at(self, context: ProofContext | None) -> "PromptFormat":
         """This format for a state that stands in `context`. Fields that are not known stay empty."""
+        return self
+
+    def for_length(self, max_length: int) -> "PromptFormat":
+        """This format as a model is trained on it, and saved with it, if examples have at most so many tokens."""
         return self
 
     def prompt(self, state_or_statement: str, tokenizer: Any = None) -> str:
@@ -120,15 +129,24 @@ def _normal_form(state_or_statement: str) -> tuple[str, bool]:
 class _TemplateFormat(PromptFormat):
     def __init__(self, name: str, template: str, tokenizer: Any) -> None:
         super().__init__(name, tokenizer)
-        parts = _PLACEHOLDER.split(template)
-        fields = [{"statement": "state", "proof": "tactic"}.get(field, field) for field in parts[1::2]]
-        self._literals = [part.replace("{{", "{").replace("}}", "}") for part in parts[::2]]
+        self._template, (self._literals, written) = template, split_template(template)
+        fields = [{"statement": "state", "proof": "tactic"}.get(field, field.partition(":")[0]) for field in written]
+        self._most_tokens = next((int(field.partition(":")[2]) for field in written if ":" in field), None)
+        """`{context:300}` shows only as many entries as keep the whole prompt within 300 tokens."""
+        self._frame = frame_of(template)
         self.after = self._literals.pop() if fields[-1:] == ["tactic"] and fields.pop() else ""
         if [field for field in fields if field not in CONTEXT_FIELDS] != ["state"]:
             raise HierPeftError(
                 f"{name!r} is not a prompt format. Choose one of {', '.join(PROMPT_FORMATS)}, or give a template with "
-                "one {state} (or {statement}), any of {name}, {declaration} and {proof_so_far}, and last at most one "
-                "{tactic} (or {proof}); write other braces twice."
+                "one {state} (or {statement}), any of {name}, {declaration}, {proof_so_far} and {context}, and last at "
+                "most one {tactic} (or {proof}); write other braces twice."
+            )
+        if self._frame and not (
+            self._frame[1].strip() and fields.count("context") == 1 and fields.index("context") < fields.index("state")
+        ):
+            raise HierPeftError(
+                f"In {name!r}, {{context}} must stand once, before {{state}}, and be followed by words of your "
+                "own, such as [GOAL]. Those show a tagger where the context ends."
             )
         self._slots = fields
         self._values: dict[str, str] = {}
@@ -139,15 +157,32 @@ class _TemplateFormat(PromptFormat):
         if context is None or not self.fields:
             return self
         filled = copy.copy(self)
-        filled._values = {
-            "name": context.name or "",
-            "declaration": context.declaration or "",
-            "proof_so_far": "\n".join(context.proof_so_far or ()),
-        }
+        filled._values = {field: context.known(field) or "" for field in self.fields}
+        if self._frame:  # A tagger would take these for the context's end, or for the next example's.
+            filled._values["context"] = filled._values["context"].replace(self._frame[1], " ").replace(OPENING, " ")
         return filled
+
+    def for_length(self, max_length: int) -> PromptFormat:
+        # A search does not know the tactic's length, so the context's must not depend on it.
+        if self._frame is None or self._most_tokens is not None:
+            return self
+        most = max_length - min(max_length // 4, _TOKENS_FOR_TACTIC)
+        return get_prompt_format(re.sub(r"(?<!\{)\{context\}", f"{{context:{most}}}", self._template), self.tokenizer)
 
     def prompt(self, state_or_statement: str, tokenizer: Any = None) -> str:
         values = {**self._values, "state": _normal_form(state_or_statement)[0]}
+        tokenizer, context = self.tokenizer if tokenizer is None else tokenizer, values.get("context")
+        if not context or (most := self._most_tokens) is None or tokenizer is None:
+            return self._filled_in(values)
+
+        def cut_at(end: int) -> str:
+            return self._filled_in({**values, "context": context[:end].rstrip()})
+
+        ends = entry_ends(context)
+        too_long = bisect_left(ends, True, lo=1, key=lambda end: len(encode(tokenizer, [cut_at(end)])[0]) > most)
+        return cut_at(ends[too_long - 1])
+
+    def _filled_in(self, values: dict[str, str]) -> str:
         pairs = zip(self._slots, self._literals[1:], strict=True)
         return self._literals[0] + "".join(values.get(slot, "") + literal for slot, literal in pairs)
 
@@ -263,6 +298,4 @@ def get_prompt_format(name_or_template: str | PromptFormat = "llmstep", tokenize
         if tokenizer is not None:
             chat.prompt("⊢ True")  # a missing template is refused now, not after the data has been read
         return chat
-    # A shell passes `\n` on as two characters.
-    template = name_or_template if "\n" in name_or_template else name_or_template.replace("\\n", "\n")
-    return _TemplateFormat(name_or_template, TEMPLATES.get(name_or_template, template), tokenizer)
+    return _TemplateFormat(name_or_template, TEMPLATES.get(name_or_template, name_or_template), tokenizer)

@@ -8,6 +8,7 @@ from hier_peft.levels import Level
 from hier_peft.prompts.chat import END_OF_THINK, chat_completion, chat_prompt, turn
 from hier_peft.prompts.examples import Example
 from hier_peft.prompts.formats import ASK_FOR_TACTIC, TEMPLATES, PromptFormat, get_prompt_format
+from hier_peft.taggers.framing import split_template
 from hier_peft.taggers.registry import get_tagger
 
 _STATE, _TACTIC = "@@state@@", "@@tactic@@"
@@ -52,6 +53,6 @@ def _is_only_a_state(text: str) -> bool:
 
 def template_of(example_text: str) -> str | None:
     """The built-in template whose words a whole training example has; of several, the one with the most."""
-    frames = {name: get_prompt_format(name).prompt(_STATE).split(_STATE) for name in TEMPLATES}
-    fitting = [name for name, (opening, end) in frames.items() if opening in example_text and end in example_text]
+    frames = {name: split_template(template)[0][:-1] for name, template in TEMPLATES.items()}
+    fitting = [name for name, words in frames.items() if all(part in example_text for part in words)]
     return max(fitting, key=lambda name: len("".join(frames[name])), default=None)

@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from hier_peft.prompts.background import entry_ends
 from hier_peft.prompts.examples import ProofContext
 
 _FIRST_CONCLUSION = re.compile(r"^(?P<indent> {0,8})(?:(?P<lean>⊢)|====|goal \()", re.MULTILINE)  # or Coq, Isabelle
@@ -29,6 +30,10 @@ def shorten(state: str, context: ProofContext | None, fits: Callable[[Shown], bo
 
 
 def _stages(state: str, context: ProofContext | None) -> Iterator[_Stage]:
+    if context and (background := context.background):
+        whole = context
+        yield entry_ends(background)[::-1], lambda cut: (state, replace(whole, background=background[:cut].rstrip()))
+        context = replace(context, background="")
     least_context = context and replace(context, header="", proof_so_far=context.proof_so_far and ())
     conclusion = _FIRST_CONCLUSION.search(state)
     if conclusion is None:

@@ -6,14 +6,16 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
+from hier_peft.context.retriever import Retriever
+from hier_peft.context.withheld import Withheld
 from hier_peft.extraction.settings import TheoremRowOptions
 from hier_peft.files import NamesPath, PathLike, as_name, as_path
 from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.sources import Provers, named_sources
 from hier_peft.lean import find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
-from hier_peft.lean.theorems import Theorem
-from hier_peft.proving.problems import project_of, read_problems, rewrite_notes
+from hier_peft.lean.theorems import Theorem, read_held_out
+from hier_peft.proving.problems import Problem, is_held_out_file, project_of, read_problems, rewrite_notes
 from hier_peft.proving.results import Result, Summary
 from hier_peft.proving.run import Rank, SearchRun, execute, require_imports
 from hier_peft.proving.settings import Budgets, SearchOptions, SearchSettings, parse_ks
@@ -39,11 +41,14 @@ class ProveAllSettings(PoolOptions, SearchOptions, SourceOptions, TheoremRowOpti
     project: Annotated[
         PathLike | None, Option("The Lake project that has the imports. Default: that of the theorems.", str)
     ] = None
+    withhold: Annotated[
+        PathLike | None, Option("A file of further held-out theorems, whose proofs no context may show.", str)
+    ] = None
     prover: Annotated[
         "Provers | None",
         Option(
-            "Several models and files of tactics, each perhaps as NAME=SOURCE, which share Lean's work and get a "
-            "subfolder each. Repeat the flag; from Python, give a list or a dictionary by name.",
+            "Several models, files of tactics or `lookup`, each perhaps as NAME=SOURCE, which share Lean's work and "
+            "get a subfolder each. Repeat the flag; from Python, give a list or a dictionary by name.",
             list[str],
             panel="Tactics",
         ),
@@ -97,8 +102,9 @@ def prove_all(settings: ProveAllSettings) -> SearchOutcome:
 
         rounds = [{name: run_of(name, search) for name, search in budget.items()} for budget in budgets]
         require_imports(problems, pool.leans[0])
+        retriever = Retriever(toolchain, pool, _withheld(problems, given, settings.withhold))
         for runs in rounds:
-            execute([(run, sources[name].generator) for name, run in runs.items()], rank)
+            execute([(run, sources[name].generator) for name, run in runs.items()], rank, retriever)
             for run in runs.values():
                 if len(run.results) < len(problems):
                     note(f"{len(problems) - len(run.results)} theorems are with other ranks. The last to end sums up.")
@@ -108,3 +114,11 @@ def prove_all(settings: ProveAllSettings) -> SearchOutcome:
             if outcome.summaries and len(outcome.summaries[-1]["not_elaborated"]) == len(problems):
                 break  # No other budget would fare better.
     return outcome
+
+
+def _withheld(problems: Sequence[Problem], given: str | Sequence[Theorem], more: PathLike | None) -> Withheld:
+    """Also those of the set that a limit has cut off, so that a theorem's result does not depend on the limit."""
+    if isinstance(given, str):
+        given = read_held_out(as_path(given)) if is_held_out_file(given) else []
+    further = read_held_out(as_path(more)) if more else []
+    return Withheld.of([*(problem.theorem for problem in problems), *given, *further])

@@ -1,6 +1,7 @@
 """The steps of proofs that a search has found, as rows in the format of `hier-peft extract`, for a second round."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from hier_peft.data.held_out import is_evaluation_split, names_benchmark
@@ -9,11 +10,14 @@ from hier_peft.prompts.examples import ProofContext
 from hier_peft.toolchain.projects import project_around
 
 
-def found_steps(context: ProofContext, states: Sequence[str], tactics: Sequence[str], line: int) -> list[StepRow]:
+def found_steps(
+    start: ProofContext, states: Sequence[str], tactics: Sequence[str], contexts: Sequence[str], line: int
+) -> list[StepRow]:
     """A proof that starts in the middle of another is a nested block, which has no proof so far."""
-    block = 1 if context.proof_so_far else 0
-    steps = [Step(block, position, *step) for position, step in enumerate(zip(states, tactics, strict=True))]
-    return step_rows({"theorem": context.name or "", "line": line}, steps, context.header, context.declaration)
+    block = 1 if start.proof_so_far else 0
+    steps = [Step(block, position, *step) for position, step in enumerate(zip_longest(states, tactics, contexts))]
+    proof = [] if block else list(tactics)
+    return step_rows({"theorem": start.name or "", "line": line}, steps, start.header, start.declaration, proof)
 
 
 def is_benchmark_file(path: Path) -> bool:

@@ -4,13 +4,17 @@ from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+from hier_peft.context.retriever import Retriever
+from hier_peft.context.withheld import Withheld
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike
+from hier_peft.generation.generator import uses_context
 from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.sources import Model, TacticSource
-from hier_peft.lean import FileTheorem, Lean, Statement, TheoremError, find_toolchain
+from hier_peft.lean import FileTheorem, Statement, TheoremError, find_toolchain
+from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.theorems import Theorem
-from hier_peft.proving.problems import declared_name
+from hier_peft.lean_text.statements import declared_name
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.search import search
 from hier_peft.proving.settings import Budget, SearchOptions
@@ -50,8 +54,8 @@ def prove(settings: ProveSettings) -> Result:
         ['omega']
     """
     statement, header, project, tactics = settings.statement, settings.header, settings.project, settings.tactics
-    if (settings.model is None) == (not tactics) or isinstance(tactics, str):
-        raise HierPeftError("Give either a model or a list of tactics.")
+    if (settings.model is None and not settings.lookup) == (not tactics) or isinstance(tactics, str):
+        raise HierPeftError("Give either a model or a list of tactics. With lookup=True, the model may be left out.")
     if isinstance(statement, str):
         theorem: Theorem = Statement(declared_name(statement) or "statement", statement, header)
     elif isinstance(statement, Theorem) and not header:
@@ -62,9 +66,12 @@ def prove(settings: ProveSettings) -> Result:
     chosen = settings.for_source(source, settings.k)
     if project is None and isinstance(theorem, FileTheorem):
         project = project_around(Path(theorem.path))
-    with Lean(find_toolchain(project), trust_remote_code=settings.trust_remote_code) as lean:
+    with LeanPool(find_toolchain(project), PoolOptions(), trust_remote_code=settings.trust_remote_code) as pool:
+        lean, name = pool.leans[0], None if theorem is statement else "statement"
         lean.pose(theorem)  # a mistake in the statement is raised before the model is loaded
-        result = search(theorem, lean, source.generator, chosen, name=None if theorem is statement else "statement")
+        retriever = Retriever(lean.toolchain, pool, Withheld.of([theorem]))
+        find_scope = retriever.for_theorem if uses_context(source.generator) else None
+        result = search(theorem, lean, source.generator, chosen, name=name, find_scope=find_scope)
     if result.failure == Ending.STATEMENT:
         raise TheoremError(str(result.message))
     return result

@@ -1,7 +1,6 @@
 """From what `--theorems` names to the list of theorems in a run."""
 
 import contextlib
-import re
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,8 +18,7 @@ from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.theorems import Theorem, clean_text, imports_of, locate, project_of_held_out
 from hier_peft.lean_text.assembling import is_repeated
 from hier_peft.lean_text.old_mathlib import BENCHMARKS, MINIF2F_HEADER, current_header, current_statement
-from hier_peft.lean_text.statements import split_declaration
-from hier_peft.lean_text.syntax import mask
+from hier_peft.lean_text.statements import declared_name, split_declaration
 from hier_peft.prompts.examples import MAX_EXAMPLE_CHARACTERS
 from hier_peft.proving.found_steps import is_benchmark_file
 from hier_peft.proving.lean_files import names_lean_source, open_theorems
@@ -32,7 +30,6 @@ from hier_peft.toolchain.projects import project_around
 _ROLES = COLUMNS_BY_ROLE | {"theorem": ("name", "full_name", "id", "problem_id", "theorem_name")}
 # LLMSTEP's and DeepSeek-Prover's files have these keys, and some of them leave their Mathlib header out.
 _MATHLIB_KEYS = {"filepath", "informalprefix"}
-_DECLARED_NAME = re.compile(r"(?<!\S)(?:theorem|lemma)\s+([^\s(\[{⦃:]+)")
 
 
 @dataclass(frozen=True)
@@ -182,11 +179,6 @@ def rewrite_notes(problems: Sequence[Problem]) -> Iterator[str]:
     for change, changed in names.items():
         listed = "every row" if len(changed) == len(problems) > 1 else ", ".join(changed)
         yield f"rewrote {change} for today's Mathlib, in {listed}"
-
-
-def declared_name(statement: str) -> str | None:
-    """A name for a row that has none. It is only a label: Lean finds the theorem itself."""
-    return next(reversed(_DECLARED_NAME.findall(mask(statement))), None)
 
 
 def _text(fields: Fields, role: str) -> str:

@@ -56,8 +56,12 @@ class Result:
 
     seen: bool = False
     """Whether the model has been trained on this theorem. If so, it counts in no pass rate."""
+    sources: list[str] = field(default_factory=list)
+    """For each tactic of `proof`, the source that gave it."""
     states: list[str] = field(default_factory=list, repr=False, compare=False)
     """The state before each tactic of `proof`, unless that was written whole. Rows hold neither these nor the rest."""
+    contexts: list[str] = field(default_factory=list, repr=False, compare=False)
+    """What the project offered at each of `states`, if the search asked."""
     context: ProofContext | None = field(default=None, repr=False, compare=False)
     steps: list[StepRow] = field(default_factory=list, repr=False, compare=False)
 
@@ -93,6 +97,7 @@ class Summary(Tally):
     output: str
     k: int
     seen: list[str]
+    steps_by_source: dict[str, int]
     failures: dict[str, int]
     not_elaborated: dict[str, str | None]
     rests_on_sorry: dict[str, str | None]

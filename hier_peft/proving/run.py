@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from hier_peft import __version__
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, version_for
+from hier_peft.context.retriever import Retriever
 from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
@@ -101,6 +102,7 @@ class SearchRun:
             )
         if self.settings.strategy == WHOLE_PROOF and described.get("prompt_format") == DEEPSEEK:
             described = {**described, "prompt_format": DEEPSEEK_BARE}  # they ask for a whole proof in the same words
+        is_local = str(described.get("kind")).partition("+")[0] == "model"
         version = version_for(described.get("prompt_format"))
         manifest = {"format_version": version, **self.manifest, "generator": described}
 
@@ -123,7 +125,7 @@ class SearchRun:
                 advance(1, result.proved)
 
             with _once_the_model_answers(record, any(map(_had_candidates, done.values()))) as on_result:
-                yield Contender(generator, self.settings, pending, on_result, described.get("kind") == "model")
+                yield Contender(generator, self.settings, pending, on_result, is_local)
             self.results = self.folder.finish(list(numbers))
 
     def summary(self, results: dict[str, Result]) -> Summary:
@@ -140,6 +142,7 @@ class SearchRun:
             "k": self.settings.k,
             **tally(scored),
             "seen": [name for name, result in results.items() if result.seen],
+            "steps_by_source": Counter(source for result in scored for source in result.sources),
             "failures": Counter(str(result.failure) for result in scored if not result.proved),
             "not_elaborated": messages(Ending.STATEMENT),
             "rests_on_sorry": messages(Ending.RESTS_ON_SORRY),
@@ -151,7 +154,7 @@ class SearchRun:
         }
 
 
-def execute(runs: Sequence[tuple[SearchRun, Generator]], rank: Rank) -> None:
+def execute(runs: Sequence[tuple[SearchRun, Generator]], rank: Rank, retriever: Retriever) -> None:
     """Runs on the same theorems and Lean processes. Each theorem is posed once, and their provers take turns at it."""
     first = runs[0][0]
     share, proved = rank.share(first.problems), 0
@@ -165,7 +168,7 @@ def execute(runs: Sequence[tuple[SearchRun, Generator]], rank: Rank) -> None:
 
         provers = [stack.enter_context(run.started(source, rank, count)) for run, source in runs]
         with sharing_cores(provers, len(first.pool.leans)):
-            search_all(share, first.pool, provers)
+            search_all(share, first.pool, provers, retriever)
     if faults := {name: cause for run, _ in runs for name, cause in run.machine_faults.items()}:
         raise HierPeftError(
             f"The machine cut the search short for {len(faults):,} of {len(share):,} theorems ({listed(faults)}): "

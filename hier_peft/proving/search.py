@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from hier_peft.context.scope import Offer, Scope
 from hier_peft.files import digest
 from hier_peft.generation.generator import Candidate, Generator, PromptTooLongError, Request
 from hier_peft.lean import Failure, Lean, ProofState, Proved, RestsOnSorryError, TheoremError
@@ -35,6 +36,7 @@ def _answer_of(candidate: Candidate) -> Answer:
 
 
 Outcome = ProofState | Proved | Failure
+FindScope = Callable[[Theorem, Lean], Scope]
 
 
 @dataclass
@@ -61,11 +63,13 @@ def search(
     clock: Callable[[], float] = time.monotonic,
     context: ProofContext | None = None,
     shared: SharedWork | None = None,
+    find_scope: FindScope | None = None,
 ) -> Result:
     """`name` is the theorem's name in the run, and seeds it. `informal` is a comment above the statement in prompts.
 
     `context` is what prompts show of the first state's surroundings, where that is not the start of a theorem. With
-    `shared`, the theorem's states stay in Lean, and the caller releases them.
+    `shared`, the theorem's states stay in Lean, and the caller releases them. With `find_scope`, each request has what
+    the project offers its state.
 
     A search that the machine disturbed counts only if it found a proof. Otherwise it is made once more, in a new
     process, and then ends as `Ending.MACHINE`.
@@ -73,7 +77,7 @@ def search(
     try:
         for _ in range(2):
             result, faults, work = Result(name or theorem.name), len(lean.machine_faults), shared or SharedWork()
-            _Search(theorem, lean, generator, settings, result, informal, clock, work).run(context)
+            _Search(theorem, lean, generator, settings, result, informal, clock, work).run(context, find_scope)
             if result.proved or len(lean.machine_faults) == faults:
                 return result
         return replace(result, failure=Ending.MACHINE, message=lean.machine_faults[-1])
@@ -99,13 +103,18 @@ class _Search:
         self.attempt = 0
         self.deadline = 0.0
         self.context = ProofContext()
+        self.scope: Scope | None = None
+        self.offers: dict[tuple[str, ...], Offer] = {}
+        self.sources: dict[tuple[str, ...], str] = {}
+        """Both by the tactics that lead to a state: what it was offered, and which source gave the last of them."""
         # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
         self.outcomes: dict[tuple[tuple[str, ...], Answer], Outcome] = {}
 
-    def run(self, context: ProofContext | None) -> None:
+    def run(self, context: ProofContext | None, find_scope: FindScope | None) -> None:
         try:
             with self.timed("load_seconds"):
                 self.shared.posed = self.shared.posed or (self.lean.pose(self.theorem), context or self.first_context())
+                self.scope = find_scope(self.theorem, self.lean) if find_scope else None
             root, self.context = self.shared.posed
             # The limit starts here, or a theorem would pay for being the first to need its imports.
             self.deadline = self.clock() + self.settings.time_limit
@@ -120,11 +129,14 @@ class _Search:
             self.result.proof = list(outcome.tactics)
             self.result.proved, self.result.attempt, self.result.source = True, self.attempt, outcome.source
             self.result.context = self.context
+            paths = [outcome.tactics[:depth] for depth in range(len(outcome.tactics) + 1)]
+            self.result.sources = [self.sources.get(path, self.sources[outcome.tactics]) for path in paths[1:]]
             if self.settings.strategy != WHOLE_PROOF:
                 texts = {
                     one.tactics: one.text for one in (root, *self.outcomes.values()) if isinstance(one, ProofState)
                 }
-                self.result.states = [texts[outcome.tactics[:depth]] for depth in range(len(outcome.tactics))]
+                self.result.states = [texts[path] for path in paths[:-1]]
+                self.result.contexts = [self.offers[path].text for path in paths[:-1] if self.scope]
         else:
             self.result.failure, self.result.message = outcome, _MESSAGES[outcome]
             if self.result.was_never_asked:
@@ -160,8 +172,8 @@ class _Search:
                 return Ending.BUDGET
             expanded.add(state.goals)
             self.result.expansions += 1
-            for tactic, tactic_cost in self.ranked(self.ask(state, self.settings.samples, len(expanded))):
-                outcome = self.apply(state, tactic)
+            for candidate, tactic_cost in self.ranked(self.ask(state, self.settings.samples, len(expanded))):
+                outcome = self.apply(state, candidate)
                 if isinstance(outcome, Proved):
                     return outcome
                 if outcome is None:
@@ -183,7 +195,7 @@ class _Search:
                 if not drawn:
                     return Ending.EXHAUSTED
             self.result.expansions += 1
-            outcome = self.apply(state, _answer_of(drawn.pop(0)))
+            outcome = self.apply(state, drawn.pop(0))
             if isinstance(outcome, Proved):
                 return outcome
             if outcome is None:
@@ -212,10 +224,11 @@ class _Search:
         """Tactics for the state; or, with a `statement`, whole proofs of that."""
         self.time_left()
         seed = int(digest(self.settings.seed, self.result.name, self.attempt, position), 16) % 2**31
-        context = replace(self.context, proof_so_far=(*(self.context.proof_so_far or ()), *state.tactics))
+        offer, so_far = self.offer_for(state), (*(self.context.proof_so_far or ()), *state.tactics)
+        context = replace(self.context, proof_so_far=so_far, background=offer.text if offer else None)
         text, first_state = (statement, state.text) if statement else (state.text, "")
         waits: list[float] = []
-        request = Request(text, count, seed, self.settings, context, first_state, on_wait=waits.append)
+        request = Request(text, count, seed, self.settings, context, first_state, on_wait=waits.append, offer=offer)
         before = self.result.model_seconds
         try:
             with self.timed("model_seconds"):
@@ -227,17 +240,23 @@ class _Search:
         finally:
             self.deadline += min(sum(waits), self.result.model_seconds - before)
 
-    def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[Answer, float]]:
+    def offer_for(self, state: ProofState) -> Offer | None:
+        if self.scope and state.tactics not in self.offers:
+            with self.timed("model_seconds"):
+                self.offers[state.tactics] = self.scope.offer(state.text, self.lean.mentions(state))
+        return self.offers.get(state.tactics)
+
+    def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, float]]:
         """Each answer once with its cost, the likeliest first."""
-        costs: dict[Answer, float] = {}
+        best: dict[Answer, tuple[Candidate, float]] = {}
         for candidate in candidates:
             cost = -candidate.log_probability / (max(candidate.tokens, 1) if self.settings.normalize_length else 1)
-            answer = _answer_of(candidate)
-            costs[answer] = min(cost, costs.get(answer, cost))
-        return sorted(costs.items(), key=lambda entry: entry[1])
+            if (answer := _answer_of(candidate)) not in best or cost < best[answer][1]:
+                best[answer] = candidate, cost
+        return sorted(best.values(), key=lambda entry: entry[1])
 
-    def apply(self, state: ProofState, answer: Answer) -> ProofState | Proved | None:
-        is_whole = self.settings.strategy == WHOLE_PROOF
+    def apply(self, state: ProofState, candidate: Candidate) -> ProofState | Proved | None:
+        is_whole, answer = self.settings.strategy == WHOLE_PROOF, _answer_of(candidate)
         if isinstance(answer, Code) and not is_whole:
             with self.timed("lean_seconds"):
                 answer = self.lean.tactics_in(state, answer.pieces[-1], answer.only_first_tactic)
@@ -254,6 +273,7 @@ class _Search:
             if is_whole:
                 self.result.reasons.setdefault(outcome.kind.value, outcome.message)
             return None
+        self.sources.setdefault(outcome.tactics, candidate.source)
         return outcome
 
     def outcome_of(self, state: ProofState, answer: Answer, pieces: Sequence[str]) -> Outcome:

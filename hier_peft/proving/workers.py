@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from hier_peft.context.retriever import Retriever
 from hier_peft.data.step_rows import StepRow, marked
-from hier_peft.generation.generator import Candidate, FixedTactics, Generator, Request
+from hier_peft.generation.generator import Candidate, Generator, Request, uses_context
 from hier_peft.generation.turns import reporting_waits
 from hier_peft.lean import FileTheorem, Lean
 from hier_peft.lean.pool import LeanPool
@@ -107,7 +108,7 @@ def sharing_cores(provers: Sequence[Contender], workers: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def search_all(problems: Sequence[Problem], pool: LeanPool, provers: Sequence[Contender]) -> None:
+def search_all(problems: Sequence[Problem], pool: LeanPool, provers: Sequence[Contender], retriever: Retriever) -> None:
     """Each prover's `on_result` runs in the calling thread."""
     backlog = Backlog([problem for problem in problems if any(problem.name in prover.pending for prover in provers)])
     shared_generators = [reporting_waits(prover.generator) for prover in provers]
@@ -120,7 +121,8 @@ def search_all(problems: Sequence[Problem], pool: LeanPool, provers: Sequence[Co
         for prover, generator in zip(provers, shared_generators, strict=True):
             if problem.name not in prover.pending:
                 continue
-            ahead.generator, ahead.is_instant = generator, isinstance(prover.generator, FixedTactics)
+            ahead.generator, ahead.is_instant = generator, getattr(prover.generator, "is_instant", False)
+            options["find_scope"] = retriever.for_theorem if uses_context(prover.generator) else None
             waited = ahead.seconds
             result = search(problem.theorem, lean, ahead, prover.settings, clock=clock, **options)
             result.load_seconds += ahead.seconds - waited
@@ -141,4 +143,4 @@ def _steps_of(result: Result, problem: Problem, lean: Lean) -> list[StepRow]:
     if not result.states:
         return marked(lean.steps_of(problem.theorem, result.source), problem.is_held_out)
     line = problem.theorem.line if isinstance(problem.theorem, FileTheorem) else result.context.header.count("\n") + 1
-    return marked(found_steps(result.context, result.states, result.proof, line), problem.is_held_out)
+    return marked(found_steps(result.context, result.states, result.proof, result.contexts, line), problem.is_held_out)

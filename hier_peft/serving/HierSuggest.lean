@@ -15,7 +15,7 @@ register_option hierSuggest.timeLimit : Nat := {
 
 namespace HierSuggest
 
--- The refusals of a search are put here.
+-- What it shares with a search is put here.
 
 def textBetween (fileMap : FileMap) (start stop : Nat) : String :=
   String.fromUTF8! (fileMap.source.toUTF8.extract start stop)
@@ -42,13 +42,18 @@ def declarationAround (here : Syntax) : CoreM (Option Syntax) := do
       else if found.isSome then break
   return found
 
-/-- The imports, the statement and the proof so far, for models whose prompt shows them. -/
+/-- The imports, the statement and the proof so far, for models whose prompt shows them, and the goal's place, from
+which the server finds its context. -/
 def surroundings (here : Syntax) : TacticM (List (String × Json)) := do
   let fileMap ← getFileMap
   let (imports, _) ← Parser.parseHeader (Parser.mkInputContext fileMap.source (← getFileName))
   let name := (← Term.getDeclName?).map fun name => toString ((privateToUserName? name).getD name)
   let known := [("name", toJson (name.getD "")), ("header", toJson (textBetween fileMap (startOf imports) (stopOf imports)))]
   let some command ← declarationAround here | return known
+  let file ← (IO.FS.realPath (← getFileName)).toBaseIO
+  let known := known ++ [
+    ("file", toJson ((file.toOption.map toString).getD "")), ("above", toJson (textBetween fileMap 0 (startOf command))),
+    ("mentions", toJson (← mentionsOf (← getMainGoal)))]
   let some value := command.find? fun part =>
     part.isOfKind ``Parser.Command.declValSimple && startOf part < startOf here && startOf here < stopOf part | return known
   let proofStart := stopOf (if value[1].isOfKind ``Parser.Term.byTactic then value[1][0] else value[0])
@@ -131,7 +136,7 @@ def attempt (text : String) : TacticM (Option Nat) := do
 elab "hier_suggest" start?:(ppSpace colGt str)? : tactic => do
   let here ← getRef
   discard getMainGoal
-  let goals ← (← getUnsolvedGoals).mapM fun goal => return (← Meta.ppGoal goal).pretty (width := 100)
+  let goals ← (← getUnsolvedGoals).mapM (goalText ·)
   let asked := [("state", toJson ("\n\n".intercalate goals)), ("prefix", toJson ((start?.map (·.getString)).getD ""))]
   let suggestions ← ask (Json.mkObj (asked ++ (← surroundings here)))
   let working ← suggestions.filterMapM fun text => return (← attempt text).map (text, ·)

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from hier_peft.prompts.context import completed, context_from_text
 from hier_peft.serving import limits
-from hier_peft.serving.suggesting import Refusal, Suggester, Suggestion
+from hier_peft.serving.suggesting import Place, Refusal, Suggester, Suggestion
 
 Text = Annotated[str, StringConstraints(max_length=limits.MAX_TEXT_CHARACTERS)]
 State = Annotated[Text, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -27,6 +27,9 @@ class Question(BaseModel):
     def surroundings(self) -> tuple[str, str, str, str]:
         """The theorem's name, header, declaration and proof so far."""
         return "", "", "", ""
+
+    def place(self) -> Place | None:
+        return None
 
 
 class LeanCopilotQuestion(Question):
@@ -42,6 +45,12 @@ class OwnQuestion(Question):
     header: Text = ""
     declaration: Text = ""
     proof_so_far: Text = ""
+    file: Text = ""
+    above: str = ""
+    mentions: list[Text] = []
+
+    def place(self) -> Place | None:
+        return Place(self.file, self.above, self.mentions) if self.file else None
 
     def surroundings(self) -> tuple[str, str, str, str]:
         return self.name, self.header, self.declaration, self.proof_so_far
@@ -69,7 +78,9 @@ def make_app(suggester: Suggester, key: str | None, is_local: bool) -> FastAPI:
     async def suggestions(request: Request, kind: type[Question]) -> list[Suggestion]:
         question = await _read(request, kind)
         context = completed(context_from_text(*question.surroundings()), question.state)
-        return await suggester.suggest(question.state, question.prefix or "", context, request.receive)
+        return await suggester.suggest(
+            question.state, question.prefix or "", context, request.receive, question.place()
+        )
 
     @app.post("/generate")
     async def for_lean_copilot(request: Request) -> dict[str, Any]:

@@ -2,29 +2,45 @@
 
 import os
 import socket
+from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from hier_peft.errors import HierPeftError, import_extra
-from hier_peft.generation.generator import Generator, Request
+from hier_peft.files import PathLike
+from hier_peft.generation.generator import Generator, Request, uses_context
 from hier_peft.generation.options import ModelOptions
 from hier_peft.generation.sources import Model, TacticSource
+from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.proving.settings import SearchSettings
 from hier_peft.serving import limits
+from hier_peft.serving.project import EditedProject
 from hier_peft.serving.suggesting import Suggester
 from hier_peft.settings import Count, Option, Positive, job
 from hier_peft.terminal import handling_stop_signals, note
+from hier_peft.toolchain.finding import find_toolchain
+from hier_peft.toolchain.projects import project_around
 
 _SECONDS_TO_STOP = 3
-_FIELD_NAMES = {"name": "the theorem's name", "declaration": "its statement", "proof_so_far": "the proof so far"}
+_FIELD_NAMES = {
+    "name": "the theorem's name",
+    "declaration": "its statement",
+    "proof_so_far": "the proof so far",
+    "context": "the project's context",
+}
 
 
 @dataclass(frozen=True)
-class ServeSettings(ModelOptions):
+class ServeSettings(PoolOptions, ModelOptions):
     model: "Model | None" = None
     _: KW_ONLY
+    project: Annotated[
+        PathLike | None,
+        Option("The Lake project that gives goals their context. Default: the one around this folder.", str),
+    ] = None
     host: Annotated[
         str, Option(f"Where to listen. Beyond loopback, the variable {limits.KEY_VARIABLE} must hold a key.")
     ] = "127.0.0.1"
@@ -42,8 +58,8 @@ def serve(settings: ServeSettings) -> None:
     Example:
         >>> hier_peft.serve("runs/mine")
     """
-    if (settings.model is None) == (not settings.tactics):
-        raise HierPeftError("Name one source of tactics: --model or --tactics.")
+    if (settings.model is None and not settings.lookup) == (not settings.tactics):
+        raise HierPeftError("Name the source of tactics: --lookup, --model or both; or --tactics alone.")
     source, host, port = TacticSource(**settings.part(TacticSource)), settings.host, settings.port
     search = SearchSettings.create(**settings.part(SearchSettings))
     uvicorn, _ = (import_extra(name, "The server", "fastapi uvicorn") for name in ("uvicorn", "fastapi"))
@@ -56,11 +72,12 @@ def serve(settings: ServeSettings) -> None:
             f"and reach this machine through a tunnel: ssh -N -L {port}:localhost:{port} THIS_MACHINE"
         )
     # The port is taken first, so that a clash shows before the model has been loaded.
-    with _bound(host, port) as listener:
+    with _bound(host, port) as listener, ExitStack() as stack:
         generator = source.generator
         _note_missing_fields(generator)
         generator.generate(Request("⊢ True", 1, 0, search, prefix="t"))  # A fault shows now, and the first is quick.
-        suggester = Suggester(generator, search, settings.queue)
+        project = EditedProject(stack.enter_context(_pool(settings))) if uses_context(generator) else None
+        suggester = Suggester(generator, search, settings.queue, project)
         app = make_app(suggester, key, is_loopback(host))
         options = {"log_level": "warning", "lifespan": "off", "timeout_graceful_shutdown": _SECONDS_TO_STOP}
         server = uvicorn.Server(uvicorn.Config(app, proxy_headers=False, **options))
@@ -73,6 +90,15 @@ def serve(settings: ServeSettings) -> None:
                 server.run([listener])
             finally:
                 suggester.close()
+
+
+def _pool(settings: ServeSettings) -> LeanPool:
+    if not (project := settings.project or project_around(Path())):
+        raise HierPeftError(
+            "Lookup, and a model whose prompt shows context, draw on a Lake project. Start the server in yours, or "
+            "name it with --project."
+        )
+    return LeanPool(find_toolchain(project), settings)
 
 
 def _bound(host: str, port: int) -> socket.socket:

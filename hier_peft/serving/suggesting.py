@@ -5,14 +5,15 @@ import math
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Generator, PromptTooLongError, Request
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.proving.settings import SearchSettings
+from hier_peft.serving.project import EditedProject
 
 
 class Refusal(Exception):
@@ -28,11 +29,21 @@ class Suggestion:
     """The model's probability of it, from 0 to 1."""
 
 
+class Place(NamedTuple):
+    """Where a state stands: its file, that file's text above its declaration, and the constants of its first goal."""
+
+    file: str
+    above: str
+    mentions: list[str]
+
+
 class Suggester:
     """Each question in progress has a thread, so a local model finds those that arrived together and batches them."""
 
-    def __init__(self, generator: Generator, settings: SearchSettings, queue: int) -> None:
-        self._generator, self._settings, self._queue = generator, settings, queue
+    def __init__(
+        self, generator: Generator, settings: SearchSettings, queue: int, project: EditedProject | None = None
+    ) -> None:
+        self._generator, self._settings, self._queue, self._project = generator, settings, queue, project
         self._threads = ThreadPoolExecutor(queue)
         self._in_progress: set[threading.Event] = set()
         """For each question, what is set once nobody waits for its answer."""
@@ -42,7 +53,12 @@ class Suggester:
         return len(self._in_progress)
 
     async def suggest(
-        self, state: str, prefix: str, context: ProofContext, hang_up: Callable[[], Awaitable[object]]
+        self,
+        state: str,
+        prefix: str,
+        context: ProofContext,
+        hang_up: Callable[[], Awaitable[object]],
+        place: Place | None = None,
     ) -> list[Suggestion]:
         """`hang_up` returns when the client has gone."""
         if self.in_progress >= self._queue:
@@ -54,7 +70,7 @@ class Suggester:
             state, settings.samples, settings.seed, settings, context, "", prefix.lstrip(), abandoned.is_set
         )
         self._in_progress.add(abandoned)
-        job = self._threads.submit(self._ranked, request, prefix)
+        job = self._threads.submit(self._ranked, request, prefix, place)
         job.add_done_callback(lambda _: self._in_progress.discard(abandoned))
         answer, gone = asyncio.wrap_future(job), asyncio.ensure_future(hang_up())
         either: list[asyncio.Future[Any]] = [answer, gone]
@@ -73,8 +89,11 @@ class Suggester:
             abandoned.set()
         self._threads.shutdown(cancel_futures=True)
 
-    def _ranked(self, request: Request, prefix: str) -> list[Suggestion]:
+    def _ranked(self, request: Request, prefix: str, place: Place | None) -> list[Suggestion]:
         try:
+            if self._project and place and request.context:
+                offer = self._project.scope(place.file, place.above).offer(request.text, place.mentions)
+                request = replace(request, offer=offer, context=replace(request.context, background=offer.text))
             candidates = self._generator.generate(request)
         except HierPeftError as error:
             is_long = isinstance(error, PromptTooLongError)

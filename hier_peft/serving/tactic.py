@@ -49,10 +49,12 @@ def install_tactic(project: PathLike = ".") -> InstalledTactic:
 
 
 def tactic_source() -> str:
-    """The tactic refuses what a search refuses, by the same code."""
-    refusals = read_text(PROGRAM / "HierPeft" / "Refusals.lean").partition("namespace HierPeft\n")[2]
-    marker = "-- The refusals of a search are put here.\n"
-    return read_text(Path(__file__).with_name(FILE_NAME)).replace(marker, refusals.partition("\nend ")[0].lstrip())
+    """The tactic refuses what a search refuses, and describes a goal as a search does, by the same code."""
+    files = (read_text(PROGRAM / "HierPeft" / name) for name in ("Refusals.lean", "Goals.lean"))
+    shared = "\n".join(text.partition("namespace HierPeft\n")[2].partition("\nend ")[0].lstrip() for text in files)
+    return read_text(Path(__file__).with_name(FILE_NAME)).replace(
+        "-- What it shares with a search is put here.\n", shared
+    )
 
 
 def _first_library(project: Path) -> tuple[Path, str]:

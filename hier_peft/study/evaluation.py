@@ -25,7 +25,7 @@ PREDICTIONS = ("lm_loss", "accuracy", "token_accuracy")
 
 def evaluate(prover: Prover, steps: Any, config: HierarchyConfig) -> dict[str, Any]:
     """`config` says what the levels are and which layers are constrained, whatever the model was trained with."""
-    tag = TokenTagger(prover.tokenizer, get_tagger(config.tagger, config.merge_levels))
+    tag = TokenTagger(prover.tokenizer, get_tagger(config.tagger, config.merge_levels, prover.config.prompt_format))
     tagged = [(token_ids, tag(token_ids)) for token_ids in steps["input_ids"]]
     with_pair = [index for index, (_, levels) in enumerate(tagged) if has_limited_pair(levels)]
     limited = [tagged[index] for index in with_pair]

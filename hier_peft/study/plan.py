@@ -10,6 +10,7 @@ import yaml
 from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.errors import HierPeftError
 from hier_peft.files import digest, write_whole
+from hier_peft.generation.lookup import LOOKUP
 from hier_peft.study import splits
 from hier_peft.study.parts import Part
 from hier_peft.study.settings import FIXED_LIST, Search, Study
@@ -18,7 +19,7 @@ from hier_peft.training.output_folder import is_finished
 
 Arguments = list[str | Path]
 STAGES = ("train", "evaluate", "search")
-_MODEL_OPTIONS = ("dtype", "base_model", "prompt_format", "trust_remote_code")
+_MODEL_OPTIONS = ("dtype", "base_model", "prompt_format", "trust_remote_code", "lookup")
 
 
 class Plan:
@@ -51,15 +52,16 @@ class Plan:
             shared = {seed: partial(self._search_together, search, seed) for seed in search.seeds}
             for (_, seed), part in self.searches.items():
                 part.start_together = shared[seed]
-        self.fixed_list = self._fixed_list(search) if search and search.fixed_tactics else None
+        wanted = {FIXED_LIST: search and search.fixed_tactics, LOOKUP: search and search.lookup}
+        self.untrained = {name: self._untrained(search, name) for name in wanted if search and wanted[name]}
 
     def parts(self, arms: list[str] | None = None, stages: list[str] | None = None) -> list[Part]:
-        """In the order to run them. The fixed list is first, since it shows at once whether Lean is set up."""
+        """In the order to run them. Provers with no model are first, since they show at once whether Lean is set up."""
         by_stage = dict(zip(STAGES, (self.trainings, self.evaluations, self.searches), strict=True))
         chosen = [parts for stage, parts in by_stage.items() if not stages or stage in stages]
         runs = [run for run in self.trainings if not arms or run[0] in arms]
-        wants_list = (not stages or "search" in stages) and (not arms or FIXED_LIST in arms)
-        first = [self.fixed_list] if self.fixed_list and wants_list else []
+        wants_search = not stages or "search" in stages
+        first = [part for name, part in self.untrained.items() if wants_search and (not arms or name in arms)]
         return [self.data, *first, *(parts[run] for run in runs for parts in chosen if run in parts)]
 
     def _training(self, arm: str, seed: int) -> Part:
@@ -134,17 +136,19 @@ class Plan:
         provers = [f"--prover={part.folder.relative_to(self.output)}={part.folder.parent}" for part in parts]
         return [*self._prove(search, parts[0].folder, search.options | {"seed": seed, "output": self.output}), *provers]
 
-    def _fixed_list(self, search: Search) -> Part:
-        folder, tactics = self.output / FIXED_LIST / f"_{self.split}-proofs", search.fixed_tactics or []
+    def _untrained(self, search: Search, name: str) -> Part:
+        folder, tactics = self.output / name / f"_{self.split}-proofs", search.fixed_tactics or []
         options = {name: value for name, value in search.options.items() if name not in _MODEL_OPTIONS}
 
         def start() -> Arguments:
-            write_whole(folder / "tactics.txt", "\n".join(tactics) + "\n")
             trust = {"trust_remote_code": search.options.get("trust_remote_code")}  # It is for the theorems too.
+            if name == LOOKUP:
+                return self._prove(search, folder, options | trust | {"lookup": True})
+            write_whole(folder / "tactics.txt", "\n".join(tactics) + "\n")
             return self._prove(search, folder, options | trust | {"tactics": folder / "tactics.txt"})
 
-        settings = self._search_settings(search, options) | {"fixed_tactics": tactics}
-        return Part("Searching with the fixed list", folder, settings, start)
+        settings = self._search_settings(search, options) | ({} if name == LOOKUP else {"fixed_tactics": tactics})
+        return Part(f"Searching with {'lookup' if name == LOOKUP else 'the fixed list'}", folder, settings, start)
 
     def _search_settings(self, search: Search, options: dict[str, Any]) -> dict[str, Any]:
         deciding = {name: value for name, value in options.items() if name not in ("workers", "memory_limit")}
@@ -153,7 +157,7 @@ class Plan:
     def _prove(self, search: Search, folder: Path, options: dict[str, Any]) -> Arguments:
         theorems: dict[str, Any] = {"theorems": search.theorems, "split": self.split, "limit": search.limit}
         if self._splits_theorems:
-            theorems = {"theorems": folder / "theorems.jsonl"}
+            theorems = {"theorems": folder / "theorems.jsonl", "withhold": search.theorems}
             splits.write_theorems(search, self.split, theorems["theorems"])
         flags = [
             f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from hier_peft.analysis.tables import markdown_table
 from hier_peft.proving.metrics import chance_in_words, difference_in_words
+from hier_peft.study.settings import UNTRAINED
 from hier_peft.study.statistics import Difference, Spread, StudyReport
 
 # The heading of each measure, the factor at which it is shown, and its decimals.
@@ -83,8 +84,7 @@ def _difference(difference: Difference, name: str) -> str:
 
 def _search(search: dict[str, Any], baseline: str, compared_with: dict[str, str]) -> list[str]:
     provers = dict(search["arms"])
-    if search["fixed_list"]:
-        provers["Fixed list"] = [search["fixed_list"]]
+    provers |= {title: [run] for name, title in UNTRAINED.items() if (run := search[name.replace("-", "_")])}
     theorems = provers[baseline][0]["theorems"]
     rows, seen = [], len(search["seen"])
     notes = [f"Not scored: {seen:,} theorems that are in the training data."] * bool(seen)

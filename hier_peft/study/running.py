@@ -10,7 +10,7 @@ from hier_peft.study.options import StudyOptions
 from hier_peft.study.parts import run_parts
 from hier_peft.study.plan import STAGES, Plan
 from hier_peft.study.report import as_markdown
-from hier_peft.study.settings import FIXED_LIST, TEST, VALIDATION, read_study
+from hier_peft.study.settings import TEST, UNTRAINED, VALIDATION, read_study
 from hier_peft.study.statistics import StudyReport, summarize
 from hier_peft.terminal import note
 
@@ -30,7 +30,7 @@ def run_study(options: StudyOptions) -> StudyReport:
     split, dry_run = options.split, options.dry_run
     arms, stages = ([one] if isinstance(one, str) else list(one or ()) for one in (options.arm, options.stage))
     choices = {
-        "arm": (arms, [*study.arms, FIXED_LIST]),
+        "arm": (arms, [*study.arms, *UNTRAINED]),
         "stage": (stages, STAGES),
         "split": ([split], (VALIDATION, TEST)),
     }

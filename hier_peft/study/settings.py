@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from hier_peft.errors import HierPeftError
+from hier_peft.generation.lookup import LOOKUP
 from hier_peft.proving.all_theorems import ProveAllSettings
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.training.arguments import RecipeArguments, Settings, by_setting, settings_from
@@ -15,11 +16,14 @@ from hier_peft.training.yaml_files import read_yaml
 
 VALIDATION, TEST = "validation", "test"
 FIXED_LIST = "fixed-list"
+UNTRAINED = {FIXED_LIST: "Fixed list", LOOKUP: "Lookup"}
+"""The provers that have no model, by their folders, with their names in a report."""
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,59}")
 _SET_BY_THE_STUDY = {
     "train": {"train_data", "eval_data", "train_split", "eval_split", "seed", "output_dir", "config", "dry_run"}
     | {"overwrite_output_dir", "resume_from_checkpoint", "columns"},
-    "search": {"theorems", "output", "split", "model", "tactics", "server", "prover", "limit", "seed", "json"},
+    "search": {"theorems", "output", "split", "model", "tactics", "server", "prover", "limit", "seed", "json"}
+    | {"withhold"},
 }
 Item = TypeVar("Item")
 Count = Annotated[int, Field(ge=1)]
@@ -52,6 +56,7 @@ class Search(_Section):
     files: list[Any] | None = None
     limit: Count | None = None
     fixed_tactics: list[Annotated[str, Field(pattern=r"^[^\r\n]+\n?$")]] | None = None
+    lookup: bool = False
     together: bool = False
     options: dict[str, Any] = {}
 
@@ -108,10 +113,10 @@ def read_study(path: Path) -> Study:
 
 def _check_arms(study: Study) -> None:
     for arm in study.arms:
-        if not _NAME.fullmatch(arm) or arm == FIXED_LIST:
+        if not _NAME.fullmatch(arm) or arm in UNTRAINED:
             raise HierPeftError(
                 f"{arm!r:.60} cannot name an arm, which names a folder. Use letters, digits, - and _, "
-                f"and not {FIXED_LIST}."
+                f"and not {' or '.join(UNTRAINED)}."
             )
         _refuse_reserved(by_setting(study.train, "train") | by_setting(study.arms[arm], f"arm {arm}"), "train")
         config = study.recipe_options(arm).hierarchy_config()

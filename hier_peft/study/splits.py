@@ -44,6 +44,10 @@ def write_steps(study: Study, folder: Path) -> None:
     """Write `train.jsonl`, `validation.jsonl` and `test.jsonl`. No step of a searched theorem is trained on."""
     searched = {theorem.name for theorem in searched_theorems(study.search)}
     counts: dict[str, Counter[str]] = {}
+
+    def split_for(name: str) -> str:
+        return split_of_searched(name) if name in searched else split_of(name, study.held_out)
+
     with ExitStack() as stack:
         files = {
             split: stack.enter_context(replacing(steps_file(folder, split))) for split in (TRAIN, VALIDATION, TEST)
@@ -56,9 +60,12 @@ def write_steps(study: Study, folder: Path) -> None:
                         f"{entry.source}, row {report.rows}: a study needs proof steps that name their theorem. "
                         "If a column holds the name, give this source `columns: [theorem=COLUMN]`."
                     )
-                name = step.theorem
-                split = split_of_searched(name) if name in searched else split_of(name, study.held_out)
-                row = {"theorem": name, "state": step.text, "tactic": step.target} | _context(step)
+                split, shown = (
+                    split_for(step.theorem),
+                    step.withholding(lambda name: split_for(name) != TRAIN).background,
+                )
+                row = {"theorem": step.theorem, "state": step.text, "tactic": step.target} | _place_in_proof(step)
+                row |= {} if shown is None else {"context": shown}
                 files[split].write(json_line(row | ({MARK: True} if step.is_held_out else {})))
                 count[split] += 1
             note(report)
@@ -67,7 +74,7 @@ def write_steps(study: Study, folder: Path) -> None:
     write_whole(folder / COUNTS_NAME, json.dumps(counts, indent=2) + "\n")
 
 
-def _context(step: Example) -> dict[str, Any]:
+def _place_in_proof(step: Example) -> dict[str, Any]:
     """What prompts with the proof so far need, in the format of `extract`. Each row is complete by itself."""
     context = step.context
     if context is None or context.declaration is None or (context.proof_so_far is None and not context.is_nested):

@@ -17,7 +17,7 @@ from hier_peft.proving.metrics import CONFIDENCE, difference_interval, sign_test
 from hier_peft.proving.results import RESULTS_NAME, Ending
 from hier_peft.study import evaluation, splits
 from hier_peft.study.plan import Plan
-from hier_peft.study.settings import Search
+from hier_peft.study.settings import UNTRAINED, Search
 
 FORMAT_VERSION = 1
 MEASURES = (
@@ -135,12 +135,14 @@ def _search(plan: Plan, search: Search) -> dict[str, Any]:
         for arm, baseline in plan.study.pairs.items()
         if arm in search.arms
     }
-    fixed_list = plan.fixed_list and read_run(plan.fixed_list.folder / RESULTS_NAME).without(seen)
+    untrained = {
+        name: _proved(read_run(part.folder / RESULTS_NAME).without(seen)) for name, part in plan.untrained.items()
+    }
     return {
         "seeds": search.seeds,
         "seen": sorted(seen),
         "arms": {arm: list(map(_proved, own)) for arm, own in runs.items()},
-        "fixed_list": _proved(fixed_list) if fixed_list else None,
+        **{name.replace("-", "_"): untrained.get(name) for name in UNTRAINED},
         "comparisons": {arm: {"by_seed": own, **pooled(own, theorems)} for arm, own in comparisons.items()},
     }
 

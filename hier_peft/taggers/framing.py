@@ -30,8 +30,17 @@ _MENTION = re.compile(r"\[[A-Z]{1,12}\] ?(?:\.\.\.|…) ?\[/[A-Z]{1,12}\]")
 STATE_COMMENT_END = re.compile(r"\n[ \t]*+(-/)")
 _LEAD = re.compile(r"[ \t]*+(?:(?:\[[A-Za-z_/]++\]|<[^<>\s]++>|[^:\n]*+(?<=\S):(?= ))[ \t]*+){1,4}")
 
+_PLACEHOLDER = re.compile(r"(?<!\{)\{([a-z_]{3,}|context:\d{1,9})\}(?!\})")
+
 FindState = Callable[[str], list[Mark]]
 """The marks of the states in a prompt that has no answer; empty if there is none."""
+
+
+def split_template(template: str) -> tuple[list[str], list[str]]:
+    """A prompt template's own words, and the fields between them."""
+    # A shell passes `\n` on as two characters.
+    parts = _PLACEHOLDER.split(template if "\n" in template else template.replace("\\n", "\n"))
+    return [part.replace("{{", "{").replace("}}", "}") for part in parts[::2]], parts[1::2]
 
 
 def after_opener(prompt: str) -> int:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from hier_peft.levels import AUTO, PROVERS, Span
+from hier_peft.taggers.behind_context import without_contexts
 from hier_peft.taggers.spans import Tagger
 
 # Each pattern is tried only if one of its literals is there, since every training example passes through here.
@@ -17,6 +18,7 @@ _FAMILIES = {**{name: name for name in PROVERS}, "lean-paper": "lean", "lean-shu
 
 def prover_of(text: str) -> str | None:
     """One of `PROVERS`, or None if the text shows no state. Some of Coq's clients print `⊢` too."""
+    text = without_contexts(text)
     if ("proof (" in text or "goal (" in text) and _ISABELLE.search(text):
         return "isabelle"
     has_rule = any(literal in text for literal in _COQ_LITERALS) and _COQ_RULE.search(text)

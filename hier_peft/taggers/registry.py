@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hier_peft.errors import HierPeftError
 from hier_peft.levels import AUTO, Level, Span
+from hier_peft.taggers.behind_context import Frame, frame_of, tag_behind_context
 from hier_peft.taggers.coq import CoqTagger
 from hier_peft.taggers.guess import AutoTagger
 from hier_peft.taggers.isabelle import IsabelleTagger
@@ -53,7 +54,9 @@ def register_tagger(name: str, tagger: Tagger | type[Tagger]) -> None:
     _registered[name], _classes[name] = _as_tagger(tagger), tagger if isinstance(tagger, type) else None
 
 
-def get_tagger(name_or_object: str | Tagger = AUTO, merge_levels: Iterable[str | Level] = ()) -> Tagger:
+def get_tagger(
+    name_or_object: str | Tagger = AUTO, merge_levels: Iterable[str | Level] = (), prompt_format: str | None = None
+) -> Tagger:
     """Get a tagger, which gives each part of a text its level.
 
     Args:
@@ -61,6 +64,7 @@ def get_tagger(name_or_object: str | Tagger = AUTO, merge_levels: Iterable[str |
             spans are then checked. With `auto`, each text gets the tagger of the prover that printed it.
         merge_levels: Neighbouring levels that become one, the highest of them. The paper's three-level variant is
             `("case", "type", "instance")`.
+        prompt_format: The prompts' template, if it shows a `{context}` in other words than `[CONTEXT]…[GOAL]`.
 
     Returns:
         An object whose `tag(text)` returns a list of `Span`s.
@@ -70,15 +74,20 @@ def get_tagger(name_or_object: str | Tagger = AUTO, merge_levels: Iterable[str |
         ['INSTANCE', 'GOAL']
     """
     tagger = _by_name(name_or_object) if isinstance(name_or_object, str) else _as_tagger(name_or_object)
+    frame = frame_of(prompt_format or "")
+    if isinstance(tagger, _BehindContext):
+        frame, tagger = frame or tagger.frame, tagger.inner
     if not isinstance(tagger, _Checked | _Merged) and not any(tagger is known for known in _BUILT_IN.values()):
         tagger = _Checked(tagger)
     merged = _levels_to_merge(merge_levels)
-    return _Merged(tagger, merged) if merged else tagger
+    return _BehindContext(_Merged(tagger, merged) if merged else tagger, frame)
 
 
 def saved_name(name_or_object: str | Tagger) -> str:
     """`tagger_name`, with the levels that the tagger merges: `lean[case+type]`. `get_tagger` reads that too."""
-    return name_or_object.saved_name if isinstance(name_or_object, _Merged) else tagger_name(name_or_object)
+    if isinstance(name_or_object, _Merged | _BehindContext):
+        return name_or_object.saved_name
+    return tagger_name(name_or_object)
 
 
 def tagger_name(name_or_object: str | Tagger) -> str:
@@ -86,7 +95,7 @@ def tagger_name(name_or_object: str | Tagger) -> str:
     if isinstance(name_or_object, str):
         return name_or_object
     tagger: Any = name_or_object
-    while isinstance(tagger, _Checked | _Merged):
+    while isinstance(tagger, _Checked | _Merged | _BehindContext):
         tagger = tagger.inner
     kind = tagger if isinstance(tagger, type) else type(tagger)
     has_no_settings = tagger is kind or getattr(tagger, "__dict__", None) == {}
@@ -153,6 +162,18 @@ def _levels_to_merge(names: Iterable[str | Level]) -> list[Level]:
     if levels and (len(levels) == 1 or max(levels) - min(levels) >= len(levels)):
         raise HierPeftError(f"merge_levels must name two or more levels that are neighbours in {' < '.join(known)}.")
     return sorted(levels)
+
+
+class _BehindContext:
+    def __init__(self, inner: Tagger, frame: Frame | None) -> None:
+        self.inner, self.frame = inner, frame
+
+    @property
+    def saved_name(self) -> str:
+        return saved_name(self.inner)
+
+    def tag(self, text: str) -> Sequence[Span]:
+        return tag_behind_context(self.inner, text, self.frame)
 
 
 class _Merged:

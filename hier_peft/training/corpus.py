@@ -1,6 +1,7 @@
 """A recipe's training and evaluation data, and how much of it the flow loss can act on."""
 
 import itertools
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from hier_peft.data.held_out import MARK, held_out_beside
 from hier_peft.data.layouts import Columns, fold, parse_columns
 from hier_peft.data.overlap import column_of, rows_shared_with, theorem_names
 from hier_peft.data.preparing import Prepared
-from hier_peft.data.splitting import sample_rows, select_rows
+from hier_peft.data.splitting import PROOFS_SHOWN, sample_rows, select_rows, shows_proofs_of
 from hier_peft.errors import HierPeftError, require_counts
 from hier_peft.levels import AUTO
 from hier_peft.models.card import as_code, is_hub_name
@@ -74,16 +75,21 @@ def _listed(sources: list[str] | str | None) -> list[str]:
 
 
 def load_corpus(
-    options: RecipeArguments, tokenizer: Any, seed: int, seen: SeenTheorems, data_rules: int = DATA_RULES
+    options: RecipeArguments,
+    tokenizer: Any,
+    seed: int,
+    seen: SeenTheorems,
+    data_rules: int = DATA_RULES,
+    withheld: Collection[str] = (),
 ) -> Corpus:
-    """`seen` has the theorems that the model has been trained on already."""
+    """`seen` has the theorems that the model has been trained on already. No context shows a proof of `withheld`."""
     require_counts(max_train_samples=options.max_train_samples, max_eval_samples=options.max_eval_samples)
     sources, eval_sources = _listed(options.train_data), _listed(options.eval_data)
     columns = _columns_by_source(options, sources, eval_sources)
 
     def prepare(source: str, split: str | None) -> Prepared:
         settings = (options.prompt_format, options.max_length, split, columns[source], options.skip_bad_rows)
-        return prepare_dataset(source, tokenizer, *settings)
+        return prepare_dataset(source, tokenizer, *settings, withheld)
 
     def prepare_for_evaluation(source: str) -> Prepared:
         prepared = prepare(source, options.eval_split)
@@ -94,7 +100,8 @@ def load_corpus(
 
     parts = [prepare(source, options.train_split) for source in sources]
     train, reports = _joined(parts), [part.report for part in parts]
-    notes = list(map(str, reports))
+    notes, whole = list(map(str, reports)), train
+    train = train.remove_columns([name for name in train.column_names if name == PROOFS_SHOWN])
     held_out = None
     if eval_sources or options.eval_split:
         parts = list(map(prepare_for_evaluation, eval_sources or sources))
@@ -111,6 +118,12 @@ def load_corpus(
     elif known := sum(are_seen := [name in seen for name in theorem_names(held_out)]):
         notes.append(f"Left out of evaluation: {known:,} examples of theorems that the model has been trained on.")
         held_out = select_rows(held_out, np.flatnonzero(np.logical_not(are_seen)))
+    if PROOFS_SHOWN in whole.column_names and not withheld:
+        # Only now is it known which theorems are not trained on. Their steps must not come in as context.
+        untrained = {*theorem_names(whole), *theorem_names(held_out)}.union(*map(held_out_beside, sources))
+        untrained -= {*theorem_names(train), ""}
+        if shows_proofs_of(whole, untrained).any():
+            return load_corpus(options, tokenizer, seed, seen, data_rules, untrained)
     train, held_out = (
         sample_rows(train, options.max_train_samples, seed),
         sample_rows(held_out, options.max_eval_samples, seed),
@@ -158,7 +171,7 @@ def fit_tagger(
         else:
             corpus.notes.append(f"Changed hierarchy_tagger: {name} → {AUTO} (the data has states of {likelier}).")
             hierarchy = hierarchy.updated(tagger=AUTO)
-    tag = TokenTagger(tokenizer, get_tagger(hierarchy.tagger, hierarchy.merge_levels))
+    tag = TokenTagger(tokenizer, get_tagger(hierarchy.tagger, hierarchy.merge_levels, corpus.prompt_format))
     limited = sum(has_limited_pair(tag(token_ids)) for token_ids in sample)
     corpus.notes.append(f"The flow loss can act on {limited:,} of {len(sample):,} sampled training examples.")
     if limited < WEAK_SHARE * len(sample):

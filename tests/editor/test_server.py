@@ -33,8 +33,8 @@ QUESTION = {"tactic_state": STATES[0]}
 
 
 @contextmanager
-def in_process(generator, key=None, queue=8, time_limit=60):
-    suggester = Suggester(generator, SearchSettings(time_limit=time_limit, max_new_tokens=16), queue)
+def in_process(generator, key=None, queue=8, time_limit=60, project=None):
+    suggester = Suggester(generator, SearchSettings(time_limit=time_limit, max_new_tokens=16), queue, project)
     running = uvicorn.Server(uvicorn.Config(make_app(suggester, key, is_local=not key), log_level="error"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=running.run, args=([listener],))

@@ -47,7 +47,11 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     let place ← vetted (← place)
     let (after, blocks) ←
       if ← field request Bool "record" then record place cancel else (·, #[]) <$> place.elaborate place.command cancel
-    return json% { next: $(← keepPlace (place.next after)), errors: $(← errorsOf after.messages), blocks: $blocks }
+    let outline ← if ← field request Bool "outline" then outline place after cancel else pure {}
+    return json% {
+      next: $(← keepPlace (place.next after)), errors: $(← errorsOf after.messages), blocks: $blocks, outline: $outline }
+  | "modules" => return json% { modules: $((visibleModules (← place).state.env).map toString) }
+  | "mentions" => return json% { mentions: $(← (← state).run (do mentionsOf (← Elab.Tactic.getMainGoal)) cancel) }
   | "last" => return json% { last: $(asLast? (← place)) }
   | "pose" =>
     let place ← vetted (← (← place).withText (← text))

@@ -1,4 +1,4 @@
-import Lean
+import HierPeft.Goals
 /-! What every request shares: failures, messages, and goals as text. -/
 open Lean Elab
 
@@ -49,7 +49,7 @@ def printGoals (goals : List MVarId) (before : Array PrintedGoal) : MetaM (Array
     let tag ← goal.getTag
     if let some known := before.find? fun known => known.settled && known.goal == goal && known.tag == tag then
       return known
-    let text := (← Meta.ppGoal goal).pretty (width := 100)
+    let text ← goalText goal
     -- A tactic may change the first goal in place.
     return { goal, tag, text, settled := goals.head? != some goal && (← isSettled goal) }
 

@@ -67,6 +67,19 @@ where
     let isBlock := stx.isOfKind ``Parser.Term.byTactic || stx.isOfKind ``Parser.Term.byTactic'
     stx.getArgs.foldl collect (if isBlock then found.push stx else found)
 
+/-- The terms that make a whole proof, or a whole arm of a proof by pattern matching. Each is a block of one step,
+`exact`, and the arms are numbered after the `by` blocks. -/
+def Declaration.terms (declaration : Declaration) : Array (Nat × Syntax) :=
+  let value := declaration.value
+  let isTerm (stx : Syntax) := !stx.isOfKind ``Parser.Term.byTactic
+  if value.isOfKind ``Parser.Command.declValEqns then
+    let arms := value[0][0][0].getArgs.map (·[3])
+    (arms.filter isTerm).mapIdx fun index arm => (declaration.blocks.size + 1 + index, arm)
+  else if value[0].getAtomVal == ":=" && isTerm value[1] then #[(0, value[1])] else #[]
+
+def asSequence (tactics : Array Syntax) : Syntax :=
+  mkNode ``Parser.Tactic.tacticSeq #[mkNode ``Parser.Tactic.tacticSeq1Indented #[mkNullNode tactics]]
+
 def tacticsOf (sequence : Syntax) : Array Syntax :=
   if sequence[0].isOfKind ``Parser.Tactic.tacticSeqBracketed then sequence[0][1].getSepArgs else sequence[0][0].getSepArgs
 
@@ -77,14 +90,18 @@ def Declaration.steps (declaration : Declaration) : Array StepSource :=
   else if declaration.value[0].getAtomVal == ":=" then #[{ lead := "exact ", range := byteRange body }]
   else #[{ range := byteRange declaration.value }]
 
-/-- Hand the tactics of each of `blocks` to our own tactic `kind`, as its arguments `#[number, tactics]`. -/
+/-- Hand each of `blocks` to our own tactic `kind`, as its arguments `#[number, tactics]` or `#[number, term]`. -/
 def wrapBlocks (command : Syntax) (blocks : Array (Nat × Syntax)) (kind : SyntaxNodeKind) : Syntax :=
   command.rewriteBottomUp fun stx =>
-    match blocks.find? fun (_, block) => block.getKind == stx.getKind && block.getPos? == stx.getPos? with
+    match blocks.find? fun (_, block) => block.getKind == stx.getKind && block.getPos? == stx.getPos? && isWhole block stx with
     | none => stx
     | some (number, _) =>
-      let wrapped := mkNode kind #[Syntax.mkNumLit (toString number), stx[1]]
-      stx.setArg 1 <| mkNode ``Parser.Tactic.tacticSeq #[mkNode ``Parser.Tactic.tacticSeq1Indented #[mkNullNode #[wrapped]]]
+      let wrapped (inner : Syntax) := asSequence #[mkNode kind #[Syntax.mkNumLit (toString number), inner]]
+      if isBy stx then stx.setArg 1 (wrapped stx[1]) else mkNode ``Parser.Term.byTactic #[mkAtomFrom stx "by", wrapped stx]
+where
+  isBy (stx : Syntax) := stx.isOfKind ``Parser.Term.byTactic || stx.isOfKind ``Parser.Term.byTactic'
+  -- In `h.1.2`, a part has the kind and the start of the whole.
+  isWhole (block stx : Syntax) := isBy block || block.getTailPos? == stx.getTailPos?
 
 /-- Lean forgets an `example` as soon as it is elaborated. As a `def` it leaves a constant to check. -/
 def nameExample (command : Syntax) : Syntax :=

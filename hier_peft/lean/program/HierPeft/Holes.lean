@@ -32,9 +32,6 @@ partial def holesOf (fileMap : FileMap) (stx : Syntax) (found : Array Hole := #[
   else if stx.isOfKind choiceKind then holesOf fileMap stx[0] found
   else stx.getArgs.foldl (fun found part => holesOf fileMap part found) found
 
-def asSequence (tactics : Array Syntax) : Syntax :=
-  mkNode ``Parser.Tactic.tacticSeq #[mkNode ``Parser.Tactic.tacticSeq1Indented #[mkNullNode tactics]]
-
 def holeTactic : Tactic := fun stx => do
   let goal ← getMainGoal
   let others := (← getUnsolvedGoals).drop 1

@@ -33,7 +33,7 @@ initialize tacticElabAttribute.addBuiltin `HierPeft.pause ``pauseTactic pauseTac
 def pauseIn (place : Place) (block : Nat) (cancel : IO.CancelToken) : RequestM (Option (Paused × Bool) × Command.State) := do
   let some declaration := declarationOf? place.command | fail "syntax" "expected a theorem"
   paused.set none
-  let wrapped := wrapBlocks place.command (declaration.blocks.filter (·.1 == block)) `HierPeft.pause
+  let wrapped := wrapBlocks place.command ((declaration.blocks ++ declaration.terms).filter (·.1 == block)) `HierPeft.pause
   let after ← place.elaborate (nameExample wrapped) cancel
   return (← paused.swap none, after)
 

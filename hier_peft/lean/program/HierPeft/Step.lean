@@ -21,6 +21,15 @@ def pause (before : Array PrintedGoal) : TacticM Paused := do
     metaContext := ← readThe Meta.Context, metaState := ← getThe Meta.State
     termContext := ← readThe Term.Context, term := ← getThe Term.State, goals }
 
+/-- Go on from the pause, which stays as it is. -/
+def Paused.run (state : Paused) (action : TacticM α) (cancel : IO.CancelToken) : RequestM α := do
+  let context := { state.coreContext with cancelTk? := some cancel, initHeartbeats := ← IO.getNumHeartbeats }
+  let run := action { elaborator := .anonymous } |>.run' { goals := state.goals.toList.map (·.goal) }
+    |>.run' state.termContext state.term |>.run' state.metaContext state.metaState |>.run' context state.core
+  match ← run.toBaseIO with
+  | .ok result => return result
+  | .error error => fail "error" (← error.toMessageData.toString)
+
 def Paused.parse (state : Paused) (parser : Parser.Parser) (input : Parser.InputContext) (text : String) :
     Parser.ParserState :=
   let { options, currNamespace, openDecls, .. } := state.coreContext
@@ -69,13 +78,7 @@ def runTactic (state : Paused) (text : String) (cancel : IO.CancelToken) : Reque
     if ← goals.anyM fun goal => return (← instantiateMVars (.mvar goal)).hasSorry then
       return none
     pause state.goals
-  let context := { state.coreContext with
-    fileMap := input.fileMap, ref := tactic, cancelTk? := some cancel, initHeartbeats := ← IO.getNumHeartbeats }
-  let run := step { elaborator := .anonymous } |>.run' { goals } |>.run' state.termContext state.term
-    |>.run' state.metaContext state.metaState |>.run' context state.core
-  match ← run.toBaseIO with
-  | .ok (some next) => return next
-  | .ok none => fail "unsound" "the tactic leaves a `sorry` in the proof"
-  | .error error => fail "error" (← error.toMessageData.toString)
+  let coreContext := { state.coreContext with fileMap := input.fileMap, ref := tactic }
+  (← { state with coreContext }.run step cancel).getDM (fail "unsound" "the tactic leaves a `sorry` in the proof")
 
 end HierPeft

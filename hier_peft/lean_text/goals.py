@@ -1,0 +1,60 @@
+"""The parts of a goal as Lean prints it: its locals and its conclusion."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from hier_peft.lean_text.brackets import BRACKET, OPENING
+
+WORD = re.compile(r"«[^«»\n]*»|[^\W\d][\w'!?✝]*|\d+|[-+*/<>=&|^:]+|[^\s.]")
+"""A part of a name, a number, an operator or a bracket."""
+_ENTRY_BREAK = re.compile(r"\n(?![ \t])")
+
+
+class Local(NamedTuple):
+    name: str
+    type: str
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Each text is on one line."""
+
+    locals: tuple[Local, ...]
+    conclusion: str
+
+    @classmethod
+    def read(cls, state: str) -> Self:
+        """The first goal of a state."""
+        found, conclusion = [], ""
+        for entry in _ENTRY_BREAK.split(first_goal(state)):
+            entry = " ".join(entry.split())
+            names, colon, declared = entry.partition(" : ")
+            if entry.startswith(("⊢", "| ")):
+                conclusion = entry[1:].lstrip()
+            elif colon:
+                found += [Local(name, declared) for name in names.split()]
+        return cls(tuple(found), conclusion)
+
+    @classmethod
+    def of_signature(cls, signature: str) -> Self:
+        """From `(n : Nat) (h : 0 < n) : n ≠ 0`, with one name in each bracket."""
+        found, start, depth = [], 0, 0
+        for bracket in BRACKET.finditer(signature):
+            if not signature.startswith("(", start):
+                break
+            depth += 1 if bracket[0] in OPENING else -1
+            if not depth:
+                name, _, declared = signature[start + 1 : bracket.start()].partition(" : ")
+                found.append(Local(name, declared))
+                start = bracket.end() + 1
+        return cls(tuple(found), " ".join(signature[start:].removeprefix(":").split()))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(local.name for local in self.locals)
+
+
+def first_goal(state: str) -> str:
+    return state.partition("\n\n")[0]
