@@ -61,7 +61,9 @@ def growth(rows):
         tracemalloc.stop()
         print(f"A context for each of {size:,} steps: {figures[-1][0]:.1f} s, {figures[-1][1]:.0f} MiB at the peak")
     (time_before, memory_before), (time_after, memory_after) = figures
-    print(f"Ten times the steps: {time_after / time_before:.1f}× the time, {memory_after / memory_before:.1f}× the memory")
+    print(
+        f"Ten times the steps: {time_after / time_before:.1f}× the time, {memory_after / memory_before:.1f}× the memory"
+    )
     return scope
 
 
@@ -82,7 +84,10 @@ def query_and_tactic(scope, rows, theorems, count):
     with patch.object(Lean, "run", timed), tempfile.TemporaryDirectory() as folder:
         hier_peft.prove_all(theorems, folder, lookup=True, k=8, expansions=3, limit=count, workers=1)
     states = [row["state"] for row in random.Random(0).sample(rows, 1000)]
-    query, tactic = statistics.median(seconds_of(scope.offer, state, []) for state in states), statistics.median(tactics)
+    query, tactic = (
+        statistics.median(seconds_of(scope.offer, state, []) for state in states),
+        statistics.median(tactics),
+    )
     print(
         f"A query over 50,000 steps: {1000 * query:.2f} ms, {query / tactic:.2f}× the median of a search's "
         f"{len(tactics):,} tactics ({1000 * tactic:.2f} ms)"
@@ -91,7 +96,10 @@ def query_and_tactic(scope, rows, theorems, count):
 
 def extraction(paths, workers):
     def extract(context):
-        with tempfile.TemporaryDirectory() as folder, patch("hier_peft.context.index.cache_folder", lambda: Path(folder)):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            patch("hier_peft.context.index.cache_folder", lambda: Path(folder)),
+        ):
             hier_peft.extract(paths, Path(folder, "steps.jsonl"), context=context, workers=workers)
 
     plain, with_context = seconds_of(extract, False), seconds_of(extract, True)

@@ -2,12 +2,13 @@
 
 import math
 import random
+from collections import defaultdict
 from typing import Any
 
 from hier_peft.generation.generator import Candidate, Request
 from hier_peft.generation.settings import BEAM
 from hier_peft.lean_text.goals import Goal
-from hier_peft.lean_text.renaming import carried_over
+from hier_peft.lean_text.renaming import by_analogy, carried_over
 
 LOOKUP = "lookup"
 _SHARPNESS = 3.0
@@ -18,11 +19,13 @@ class Lookup:
     uses_context = is_instant = True
 
     def generate(self, request: Request) -> list[Candidate]:
-        goal, votes = Goal.read(request.text), dict[str, float]()
+        goal, votes = Goal.read(request.text), defaultdict[str, float](float)
         for step, similarity in request.offer.steps if request.offer else ():
-            tactic = carried_over(step.tactic, Goal.read(step.goal), goal)
-            if tactic and tactic.startswith(request.prefix):
-                votes[tactic] = votes.get(tactic, 0.0) + similarity**_SHARPNESS + 1e-12
+            if tactic := carried_over(step.tactic, old := Goal.read(step.goal), goal):
+                vote, analogue = similarity**_SHARPNESS + 1e-12, by_analogy(tactic, old, goal)
+                for text, weight in ({tactic: vote / 2} | {analogue: vote}).items():
+                    if text.startswith(request.prefix):
+                        votes[text] += weight
         if request.settings.decoding == BEAM or not votes:
             chosen = sorted(votes, key=lambda tactic: -votes[tactic])[: request.count]
         else:

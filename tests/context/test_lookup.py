@@ -15,7 +15,7 @@ from hier_peft.generation.lookup import Lookup
 from hier_peft.generation.merging import Merged
 from hier_peft.generation.sources import TacticSource
 from hier_peft.lean_text.goals import Goal
-from hier_peft.lean_text.renaming import carried_over
+from hier_peft.lean_text.renaming import by_analogy, carried_over
 from hier_peft.proving.settings import SearchOptions, SearchSettings
 
 NOTHING = Searchable.of(Outline())
@@ -54,6 +54,12 @@ def request(state="⊢ True", count=8, seed=0, offer=None, prefix="", **settings
 )
 def test_local_names_follow_the_goal(tactic, old, new, expected):
     assert carried_over(tactic, Goal.read(old), Goal.read(new)) == expected
+
+
+def test_a_lemmas_name_follows_the_function_that_differs():
+    old, new = (Goal.read(f"a b : Nat\n⊢ {name} a b = {name} b a") for name in ("min", "max"))
+    assert by_analogy("rw [Nat.min_comm, minimal a]", old, new) == "rw [Nat.max_comm, minimal a]"
+    assert by_analogy("rw [Nat.min_comm]", old, Goal.read("a b : Nat\n⊢ max a b = min b a")) == "rw [Nat.min_comm]"
 
 
 def test_what_stands_below_changes_nothing():
