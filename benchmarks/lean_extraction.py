@@ -52,7 +52,8 @@ def main() -> None:
     by_file, blocks = defaultdict(list), defaultdict(list)
     for step in steps:
         earlier = blocks[step["file"], step["line"], step["block"]]
-        by_file[step["file"]].append((step, list(earlier)))
+        if step["position"] == len(earlier):  # No search gets past a step that cites its own theorem.
+            by_file[step["file"]].append((step, list(earlier)))
         earlier.append(step["tactic"])
     # Reaching a theorem takes as long as checking its file, so the sample is drawn a file at a time.
     chance = random.Random(0)

@@ -30,14 +30,16 @@ class StoredRun:
         """Where the tactics came from, in words, and what the run recorded of a model's training."""
         generator = self.manifest["generator"] if self.manifest else {}
         training = generator.get("training") or {}
-        if generator.get("kind") == "tactics":
+        kind, *joined = str(generator.get("kind") or "not recorded").split("+")
+        if kind == "tactics":
             count = len(generator["tactics"])
             words = f"a fixed list of {count} tactic{'s' * (count != 1)}"
-        elif generator.get("kind") == "server":
+        elif kind == "server":
             words = f"{generator['model']}, on a server"
         else:
-            words = generator.get("location") or generator.get("kind") or "not recorded"
+            words = generator.get("location") or kind
             words += f" ({describe_settings(training['trained_with'])})" if training else ""
+        words += f", with {' and '.join(joined)}" if joined else ""
         trained_with, lm_loss, flow_loss = map(training.get, ("trained_with", "lm_loss", "flow_loss"))
         return Side(
             label=label, path=str(path), prover=words, trained_with=trained_with, lm_loss=lm_loss, flow_loss=flow_loss

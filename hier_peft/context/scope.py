@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from operator import attrgetter
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from hier_peft.context.outline import Definition, Lemma, Outline, PastStep
-from hier_peft.context.similarity import Terms, Texts, most_similar, terms_of
 from hier_peft.lean_text.goals import Goal
 from hier_peft.prompts.background import as_entry, step_entry, within_size
+
+if TYPE_CHECKING:  # It brings in NumPy, for which `--help` must not wait.
+    from hier_peft.context.similarity import Terms, Texts
 
 MAX_DEFINITIONS = 8
 SHOWN_LEMMAS = SHOWN_STEPS = 4
@@ -47,11 +49,13 @@ class Searchable:
     """An outline with the terms of its lemmas and steps."""
 
     outline: Outline
-    lemma_terms: list[Terms]
-    step_terms: list[Terms]
+    lemma_terms: "list[Terms]"
+    step_terms: "list[Terms]"
 
     @classmethod
     def of(cls, outline: Outline) -> Self:
+        from hier_peft.context.similarity import terms_of
+
         lemma_terms = [terms_of(Goal.of_signature(lemma.signature)) for lemma in outline.lemmas]
         return cls(outline, lemma_terms, [terms_of(Goal.read(step.goal)) for step in outline.steps])
 
@@ -65,12 +69,11 @@ class Searchable:
         return cls(outline, [terms for _, terms in public], [terms for one in modules for terms in one.step_terms])
 
     @cached_property
-    def lemmas(self) -> Texts:
-        return Texts(self.lemma_terms)
+    def texts(self) -> "tuple[Texts, Texts]":
+        """Of the lemmas, and of the steps."""
+        from hier_peft.context.similarity import Texts
 
-    @cached_property
-    def steps(self) -> Texts:
-        return Texts(self.step_terms)
+        return Texts(self.lemma_terms), Texts(self.step_terms)
 
     @cached_property
     def definitions(self) -> dict[str, Definition]:
@@ -87,13 +90,19 @@ class Scope:
 
     def offer(self, state: str, mentions: Sequence[str]) -> Offer:
         """`mentions` are the constants of the state's first goal, as Lean reports them."""
+        from hier_peft.context.similarity import most_similar, terms_of
+
         query, shelves = terms_of(Goal.read(state)), (self.imported, self.own)
         imported, own = (shelf.outline for shelf in shelves)
-        lemmas = most_similar(
-            query, [(self.imported.lemmas, len(imported.lemmas)), (self.own.lemmas, self._count_above(own.lemmas))]
+        counts = (
+            (len(imported.lemmas), self._count_above(own.lemmas)),
+            (len(imported.steps), self._count_above(own.steps)),
         )
-        steps = most_similar(
-            query, [(self.imported.steps, len(imported.steps)), (self.own.steps, self._count_above(own.steps))]
+        lemmas, steps = (
+            most_similar(
+                query, [(shelf.texts[kind], count) for shelf, count in zip(shelves, counts[kind], strict=True)]
+            )
+            for kind in range(2)
         )
         return Offer(
             list(islice(self._definitions(mentions), MAX_DEFINITIONS)),

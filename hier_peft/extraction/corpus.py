@@ -11,7 +11,8 @@ from pathlib import Path
 from hier_peft.context.retriever import Retriever
 from hier_peft.context.withheld import Withheld
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION, StepRow, marked
-from hier_peft.extraction.lean_files import LeanFile, add_context, extract_file
+from hier_peft.extraction.contexts import FileContexts
+from hier_peft.extraction.lean_files import LeanFile, extract_file
 from hier_peft.extraction.outputs import Extraction, Outputs
 from hier_peft.extraction.rows import RowBatch, RowExtractor
 from hier_peft.extraction.settings import ExtractSettings
@@ -19,11 +20,12 @@ from hier_peft.files import digest, json_line, locked, replacing, writing
 from hier_peft.journal import Journal
 from hier_peft.lean.build import build_program
 from hier_peft.lean.client import Lean
+from hier_peft.lean.imports import import_graph
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.steps import FileSteps
 from hier_peft.lean.theorems import Draw, FileTheorem, Statement, Theorem, held_out_row
 from hier_peft.lean_text.statements import declared_name
-from hier_peft.terminal import note, progress, tracked
+from hier_peft.terminal import note, progress
 from hier_peft.toolchain.finding import Toolchain
 
 Job = LeanFile | RowBatch
@@ -53,9 +55,17 @@ def extract_corpus(
                 extraction.resumed_rows += _row_count(job)
             else:
                 pending[job] = key
-        _extract_all(pending, pool, retriever, journal)
+        contexts = FileContexts(retriever, journal, [job.path for job in pending if isinstance(job, LeanFile)])
+        _extract_all(pending, pool, contexts, journal)
         with contextlib.suppress(_WouldLoseTheorems):
-            _write(_results(keys, journal, retriever), outputs, extraction, toolchain.project)
+            results = (
+                (
+                    job,
+                    contexts.steps(key, job.path) if isinstance(job, LeanFile) else FileSteps(**journal.get(key) or {}),
+                )
+                for job, key in keys.items()
+            )
+            _write(results, outputs, extraction, toolchain.project)
         # After a failure it stays, so that the same command tries only the failed files again.
         if not extraction.errors:
             journal.path.unlink()
@@ -81,14 +91,6 @@ def _withheld(jobs: Sequence[Job], draw: Draw) -> Withheld:
     return Withheld(names, frozenset([draw] if draw.share else []), is_for_training=True)
 
 
-def _results(keys: Mapping[Job, str], journal: Journal, retriever: Retriever | None) -> Iterator[tuple[Job, FileSteps]]:
-    for job, key in tracked(keys.items(), "Writing", len(keys)):
-        result = FileSteps(**journal.get(key) or {})
-        if retriever and isinstance(job, LeanFile):
-            add_context(result, job.path, retriever)
-        yield job, result
-
-
 def _fingerprint(job: Job, build: str) -> str:
     if isinstance(job, RowBatch):
         return digest(STEPS_FORMAT_VERSION, build, job.label, job.rows)
@@ -99,7 +101,11 @@ def _fingerprint(job: Job, build: str) -> str:
     return digest(STEPS_FORMAT_VERSION, build, job.label, content)
 
 
-def _extract_all(keys: Mapping[Job, str], pool: LeanPool, retriever: Retriever | None, journal: Journal) -> None:
+def _extract_all(keys: Mapping[Job, str], pool: LeanPool, contexts: FileContexts, journal: Journal) -> None:
+    retriever, paths = contexts.retriever, [job.path for job in keys if isinstance(job, LeanFile)]
+    # With its imports done before it, a file's contexts can be made while Lean is at the next ones.
+    order = {path: place for place, path in enumerate(import_graph(paths, pool.leans[0].toolchain))}
+    jobs = sorted(keys, key=lambda job: order[job.path] if isinstance(job, LeanFile) else len(order))
     extractors = {lean: RowExtractor(lean, retriever) for lean in pool.leans}
     said: set[str] = set()  # Every batch of a data set would report the same missing import.
 
@@ -115,10 +121,12 @@ def _extract_all(keys: Mapping[Job, str], pool: LeanPool, retriever: Retriever |
             said.add(result.errors[0])
             more = f"\n(and {len(result.errors) - 1} more in this file)" if result.errors[1:] else ""
             note(f"error: {result.errors[0]}{more}")
+        if isinstance(job, LeanFile):
+            contexts.on_extracted(keys[job], job.path, result)
         advance(_row_count(job) or 1)
 
     with pool, progress("Extracting", sum(_row_count(job) or 1 for job in keys)) as advance:
-        pool.each(keys, extract, record)
+        pool.each(jobs, extract, record)
 
 
 def _write(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from hier_peft.context.reading import Reader
@@ -96,14 +96,6 @@ def extract_file(path: Path, label: str, lean: Lean, retriever: Retriever | None
     if retriever and (result.steps or not result.errors):
         retriever.index.add(path, text, reader.outline(), has_errors=bool(result.errors))
     return result
-
-
-def add_context(result: FileSteps, path: Path, retriever: Retriever) -> None:
-    """Once the files that this one imports are in the index, so that none is read twice."""
-    if result.steps:
-        scope = retriever.in_file(path, list(map(Path, result.imports)))
-        for step, mentions in zip(result.steps, result.mentions, strict=True):
-            step["context"] = replace(scope, line=step["line"]).offer(step["state"], mentions).text
 
 
 def _located(label: str, errors: list[tuple[int, str]]) -> list[str]:

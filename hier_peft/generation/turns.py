@@ -31,5 +31,4 @@ class _TakingTurns:
 
 def reporting_waits(generator: Generator) -> Generator:
     """The generator, for all workers to share, such that it tells each request's `on_wait` of the others' turns."""
-    needs_no_turns = getattr(generator, "reports_waits", False) or getattr(generator, "is_instant", False)
-    return generator if needs_no_turns else _TakingTurns(generator)
+    return generator if getattr(generator, "reports_waits", False) else _TakingTurns(generator)

@@ -3,6 +3,8 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from hier_peft.files import digest
@@ -43,6 +45,18 @@ def sources_in_project(modules: Iterable[str], toolchain: Toolchain, importer: P
     else:
         return []
     return [file.resolve() for module in modules if (file := _find(folders, module, ".lean"))]
+
+
+def import_graph(paths: Iterable[Path], toolchain: Toolchain) -> dict[Path, set[Path]]:
+    """Each file with those among them that it imports directly, by a quick reading. It comes after them."""
+    folders, graph = [*_folders(toolchain, "LEAN_SRC_PATH"), toolchain.sources], {path: set[Path]() for path in paths}
+    for path, imported in graph.items():
+        with suppress(OSError):  # Whoever reads it for its content will say so.
+            files = (_find(folders, module, ".lean") for module in _modules(path.read_text("utf-8-sig", "replace")))
+            imported.update(graph.keys() & {file.resolve() for file in files if file})
+    with suppress(CycleError):  # Lean will name it.
+        return {path: graph[path] for path in TopologicalSorter(graph).static_order()}
+    return graph
 
 
 def _modules(text: str) -> set[str]:

@@ -55,6 +55,7 @@ def test_files_come_out_in_order_however_they_were_saved_or_scheduled(extract):
         "position": 1,
         "state": "p : Prop\nh : p\n⊢ p",
         "tactic": "exact h",
+        "context": "",
     }
     assert sorted(path.name for path in Path().iterdir()) == ["src", "steps.jsonl"]
 

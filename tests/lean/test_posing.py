@@ -106,8 +106,8 @@ def test_extraction_goes_by_type_and_counts_the_rest(toolchain, tmp_path):
         encoding="utf-8",
     )
     result = extract_file(file, "Kinds.lean", Lean(toolchain))
-    assert ([step["theorem"] for step in result.steps], result.errors) == (["a", "b", "c"], [])
-    assert result.skipped == {"definition": 2, "term": 1, "other": 1}
+    assert ([step["theorem"] for step in result.steps], result.errors) == (["a", "b", "c", "e"], [])
+    assert result.skipped == {"definition": 2, "other": 1}
 
 
 def test_what_a_file_cannot_parse_is_counted_once_and_gives_its_cause(lean, tmp_path):

@@ -93,8 +93,8 @@ def test_rows_that_lean_rejects_are_listed_and_harm_no_other(extract):
         f"rows.jsonl, line {line} ({data[line - 1]['name']})" for line in (1, 3, 4, 5, 6, 7)
     ]
     assert summary["data_sets"][0]["left_out"] == {"sorry": 1, "statement with no proof": 1}
-    assert summary["skipped"] == {"term": 1}
-    assert proofs() == [("good", ["intro h", "exact h"]), ("good", ["exact id"])]
+    assert summary["skipped"] == {}
+    assert proofs() == [("good", ["intro h", "exact h"]), ("term", ["exact trivial"]), ("good", ["exact id"])]
     said = extract(write(data[:2]))
     assert "1 of 2 rows, which Lean rejects:\n  rows.jsonl, line 1 (unfinished): unsolved goals" in said
 

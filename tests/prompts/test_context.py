@@ -127,7 +127,10 @@ def test_a_long_prompt_gives_up_its_header_and_its_earliest_steps_before_any_loc
 @pytest.mark.parametrize("later_goal", ["case right\nlast : q\n⊢ q", "first : p\nlast : q\n⊢ q", "⊢ r\n\nn : N\n⊢ q"])
 def test_a_shortened_state_keeps_a_limited_pair_in_every_format(name, later_goal):
     tokenizer = toy_tokenizers.chat()
-    row = STEPS[0] | {"state": "first : p\n" + "middle : p\n" * 200 + f"last : q\n⊢ p\n\n{later_goal}"}
+    row = STEPS[0] | {
+        "state": "first : p\n" + "middle : p\n" * 200 + f"last : q\n⊢ p\n\n{later_goal}",
+        "context": "def a := 1",
+    }
     ids = prepare_dataset([row], tokenizer, name, max_length=400).dataset[0]["input_ids"]
     text = tokenizer.decode(ids)
     assert len(ids) <= 400

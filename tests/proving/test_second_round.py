@@ -30,7 +30,7 @@ def test_found_steps_are_those_of_the_proof_and_of_no_earlier_theorem(tmp_path, 
     run = hier_peft.prove_all(tmp_path / "Mine.lean", tmp_path / "run", **options)
     found = tmp_path / "run" / "found_steps.jsonl"
     written = found.read_bytes()
-    extracted = hier_peft.extract(tmp_path / "run" / "proofs", output=tmp_path / "extracted.jsonl")
+    extracted = hier_peft.extract(tmp_path / "run" / "proofs", output=tmp_path / "extracted.jsonl", context=False)
     assert steps(run) == steps(extracted)
     assert [json.loads(line)["tactic"] for line in written.splitlines()] == TACTICS
     assert b"held_out" not in written
