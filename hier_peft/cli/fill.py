@@ -9,9 +9,11 @@ import typer
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.filling.filler import Status
+from hier_peft.filling.filler import HoleResult, Status
 from hier_peft.filling.job import FillOutcome, FillSettings
 from hier_peft.terminal import note
+
+_SHOWN_LINES = 12
 
 
 @options.flags(FillSettings)
@@ -34,6 +36,23 @@ def command(
         raise typer.Exit(1)
 
 
+def _account(hole: HoleResult) -> list[str]:
+    def shown(state: str) -> list[str]:
+        lines = [f"      {line:.200}" for line in state.split("\n")]
+        return lines if len(lines) <= _SHOWN_LINES else ["      …", *lines[-_SHOWN_LINES:]]
+
+    lines = [
+        *shown(hole.goals[0]),
+        f"    Tried: {', '.join(f'{count:,} from {name}' for name, count in hole.tried.items())}",
+    ]
+    if closest := hole.closest:
+        lines += [
+            f"    Closest, after `{' '.join('; '.join(closest['tactics']).split()):.200}`:",
+            *shown(closest["state"]),
+        ]
+    return lines
+
+
 def _describe(outcome: FillOutcome, write: bool) -> list[str]:
     proved, resting, still_open, data = map(outcome.count, Status)
     lines = [f"Proved {proved:,} of {proved + resting + still_open:,} holes."]
@@ -46,6 +65,12 @@ def _describe(outcome: FillOutcome, write: bool) -> list[str]:
         for hole in (hole for hole in outcome.holes if hole.status == status):
             reason = f": {' '.join(str(hole.reason).split()):.200}" if status == Status.OPEN else ""
             lines.append(f"  {hole.file}:{hole.line}:{hole.column} in {hole.declaration}{reason}")
+            lines += _account(hole) if hole.tried else []
+    if usage := outcome.usage:
+        lines.append(
+            f"The chat model answered {usage.requests:,} requests, with {usage.prompt_tokens:,} tokens in and "
+            f"{usage.completion_tokens:,} out."
+        )
     if outcome.written:
         lines.append(f"Changed {', '.join(outcome.written)}.")
     elif outcome.diff and not write:

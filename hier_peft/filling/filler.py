@@ -1,27 +1,23 @@
-"""Filling the holes of one file: search each, write the proofs in, and keep those that Lean accepts there."""
+"""Filling the holes of one file: write the proofs in that were found, and keep those that Lean accepts there."""
 
 import re
-import textwrap
 from bisect import bisect_left
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from hier_peft.data.step_rows import StepRow
-from hier_peft.filling.folder import Searched
-from hier_peft.filling.holes import Filling, Hole, HoleGoal, HoleLean
-from hier_peft.filling.layout import Edit, Part, forms_for, one_for_all, without_stray_comments, write_in
-from hier_peft.filling.patch import LeanText, as_lean_reads
+from hier_peft.filling.files import LeanFile
+from hier_peft.filling.holes import Filling, Hole, HoleLean
+from hier_peft.filling.layout import Edit, Part, forms_for, without_stray_comments, write_in
+from hier_peft.filling.patch import as_lean_reads
+from hier_peft.filling.searching import HoleSearches
 from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.results import Failure
-from hier_peft.prompts.examples import ProofContext
+from hier_peft.lean_text.proofs import one_for_all
 from hier_peft.proving.found_steps import found_steps
 from hier_peft.terminal import warn
-
-_EARLIER_PROOF_BYTES = 2000
-_BY = re.compile(r"\A:=(?:\s*by\b)?")
-Search = Callable[[HoleGoal, ProofContext, bool], Searched]
-"""The last argument says whether each proof is checked in place, and not only the one that is returned."""
 
 
 class Status(StrEnum):
@@ -45,7 +41,11 @@ class HoleResult:
     """Why it stays."""
     proof: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
-    """For each tactic of `proof`, the source that gave it. Where a hole has several goals, for those of each."""
+    """For each step of its search, the source that gave it."""
+    tried: dict[str, int] = field(default_factory=dict)
+    """If it is open: how many candidates of each source were run."""
+    closest: dict[str, Any] | None = None
+    """If it is open: the most promising `state` that was reached, and the `tactics` that lead there."""
     edit: Edit | None = field(default=None, repr=False)
     steps: list[list[StepRow]] = field(default_factory=list, repr=False)
 
@@ -55,12 +55,17 @@ class HoleResult:
 
 
 class Filler:
-    def __init__(self, lean: HoleLean, text: LeanText, search: Search, on_hole: Callable[[HoleResult], None]) -> None:
-        self._lean, self._text, self._name, self._search, self._on_hole = lean, text, str(text.path), search, on_hole
+    """`left_out` has the declarations whose proofs must not be written, each with the reason."""
+
+    def __init__(self, lean: HoleLean, file: LeanFile, searches: HoleSearches, left_out: Mapping[str, str]) -> None:
+        self._lean, self._file, self._searches, self._left_out = lean, file, searches, left_out
+        self._text, self._name = file.text, str(file.path)
         self._earlier_edits: list[Edit] = []
         """Those of the commands before the one at hand."""
         self._filled: dict[int, list[HoleResult]] = {}
         """By the command's number: the results of its parts, in order."""
+        self._by_name: dict[str, list[int]] = {}
+        """The numbers of the commands with holes, by the last part of the name that they declare."""
         self._results: dict[int, HoleResult] = {}
         self._parts: dict[int, Part] = {}
         """Those that Lean has accepted in the command at hand. Both go by where the hole starts."""
@@ -86,16 +91,18 @@ class Filler:
             goals, name = [goal.text for goal in hole.goals], lean.command.name_in(lean.path.name)
             result = HoleResult(self._name, hole.line, column_of(lean.data, hole.start), name, goals)
             self._results[hole.start] = result
-            if lean.errors:
+            if lean.errors and not hole.goals:
                 result.reason = "its declaration has an error on line {}: {}".format(*lean.errors[0])
             elif hole.is_data:
                 result.status, result.reason = Status.DATA, "it stands for data, not for a proof"
             elif not hole.goals:
                 result.reason = "Lean never runs it here"
+            elif name in self._left_out:
+                result.reason = self._left_out[name]
             elif self._find_proof(hole, in_place=False):
                 found.append(Part(hole, result.proof, forms_for(lean.data, hole, result.proof)[0]))
-            self._on_hole(result)
         self._settle(found)
+        self._by_name.setdefault(lean.command.name_in("").rpartition(".")[2], []).append(lean.position)
         self._earlier_edits += self._edits([lean.position] if self._parts else [])
 
     def _edits(self, positions: Iterable[int]) -> list[Edit]:
@@ -109,28 +116,22 @@ class Filler:
         return None
 
     def _find_proof(self, hole: Hole, in_place: bool) -> bool:
-        result, context = self._results[hole.start], self._context(hole)
+        result, context = self._results[hole.start], self._lean.context_of(hole)
         searches = []
         for goal in hole.goals:
-            searches.append(searched := self._search(goal, context, in_place))
+            searched = None if in_place else self._searches.searched(self._file, goal)
+            # A goal may read differently once earlier holes are filled.
+            searches.append(searched := searched or self._searches.search_in_place(self._file, self._lean, hole, goal))
             if not searched.proof:
                 result.leave(f"no proof was found ({searched.message})")
+                closest = {"tactics": searched.closest_tactics, "state": searched.closest_state}
+                result.tried, result.closest = searched.tried, closest if searched.closest_state else None
                 return False
-        result.proof = without_stray_comments(self._lean.data, hole, one_for_all([one.proof for one in searches]))
+        written = one_for_all([one.written or one.proof for one in searches])
+        result.proof = without_stray_comments(self._lean.data, hole, written)
         result.sources = [source for one in searches for source in one.sources]
         result.steps = [found_steps(context, one.states, one.proof, one.contexts, hole.line) for one in searches]
         return True
-
-    def _context(self, hole: Hole) -> ProofContext:
-        lean, command = self._lean, self._lean.command
-        value = command.declaration.value_start if command.declaration else None
-        value = value if value is not None and value < hole.start else hole.start
-        start = max(value, hole.start - _EARLIER_PROOF_BYTES)
-        earlier = lean.data[start : hole.start].decode(errors="ignore")
-        earlier = _BY.sub("", earlier) if start == value else earlier.partition("\n")[2]
-        earlier = textwrap.dedent(earlier.rstrip()).strip()
-        declaration = lean.data[command.start : value].decode() + ":= by"
-        return ProofContext(command.name_in(lean.path.name), lean.header, declaration, (earlier,) if earlier else ())
 
     def _settle(self, parts: list[Part]) -> None:
         """All at once if Lean accepts that, since each check elaborates the whole command."""
@@ -150,9 +151,9 @@ class Filler:
                 is_found = self._find_proof(hole, in_place=True)
             finally:
                 lean.check_in_place = None
-            # A search that was resumed has not put its proof in.
+            # The search has put it in as bare steps, or not at all if it was resumed.
             proof = self._results[hole.start].proof
-            if is_found and (hole.start in self._parts or self._add_in_some_form(hole, proof) is None):
+            if is_found and (self._add_in_some_form(hole, proof) is None or hole.start in self._parts):
                 return
         self._results[hole.start].leave(f"`{part.tactics[-1]:.60}` closes it, but not in place: {failure.message}")
 
@@ -178,26 +179,41 @@ class Filler:
     def _drop_what_breaks_later_commands(self) -> Container[int]:
         """A proof can matter further down, as to a `#guard_msgs`. Returns the commands that fail without any."""
         fillings = dict(self._lean.fillings)
-        known = set(dict(self._errors_with({})))
+        known = set(dict(self._errors_with({}, ())))
 
-        def new_error(count: int | None = None) -> str | None:
-            errors = self._errors_with(dict(list(fillings.items())[:count]))
-            return next((message for position, message in errors if position not in known), None)
+        def new_errors(count: int | None = None) -> Iterator[tuple[int, str]]:
+            errors = self._errors_with(dict(list(fillings.items())[:count]), known)
+            return (error for error in errors if error[0] not in known)
 
-        while fillings and (error := new_error()):
-            numbers = list(fillings)
-            culprit = numbers[bisect_left(range(1, len(numbers)), True, key=lambda count: bool(new_error(count)))]
-            del fillings[culprit]
-            for result in self._filled[culprit]:
-                result.leave(f"a proof was found, but with it {error}")
+        while fillings and (errors := list(new_errors())):
+            # One walk settles all errors whose command names the culprit. Finding another takes several walks.
+            culprits = {culprit: error for at, error in errors if (culprit := self._named_in(at, fillings)) is not None}
+            if not culprits:
+                numbers = list(fillings)
+                first = bisect_left(range(1, len(numbers)), True, key=lambda count: any(new_errors(count)))
+                culprits = {numbers[first]: errors[0][1]}
+            for culprit, error in culprits.items():
+                del fillings[culprit]
+                for result in self._filled[culprit]:
+                    result.leave(f"a proof was found, but with it {error}")
         return known
 
-    def _errors_with(self, fillings: dict[int, Filling]) -> Iterator[tuple[int, str]]:
-        """Check the file again with these alone, which also decides anew what rests on an open hole."""
+    def _named_in(self, position: int, fillings: Container[int]) -> int | None:
+        """The filled command whose name this one has, if there is just one."""
+        text = self._lean.text_of(position)
+        named = {number for word in re.findall(r"[\w']+", text) for number in self._by_name.get(word, ())}
+        culprits = [number for number in named if number < position and number in fillings]
+        return culprits[0] if len(culprits) == 1 else None
+
+    def _errors_with(self, fillings: dict[int, Filling], known: Container[int]) -> Iterator[tuple[int, str]]:
+        """Check the file again with these alone, which also decides anew what rests on an open hole.
+
+        The `known` commands have errors of their own, beside which they are filled all the same.
+        """
         lean = self._lean
         for command in lean.walk():
             errors = lean.errors
-            if not errors and lean.position in fillings:
+            if (not errors or lean.position in known) and lean.position in fillings:
                 resting = lean.fill(fillings[lean.position])
                 if isinstance(resting, Failure):
                     errors = [(command.line, resting.message)]

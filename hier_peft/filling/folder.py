@@ -1,16 +1,18 @@
 """The folder of `hier-peft fill`: each search's outcome, from which a run resumes, and the steps that were found."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION, StepRow
 from hier_peft.errors import HierPeftError
 from hier_peft.files import json_line, locked, read_rows, write_whole
 from hier_peft.journal import Journal
+from hier_peft.proving.results import Result
 from hier_peft.settings import checked
 from hier_peft.sources.folders import FOUND_STEPS_NAME
 
@@ -27,6 +29,31 @@ class Searched:
     message: str
     sources: list[str] = field(default_factory=list)
     contexts: list[str] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    tried: dict[str, int] = field(default_factory=dict)
+    rejected: dict[str, int] = field(default_factory=dict)
+    closest_tactics: list[str] = field(default_factory=list)
+    closest_state: str = ""
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        same = ("proof", "states", "sources", "contexts", "written", "tried", "rejected")
+        return cls(
+            **{name: getattr(result, name) for name in same},
+            message=result.message or "",
+            seconds=result.model_seconds + result.lean_seconds,
+            closest_tactics=list(result.closest.tactics) if result.closest else [],
+            closest_state=result.closest.text if result.closest else "",
+        )
+
+    def after(self, earlier: "Searched | None") -> "Searched":
+        """One account of two rounds that found no proof."""
+        if earlier is None:
+            return self
+        closer = self if self.closest_state else earlier
+        tried = dict(Counter(earlier.tried) + Counter(self.tried))
+        return replace(closer, message=self.message, seconds=earlier.seconds + self.seconds, tried=tried)
 
 
 class FillFolder:
@@ -41,6 +68,10 @@ class FillFolder:
         with locked(self.path / ".locks" / "fill", f"Another `hier-peft fill` is writing to {self.path}."):
             self._searches.resume()
             yield
+
+    @property
+    def has_searches(self) -> bool:
+        return self._searches.path.stat().st_size > 0
 
     def get(self, key: str) -> Searched | None:
         row = self._searches.get(key)

@@ -1,16 +1,23 @@
 """`HoleLean`: walk through a file, search each `sorry` where it stands, and check what is to replace it."""
 
+import re
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hier_peft.lean import sketches
 from hier_peft.lean.client import Lean
 from hier_peft.lean.results import Failure, ProofState, Proved
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.theorems import FileTheorem, Theorem
 from hier_peft.lean.worker import Reply, RequestError
-from hier_peft.toolchain.finding import Toolchain
+from hier_peft.prompts.examples import ProofContext
+from hier_peft.toolchain.finding import Options, Toolchain
+
+_EARLIER_PROOF_BYTES = 2000
+_BY = re.compile(r"\A:=(?:\s*by\b)?")
 
 
 @dataclass(frozen=True)
@@ -22,19 +29,7 @@ class HoleGoal(FileTheorem):
     text: str = ""
 
 
-@dataclass
-class Hole:
-    """`start` and `stop` count bytes. Under `<;>` or `all_goals` one hole has several goals."""
-
-    start: int
-    stop: int
-    line: int
-    is_term: bool
-    is_aligned: bool
-    """Whether further lines in its column would be further tactics."""
-    goals: list[HoleGoal] = field(default_factory=list)
-    is_data: bool = False
-    has_other_goals: bool = False
+Hole = sketches.Hole[HoleGoal]
 
 
 @dataclass(frozen=True)
@@ -48,33 +43,37 @@ class Filling:
 class HoleLean(Lean):
     """It stands at one command at a time, after all earlier ones as they were filled. A crash loses none of that."""
 
-    def __init__(self, toolchain: Toolchain, path: Path, text: str, **limits: Any) -> None:
+    def __init__(self, toolchain: Toolchain, path: Path, text: str, module: tuple[str, Options], **limits: Any) -> None:
         super().__init__(toolchain, **limits)
-        self.path, self.data = path, text.encode()
+        self.path, self.data, self._module = path, text.encode(), module
         self.position = 0
         """The number of the command at which it stands."""
         self.fillings: dict[int, Filling] = {}
-        self.errors: list[tuple[int, str]] = []
-        """Of that command, before it is filled."""
         self.check_in_place: Callable[[Sequence[str]], Failure | None] | None = None
         """If set, it judges each proof that a search finds. Otherwise that waits for `fill`."""
-        self._module = toolchain.module_of(path)
         self._source_now: Source | None = None
+        self._errors: list[list[tuple[int, str]]] = []
+        """Those of each command that has been elaborated, before it was filled."""
         self._filled: tuple[int, Reply] | None = None
         self._filled_shapes: dict[int, int] = {}
         self._has_visits = False
 
     def walk(self) -> Iterator[Command]:
-        """From the top, with nothing filled. May raise `RequestError`, if a command is beyond the limits."""
-        if self._source_now:
-            self._source_now.close()
-        self.position, self.fillings, self._source_now = 0, {}, None
+        """From the top, with nothing filled. May raise `RequestError`, if a command is beyond the limits.
+
+        What an earlier walk has elaborated before its first filling is not elaborated again.
+        """
+        if self._source_now and self.fillings:
+            self._go_back(self._source_now, min(self.fillings))
+        self.position, self.fillings, self._filled, self._has_visits = 0, {}, None, False
+        self._arrive(self._here())
         while not (command := self.command).is_end:
             yield command
             source = self._here()
-            if self._filled:
-                source.replace_last(*self._filled)
             self.position += 1
+            if self._filled:
+                self._go_back(source, self.position)
+                source.replace_last(*self._filled)
             self._arrive(source)
 
     @property
@@ -82,26 +81,37 @@ class HoleLean(Lean):
         return self._here().commands[self.position]
 
     @property
-    def header(self) -> str:
-        return self._here().short_header(self.command)
+    def errors(self) -> list[tuple[int, str]]:
+        """Of the command at which it stands, before that is filled."""
+        return [] if self.command.is_end else self._errors[self.position]
+
+    def text_of(self, position: int) -> str:
+        """Of a command that the last walk has passed."""
+        command = self._here().commands[position]
+        return self.data[command.start : command.stop].decode()
 
     def holes(self) -> list[Hole]:
         reply, command = self._visit(), self.command
-        name, holes, line, counted = command.name_in(self.path.name), {}, command.line, command.start
-        for found in reply["holes"]:
-            start, stop = found["range"]
+        lines, line, counted = {}, command.line, command.start
+        for start in (found["range"][0] for found in reply["holes"]):
             line, counted = line + self.data.count(b"\n", counted, start), start
-            holes[start] = Hole(start, stop, line, found["isTerm"], found["isAligned"])
-        for number, visit in enumerate(reply["visits"]):
-            if (hole := holes.get(visit["start"])) is None:
-                continue
-            hole.has_other_goals |= visit["has_other_goals"]
-            hole.is_data |= visit["goals"] is None
-            if visit["goals"] and all(goal.text != visit["goals"][0] for goal in hole.goals):
-                hole.goals.append(
-                    HoleGoal(name, str(self.path.absolute()), hole.line, (), hole.start, number, visit["goals"][0])
-                )
-        return list(holes.values())
+            lines[start] = line
+        name, file = command.name_in(self.path.name), str(self.path.absolute())
+        holes = sketches.holes_in(reply, lambda start, *visit: HoleGoal(name, file, lines[start], (), start, *visit))
+        for hole in holes:
+            hole.line = lines[hole.start]
+        return holes
+
+    def context_of(self, hole: Hole) -> ProofContext:
+        command = self.command
+        value = command.declaration.value_start if command.declaration else None
+        value = value if value is not None and value < hole.start else hole.start
+        start = max(value, hole.start - _EARLIER_PROOF_BYTES)
+        earlier = self.data[start : hole.start].decode(errors="ignore")
+        earlier = _BY.sub("", earlier) if start == value else earlier.partition("\n")[2]
+        earlier = textwrap.dedent(earlier.rstrip()).strip()
+        declaration, header = self.data[command.start : value].decode() + ":= by", self._here().short_header(command)
+        return ProofContext(command.name_in(self.path.name), header, declaration, (earlier,) if earlier else ())
 
     def fill(self, filling: Filling) -> list[int] | Failure:
         """Check the command with proofs in it, to go on from if it passes. Returns the parts that rest on a hole."""
@@ -132,13 +142,15 @@ class HoleLean(Lean):
 
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
         tactics = (proof,) if isinstance(proof, str) else tuple(proof)
-        return (self.check_in_place and self.check_in_place(tactics)) or Proved(tactics, "", "")
+        judge = self.check_in_place if isinstance(theorem, HoleGoal) else None
+        return (judge and judge(tactics)) or Proved(tactics, "", "")
 
     def locate(self, theorem: Theorem) -> tuple[Source, Command]:
         return self._here(), self.command
 
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
-        assert isinstance(theorem, HoleGoal)
+        if not isinstance(theorem, HoleGoal):
+            return super()._pose(theorem, block)
         self._here()
         if not self._has_visits:
             self._visit()
@@ -153,8 +165,9 @@ class HoleLean(Lean):
         worker = self.worker()
         if self._source_now is None or self._source_now.worker is not worker:
             source = self.open_text(self.data.decode(), str(self.path), *self._module, is_trusted=True)
+            self._errors = []
             for position in range(self.position):
-                source.elaborate_last()
+                self._errors.append(source.elaborate_last()["errors"])
                 if filling := self.fillings.get(position):
                     source.replace_last(*self._request_fill(source, position, filling))
             self._arrive(source)
@@ -165,7 +178,13 @@ class HoleLean(Lean):
 
     def _arrive(self, source: Source) -> None:
         self._filled, self._has_visits = None, False
-        self.errors = [] if source.commands[-1].is_end else source.elaborate_last()["errors"]
+        if self.position == len(self._errors) and not source.commands[-1].is_end:
+            self._errors.append(source.elaborate_last()["errors"])
+
+    def _go_back(self, source: Source, position: int) -> None:
+        """Forget the elaboration of this command and of all after it."""
+        source.drop_commands(position + 1)
+        del self._errors[position:]
 
     def _request_fill(self, source: Source, position: int, filling: Filling) -> tuple[int, Reply]:
         command, following = source.commands[position : position + 2]

@@ -1,35 +1,38 @@
 """`hier_peft.fill`: search the `sorry`s of Lean files where they stand, and put the proofs in."""
 
-import functools
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from hier_peft.data.step_rows import in_file, marked
 from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, PathLike, as_path, digest
+from hier_peft.filling.files import files_with_holes
 from hier_peft.filling.filler import HoleResult, Status
 from hier_peft.filling.folder import FillFolder
 from hier_peft.filling.patch import LeanText
-from hier_peft.filling.run import MAY_BE_HOLE, FillRun
-from hier_peft.generation.options import SourceOptions
+from hier_peft.filling.searching import HoleSearches
+from hier_peft.filling.settling import Found, settle
+from hier_peft.generation.chat import Usage
+from hier_peft.generation.options import HelpingSourceOptions
 from hier_peft.generation.sources import TacticSource
-from hier_peft.lean import find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
+from hier_peft.lean.results import FailureKind
 from hier_peft.proving.found_steps import is_benchmark_file
-from hier_peft.proving.lean_files import files_below
-from hier_peft.proving.settings import WHOLE_PROOF, Budget, SearchOptions
-from hier_peft.settings import Option, job
+from hier_peft.proving.settings import BEST_FIRST, WHOLE_PROOF, Budget, SearchOptions
+from hier_peft.settings import Option, Positive, job
 from hier_peft.toolchain.finding import cache_folder
 from hier_peft.toolchain.projects import project_around
 
 REPORT_FORMAT_VERSION = 1
+SECONDS_A_HOLE = 30.0
 
 
 @dataclass(frozen=True)
-class FillSettings(PoolOptions, SearchOptions, SourceOptions):
+class FillSettings(PoolOptions, SearchOptions, HelpingSourceOptions):
     paths: Annotated[
         PathLike | Sequence[PathLike], Option("Lean files, folders or Lake projects.", list[str], is_argument=True)
     ]
@@ -42,6 +45,11 @@ class FillSettings(PoolOptions, SearchOptions, SourceOptions):
         PathLike | None, Option("The Lake project that has the imports. Default: the one around each file.", str)
     ] = None
     k: Budget = None
+    time_limit: Annotated[
+        Positive | None,
+        Option(f"Seconds for a hole. Default: {SECONDS_A_HOLE:g}, or 600 with a model or a list.", panel="Search"),
+    ] = None  # type: ignore[assignment]
+    check_importers: Annotated[bool, Option("Compile the project's files that import a changed one.")] = True
 
 
 @dataclass
@@ -58,6 +66,8 @@ class FillOutcome(NamesPath):
     written: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """One for each file that could not be got through or written, and for each search that the machine cut short."""
+    usage: Usage | None = None
+    """What this run asked of a chat model."""
 
     def count(self, status: Status) -> int:
         return sum(hole.status == status for hole in self.holes)
@@ -74,6 +84,7 @@ class FillOutcome(NamesPath):
             **{status.value: self.count(status) for status in Status},
             **{"holes": holes, "diff": self.diff, "root": str(self.root), "written": self.written},
             **{"errors": self.errors, "steps": self.steps, "steps_file": str(self.output)},
+            "usage": self.usage and vars(self.usage),
         }
 
 
@@ -85,26 +96,28 @@ def fill(settings: FillSettings) -> FillOutcome:
         The `holes`, each with its `status`, and the `diff`.
 
     Example:
-        >>> hier_peft.fill("MyProject/", model="runs/mine", write=True).count("proved")
+        >>> hier_peft.fill("MyProject/", write=True).count("proved")
     """
     paths, output, project = settings.paths, settings.output, settings.project
-    if settings.strategy == WHOLE_PROOF:
-        raise HierPeftError("A hole has a goal and no statement, so `fill` takes best-first or sampling as --strategy.")
-    source = TacticSource(**settings.part(TacticSource))
-    search = settings.for_source(source, settings.k)
+    source = TacticSource(**settings.sources(), poses_goals=settings.strategy == WHOLE_PROOF)
+    usual_limit = SECONDS_A_HOLE if source.model is None and not source.tactics else SearchOptions.time_limit
+    search = replace(settings, time_limit=settings.time_limit or usual_limit).for_source(source, settings.k)
+    search = replace(search, strategy=BEST_FIRST) if source.poses_goals else search  # That is for the other sources.
     roots = [as_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    texts = [text for text in map(LeanText, _files(roots)) if MAY_BE_HOLE.search(text.text)]
+    files, errors = files_with_holes(roots, as_path(project) if project else None)
     folder = FillFolder(as_path(output) if output else cache_folder() / "fill" / digest(*map(Path.resolve, roots)))
-    outcome = FillOutcome(folder.steps_path, root=_diff_root([text.path for text in texts]))
-    toolchain_of = functools.cache(find_toolchain)
-    toolchains = {text: toolchain_of(as_path(project) if project else project_around(text.path)) for text in texts}
-    found: dict[LeanText, list[HoleResult] | str] = {}
+    outcome = FillOutcome(folder.steps_path, root=_diff_root([file.path for file in files]), errors=errors)
+    found: Found = {}
     with folder.claimed():
-        if texts:
-            with LeanPool(toolchains[texts[0]], settings) as pool:
-                run = FillRun(source.generator, search, folder, pool)
-                found = run.fill_all(toolchains)
-            outcome.errors += run.machine_faults
+        if files:
+            pool = LeanPool(files[0].toolchain, settings)
+            with pool, closing(HoleSearches(source.generator, search, folder, pool)) as searches:
+                searches.search_all(files)
+                if source.tactics:
+                    _require_tactics(searches)
+                found = settle(files, searches, pool, settings.check_importers)
+            outcome.errors += searches.machine_faults
+            outcome.usage = source.usage
         outcome.holes = [hole for holes in found.values() if not isinstance(holes, str) for hole in holes]
         outcome.steps = folder.add_steps(
             [
@@ -115,23 +128,19 @@ def fill(settings: FillSettings) -> FillOutcome:
             ]
         )
         # Only now, since Lake would call the imports of a later file out of date.
-        for text, holes in found.items():
-            _hand_over(text, holes, settings.write, outcome)
+        for file, holes in found.items():
+            _hand_over(file.text, holes, settings.write, outcome)
     return outcome
 
 
-def _files(roots: list[Path]) -> list[Path]:
-    files: dict[Path, Path] = {}
-    for root in roots:
-        if not root.exists():
-            raise HierPeftError(f"{root}: no such file or folder.")
-        found = files_below(root) if root.is_dir() else [root] * (root.suffix.lower() == ".lean")
-        if not found:
-            raise HierPeftError(f"{root}: not a .lean file, and not a folder with one.")
-        files |= {file.resolve(): file for file in found if file.resolve() not in files}
-    if not files:
-        raise HierPeftError("Name at least one Lean file, folder or Lake project to fill.")
-    return list(files.values())
+def _require_tactics(searches: HoleSearches) -> None:
+    kinds = {
+        kind
+        for searched in searches.all_searched()
+        for kind in (searched.rejected if not searched.proof else ["proof"])
+    }
+    if kinds == {FailureKind.SYNTAX}:
+        raise HierPeftError("No line of --tactics is a tactic that Lean can parse in these files. Write one a line.")
 
 
 def _diff_root(files: list[Path]) -> Path:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from hier_peft.filling.holes import Filling, Hole
 from hier_peft.lean.source import Command
+from hier_peft.lean_text.proofs import wrapped
 from hier_peft.lean_text.syntax import COMMENT, mask
 
 LINE_WIDTH = 100
 # After these, a `by` needs no brackets.
 _OPENS_TERM = re.compile(r"(?:^|:=|=>|↦|[⟨(,]|\bfrom)\s*\Z")
+_OPENS_BLOCK = re.compile(r"\S (?:by|=>) \Z")
 # These would take in the tactics that follow them after a `;`.
 _TAKES_SEQUENCE = re.compile(r"=>|--|·|\b(?:by|all_goals|any_goals|first|try|repeat|focus)\b")
 
@@ -21,6 +23,8 @@ class Form(NamedTuple):
     opener: str = ""
     closer: str = ""
     separator: str = "\n"
+    wraps: bool = False
+    """Whether long lines are broken."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ def forms_for(data: bytes, hole: Hole, tactics: Sequence[str]) -> list[Form]:
     line_start, line_end = data.rfind(b"\n", 0, hole.start) + 1, data.find(b"\n", hole.stop)
     before, after = data[line_start : hole.start].decode(), data[hole.stop : line_end if line_end >= 0 else None]
     is_short = len(tactics) == 1 and "\n" not in tactics[0]
+    is_wide = len(before) + len("by ") * hole.is_term + max(map(len, "\n".join(tactics).split("\n"))) > LINE_WIDTH
     fits_line = is_short or (
         bool(before.strip(" ·."))
         and len(before) + len(after) + len("; ".join(tactics)) <= LINE_WIDTH
@@ -61,16 +66,13 @@ def forms_for(data: bytes, hole: Hole, tactics: Sequence[str]) -> list[Form]:
         forms = [Form(separator="; ")] * (fits_line and is_flat and (is_short or is_in_sequence))
         forms += [Form() if is_flat else Form("· ")] * hole.is_aligned
         forms += [Form("(", ")", "; ")] * fits_line + [Form("(", ")"), Form("(· ", ")")]
-    return list(dict.fromkeys(form._replace(separator="\n") if is_short else form for form in forms))
-
-
-def one_for_all(proofs: Sequence[Sequence[str]]) -> list[str]:
-    """One proof for a hole that has several goals, from a proof of each."""
-    distinct = list(dict.fromkeys(map(tuple, proofs)))
-    if len(distinct) == 1:
-        return list(distinct[0])
-    arms = ("\n| " + "\n".join([*proof, "done"]).replace("\n", "\n  ") for proof in distinct)
-    return ["first" + "".join(arms)]
+    if (is_wide or not fits_line) and not after.strip():
+        if hole.is_term and _OPENS_TERM.search(before):
+            forms.insert(0, Form("by\n"))
+        elif not hole.is_term and not hole.has_other_goals and _OPENS_BLOCK.search(before):
+            forms.insert(0, Form("\n"))
+    forms = [form._replace(separator="\n") if is_short else form for form in forms]
+    return list(dict.fromkeys([*(form._replace(wraps=True) for form in forms[:1] if is_wide), *forms]))
 
 
 def without_stray_comments(data: bytes, hole: Hole, tactics: Sequence[str]) -> list[str]:
@@ -89,6 +91,12 @@ def _column_after(data: bytes, position: int, edits: Sequence[Edit]) -> int:
     return len((line + data[copied:position].decode()).rpartition("\n")[2])
 
 
+def _is_value(command: Command, position: int) -> bool:
+    """Whether what starts there is the declaration's whole proof."""
+    value = command.declaration.value_start if command.declaration else None
+    return value is not None and 0 <= position - value <= len(":= by")
+
+
 def write_in(
     data: bytes, command: Command, parts: Sequence[Part], earlier: Sequence[Edit]
 ) -> tuple[Filling, list[Edit]]:
@@ -97,17 +105,26 @@ def write_in(
     text, copied = bytearray(b" " * _column_after(data, command.start, earlier)), command.start
     places, edits = [], []
     for part in parts:
-        text += data[copied : part.hole.start]
+        opener, closer, separator, wraps = part.form
+        first = part.hole.start - (opener == "\n")  # A proof that moves to the next line leaves no space behind.
+        text += data[copied:first]
         line = text[text.rfind(b"\n") + 1 :].decode()
-        opener, closer, separator = part.form
         if opener.endswith("\n"):
-            indent = " " * (len(line) - len(line.lstrip(" ·")) + 2)
+            # After a statement of several lines, the proof is indented from the declaration's first.
+            above = (
+                text.partition(b"\n")[0].decode()
+                if line.endswith((":= by", ":= ")) and _is_value(command, first)
+                else line
+            )
+            indent = " " * (len(above) - len(above.lstrip(" ·")) + 2)
             opener += indent
         else:
             indent = " " * (len(line) + len(opener))
-        proof = opener + re.sub(r"\n(?=.)", "\n" + indent, separator.join(part.tactics)) + closer
+        lines = separator.join(part.tactics).split("\n")
+        lines = [wrapped(one, len(indent), LINE_WIDTH) for one in lines] if wraps else lines
+        proof = opener + re.sub(r"\n(?=.)", "\n" + indent, "\n".join(lines)) + closer
         start, copied = len(text), part.hole.stop
         text += proof.encode()
         places.append({"hole": part.hole.start, "range": [start, len(text)], "start": start + len(opener.encode())})
-        edits.append(Edit(part.hole.line, part.hole.start, part.hole.stop, proof))
+        edits.append(Edit(part.hole.line, first, part.hole.stop, proof))
     return Filling((text + data[copied : command.stop]).decode(), places), edits

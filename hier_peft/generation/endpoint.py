@@ -1,5 +1,6 @@
 """HTTP to a completions server: its address and key, a deadline for each reply, and further tries."""
 
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -11,11 +12,14 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 
 from hier_peft import USER_AGENT
 from hier_peft.errors import HierPeftError
+from hier_peft.generation.generator import PromptTooLongError
 from hier_peft.terminal import printable
 
 API_KEY_VARIABLE = "HIER_PEFT_API_KEY"
 MAX_REPLY_BYTES = 256 * 2**20
 _MAX_PAUSE = 60.0
+_PASSING_STATUSES = (408, 409, 429)
+_CONTEXT_IS_FULL = re.compile(r"context.(length|size|window)|maximum model length", re.IGNORECASE)
 
 Outcome = TypeVar("Outcome")
 
@@ -24,6 +28,10 @@ class TryAgain(Exception):
     def __init__(self, cause: str, pause: float = 0.0) -> None:
         super().__init__(cause)
         self.pause = pause
+
+
+class BadRequest(HierPeftError):
+    pass
 
 
 class Reply(NamedTuple):
@@ -69,6 +77,17 @@ class Endpoint:
         except httpx2.HTTPError as error:
             raise TryAgain(self.quote(str(error))) from None
 
+    def refusal(self, reply: Reply, route: str) -> Exception:
+        """What to raise for a status of 300 or more."""
+        status, text = reply.status, reply.body[: 2**16].decode(errors="replace")
+        cause = f"status {status}, {self.quote(text) or 'no message'}"
+        if status >= 500 or status in _PASSING_STATUSES:
+            return TryAgain(cause, reply.pause)
+        if status == 413 or _CONTEXT_IS_FULL.search(text):
+            return PromptTooLongError(cause)
+        hint = f" Put the API key in {API_KEY_VARIABLE}." if status in (401, 403) else ""
+        return (BadRequest if status in (400, 422) else HierPeftError)(f"{self.url}/{route} answered {cause}.{hint}")
+
     def retrying(self, attempt: Callable[[], Outcome], retries: int, first_pause: float) -> Outcome:
         def pause(tries: RetryCallState) -> float:
             asked_for = getattr(tries.outcome and tries.outcome.exception(), "pause", 0.0)
@@ -108,5 +127,5 @@ def _base_url(url: str) -> str:
         raise HierPeftError("A server's address looks like http://localhost:8000/v1.")
     if parts.userinfo or parts.query:
         raise HierPeftError(f"A server's address takes no password or query. Put the API key in {API_KEY_VARIABLE}.")
-    path = parts.path.rstrip("/").removesuffix("/completions") or "/v1"
+    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat") or "/v1"
     return str(parts.copy_with(path=path, fragment=None))

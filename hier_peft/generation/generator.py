@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
 from hier_peft.generation.settings import BEAM, MAX_SAMPLES, DecodingSettings
+from hier_peft.generation.stages import Stage
 from hier_peft.lean_text.statements import PosedStatement
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.formats import PromptFormat
@@ -17,6 +18,7 @@ from hier_peft.prompts.questions import Code, Question
 
 if TYPE_CHECKING:
     from hier_peft.context.scope import Offer
+    from hier_peft.lean.facts import Facts
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Request:
     """Takes seconds that were not spent on this request, which then do not count against a search's time limit."""
     offer: "Offer | None" = field(default=None, compare=False, repr=False)
     """What the project has for this state, for a generator whose `uses_context` is true."""
+    facts: "Facts | None" = field(default=None, compare=False, repr=False)
+    """What Lean reports of the first goal, for the same."""
+    stage: Stage = Stage.DEEP
+    steps: tuple[str, ...] = ()
+    """The tactics by which this search has reached the state."""
+    failures: tuple[tuple[str, str], ...] = ()
+    """At `Stage.WHOLE`: the earlier answers, each with what Lean said of it."""
+    is_ranked: bool = False
+    """Whether a source with no model is to give its best, even though a model beside it samples."""
 
     @property
     def is_given_up(self) -> bool:
@@ -63,6 +74,10 @@ class Candidate:
     """If given, a search has Lean read this in place of `text`."""
     source: str = field(default="model", compare=False)
     """What a result calls the source that gave it."""
+    share_of_timeout: float = field(default=1.0, compare=False, repr=False)
+    """How much of the limit for a tactic it gets."""
+    opening: str = field(default="", compare=False, repr=False)
+    """At `Stage.WHOLE`: a tactic to run before it."""
 
     @classmethod
     def read(cls, question: Question, generated_text: str, log_probability: float, tokens: int = 1) -> Self:
@@ -82,10 +97,13 @@ class Generator(Protocol):
         """For the manifest. A run resumes only if all but `location` and `training` is the same."""
 
 
+def shows_context(generator: Generator) -> bool:
+    return "context" in getattr(getattr(generator, "format", None), "fields", ())
+
+
 def uses_context(generator: Generator) -> bool:
     """Whether its requests need what the project offers, as those of a model whose prompt shows it do."""
-    shown = getattr(getattr(generator, "format", None), "fields", ())
-    return getattr(generator, "uses_context", "context" in shown)
+    return getattr(generator, "uses_context", shows_context(generator))
 
 
 class FixedTactics:

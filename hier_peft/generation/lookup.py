@@ -26,7 +26,7 @@ class Lookup:
                 for text, weight in ({tactic: vote / 2} | {analogue: vote}).items():
                     if text.startswith(request.prefix):
                         votes[text] += weight
-        if request.settings.decoding == BEAM or not votes:
+        if request.settings.decoding == BEAM or request.is_ranked or not votes:
             chosen = sorted(votes, key=lambda tactic: -votes[tactic])[: request.count]
         else:
             chosen = random.Random(request.seed).choices(list(votes), list(votes.values()), k=request.count)

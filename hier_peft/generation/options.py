@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -18,9 +18,7 @@ _option = partial(Option, panel="Tactics")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(Settings):
-    """A model in this process, or a list in its place."""
-
+class SourceOptions(Settings):
     model: Annotated[
         "Model | None",
         _option("An adapter or a model. From Python, also what load_prover returns, or a Generator.", str),
@@ -30,8 +28,10 @@ class ModelOptions(Settings):
         _option("A fixed list in place of a model: a file with one tactic a line or, from Python, a list.", str),
     ] = None
     lookup: Annotated[
-        bool,
-        _option("Try the steps that the project took at the most similar earlier states, alone or beside a model."),
+        bool, _option("The steps that the project took at the most similar earlier states. On for fill and serve.")
+    ] = False
+    automation: Annotated[
+        bool, _option("Lean's own tactics, given the goal's definitions and nearest lemmas. On for fill and serve.")
     ] = False
     prompt_format: Annotated[str | None, _option("A name or a template. Default: the model's saved one.", str)] = None
     base_model: Annotated[PathLike | None, _option("Where the adapter's base is now.", str)] = None
@@ -43,18 +43,26 @@ class ModelOptions(Settings):
     batch_size: Annotated[Count, Option("The most candidates in one pass of a local model.", panel="Machine")] = (
         DEFAULT_BATCH_SIZE
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class SourceOptions(ModelOptions):
-    """Those, or a model on a server."""
-
     server: Annotated[
         str | None, _option("An OpenAI-compatible server that has the model, such as http://localhost:8000/v1.")
     ] = None
+    chat: Annotated[bool, _option("The server's model is a chat model, which is shown Lean's errors.")] = False
+    chat_rounds: Annotated[Count, _option("The most answers that a chat model gives for one goal.")] = 4
     tokenizer: Annotated[
         PathLike | None,
         _option("With a server: the model's tokenizer, so that prompts go as the token ids of training.", str),
     ] = None
     server_timeout: Annotated[float, Field(gt=0, le=86400), _option("Seconds for a whole reply.")] = 300.0
     server_retries: Annotated[int, Field(ge=0, le=100), _option("Further tries before the run stops.")] = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class HelpingSourceOptions(SourceOptions):
+    """For the jobs that help and do not measure. Lookup and automation are on, unless there is a fixed list."""
+
+    lookup: bool | None = None  # type: ignore[assignment]
+    automation: bool | None = None  # type: ignore[assignment]
+
+    def sources(self) -> dict[str, Any]:
+        unset = [name for name in ("lookup", "automation") if getattr(self, name) is None]
+        return self.part(SourceOptions) | dict.fromkeys(unset, not self.tactics)

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from hier_peft.errors import HierPeftError
-from hier_peft.generation.endpoint import API_KEY_VARIABLE, Endpoint, Reply, TryAgain
-from hier_peft.generation.generator import Candidate, PromptTooLongError, Request
+from hier_peft.generation.endpoint import BadRequest, Endpoint, TryAgain
+from hier_peft.generation.generator import Candidate, Request
 from hier_peft.generation.served_names import name_to_send
 from hier_peft.generation.settings import BEAM
 from hier_peft.prompts.formats import PromptFormat
@@ -27,16 +27,10 @@ NEUTRAL_SAMPLING = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
-_PASSING_STATUSES = (408, 409, 429)
-_CONTEXT_IS_FULL = re.compile(r"context.(length|size|window)|maximum model length", re.IGNORECASE)
 # How byte-level vocabularies spell a space and a line break.
 _UNDECODED_SPACE = re.compile(r"[ĠĊ][ĠĊ!-~]")
 _UNLIKELY = math.log(0.01)
 _NEARLY_GREEDY = 0.5
-
-
-class _BadRequest(HierPeftError):
-    pass
 
 
 class ServerGenerator:
@@ -90,7 +84,7 @@ class ServerGenerator:
             body = self._body(request, question) | {"n": count, "seed": request.seed + len(drawn)}
             try:
                 drawn = drawn + self._complete(body, question, request.on_wait)[: 1 if at_once == 1 else missing]
-            except _BadRequest as refusal:
+            except BadRequest as refusal:
                 self._give_way(body, refusal)
         return drawn
 
@@ -106,7 +100,7 @@ class ServerGenerator:
             **({"stop": list(self.format.stop_strings)} if self.format.stop_strings else {}),
         }
 
-    def _give_way(self, body: dict[str, Any], refusal: _BadRequest) -> None:
+    def _give_way(self, body: dict[str, Any], refusal: BadRequest) -> None:
         """Leave out of later requests what this one may have been refused for, or raise if nothing is left."""
         if unknown := [name for name in NEUTRAL_SAMPLING if name in body and name in str(refusal)]:
             self._sampling = {name: value for name, value in self._sampling.items() if name not in unknown}
@@ -129,20 +123,10 @@ class ServerGenerator:
             self._served_name = self._served_name or name_to_send(self._endpoint, self.model, self.timeout)
             reply = self._endpoint.send("completions", {"model": self._served_name, **body}, self.timeout)
             if reply.status >= 300:
-                raise self._refusal(reply)
+                raise self._endpoint.refusal(reply, "completions")
             return self._candidates(reply.body, question)
 
         return self._endpoint.retrying(attempt, self.retries, self.first_pause)
-
-    def _refusal(self, reply: Reply) -> Exception:
-        status, text = reply.status, reply.body[: 2**16].decode(errors="replace")
-        cause = f"status {status}, {self._endpoint.quote(text) or 'no message'}"
-        if status >= 500 or status in _PASSING_STATUSES:
-            return TryAgain(cause, reply.pause)
-        if status == 413 or _CONTEXT_IS_FULL.search(text):
-            return PromptTooLongError(cause)
-        hint = f" Put the API key in {API_KEY_VARIABLE}." if status in (401, 403) else ""
-        return (_BadRequest if status in (400, 422) else HierPeftError)(f"{self.url} answered {cause}.{hint}")
 
     def _candidates(self, reply: bytes, question: Question) -> list[Candidate]:
         try:

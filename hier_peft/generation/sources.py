@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from hier_peft.config import saved_config
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_name, as_path
-from hier_peft.generation.endpoint import API_KEY_VARIABLE
+from hier_peft.generation.automation import AUTOMATION, Automation
+from hier_peft.generation.chat import ChatGenerator, Usage
+from hier_peft.generation.endpoint import API_KEY_VARIABLE, Endpoint
 from hier_peft.generation.generator import FixedTactics, Generator
+from hier_peft.generation.goal_as_theorem import GoalAsTheorem
 from hier_peft.generation.lookup import LOOKUP, Lookup
 from hier_peft.generation.merging import Merged
 from hier_peft.generation.options import SourceOptions
@@ -21,29 +24,38 @@ from hier_peft.hub import find_file
 from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.prompts.tokenizer import load_tokenizer
 from hier_peft.seen import SEEN_NAME
+from hier_peft.settings import Option
 from hier_peft.sources.download import local_copy
+from hier_peft.terminal import note
 
 if TYPE_CHECKING:
     from hier_peft.models.prover import Prover
 
 Model: TypeAlias = "PathLike | Prover | Generator"
 Provers: TypeAlias = "Sequence[PathLike] | Mapping[str, Model | Sequence[str]]"
-_FOLDER_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
+_FOLDER_NAME = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")
 _FOR_MODELS = ("server", "tokenizer", "prompt_format", "base_model", "dtype")
-_NO_MODEL = {**dict.fromkeys(_FOR_MODELS), "lookup": False}
+_NO_MODEL = {**dict.fromkeys(_FOR_MODELS), LOOKUP: False, AUTOMATION: False, "chat": False}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TacticSource(SourceOptions):
     """The choice is checked at once. A local model is loaded only when `generator` is first asked for."""
+
+    poses_goals: Annotated[bool, Option("The model writes whole proofs, and each goal is posed as a theorem.")] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         has_model = self.model is not None
-        if (has_model or self.lookup) == bool(self.tactics) or (self.server and not has_model):
+        if (has_model or self.lookup or self.automation) == bool(self.tactics) or (self.server and not has_model):
             raise HierPeftError(
-                "Name the source of tactics: --lookup, --model or both; --server with --model; or --tactics alone."
+                "Name the sources of tactics: any of --lookup, --automation and --model, which --server needs too; "
+                "or --tactics alone."
             )
+        if self.chat and (not self.server or self.tokenizer or self.prompt_format or self.poses_goals):
+            raise HierPeftError("--chat needs --server and --model, and takes no tokenizer, prompt format or strategy.")
+        if self.poses_goals and not has_model:
+            raise HierPeftError("--strategy whole-proof is for a model that writes whole proofs. Name it with --model.")
         if ((self.base_model or self.dtype) and (self.server or not has_model)) or (
             self.prompt_format and not has_model
         ):
@@ -67,10 +79,20 @@ class TacticSource(SourceOptions):
             return FixedTactics.from_file(local_copy(as_name(self.tactics)))
         if self.tactics:
             return FixedTactics(self.tactics)
-        sources = [*([self._model()] if self.model is not None else []), *([Lookup()] if self.lookup else [])]
+        sources = [] if self.model is None else [GoalAsTheorem(self._model) if self.poses_goals else self._model]
+        sources += [Lookup()] * self.lookup + [Automation()] * self.automation
         return Merged(sources) if sources[1:] else sources[0]
 
+    @property
+    def usage(self) -> Usage | None:
+        return self._model.usage if self.chat and isinstance(self._model, ChatGenerator) else None
+
+    @cached_property
     def _model(self) -> Generator:
+        if self.server and self.chat:
+            endpoint = Endpoint(self.server, os.environ.get(API_KEY_VARIABLE))
+            note(f"Goals, their declarations and related parts of your project are sent to {endpoint.url}.")
+            return ChatGenerator(endpoint, str(self.model), self.chat_rounds, self.server_timeout, self.server_retries)
         if self.server:
             return self._on_server(self.server, str(self.model))
         return self.model if isinstance(self.model, Generator) else self._local()
@@ -120,7 +142,8 @@ class TacticSource(SourceOptions):
 
 
 def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str, TacticSource]:
-    """A file or a list is a fixed list, and `lookup` is lookup. Anything else is a model, to which `options` apply.
+    """A file or a list is a fixed list, and `lookup`, `automation` and `lookup+automation` are those sources.
+    Anything else is a model, to which `options` apply.
 
     With no provers, the options name the one source, whose name is empty.
     """
@@ -135,8 +158,8 @@ def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str
         if name in sources or not _FOLDER_NAME.fullmatch(name):
             raise HierPeftError(f"A prover needs a folder name of its own, not {name!r}. Write --prover NAME={given}.")
         is_list = as_path(given).is_file() if isinstance(given, str | os.PathLike) else isinstance(given, Sequence)
-        if given == LOOKUP:
-            own: dict[str, Any] = _NO_MODEL | {"lookup": True}
+        if isinstance(given, str) and set(given.split("+")) <= {LOOKUP, AUTOMATION}:
+            own: dict[str, Any] = _NO_MODEL | dict.fromkeys(given.split("+"), True)
         else:
             own = _NO_MODEL | {"tactics": given} if is_list else {"model": given}
         sources[name] = TacticSource(**keywords | own)

@@ -1,6 +1,7 @@
 """`Lean`: pose theorems, run tactics on any state, and check proofs."""
 
 import contextlib
+import re
 import textwrap
 import threading
 from collections import OrderedDict
@@ -12,6 +13,7 @@ from hier_peft.data.step_rows import StepRow
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
 from hier_peft.lean.excerpts import commands_text, step_text
+from hier_peft.lean.facts import Facts
 from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_declaration, open_declarations
 from hier_peft.lean.results import (
     MAX_STATE_CHARS,
@@ -20,13 +22,16 @@ from hier_peft.lean.results import (
     NotATheoremError,
     ProofState,
     Proved,
+    Remark,
     RestsOnSorryError,
     TheoremError,
 )
+from hier_peft.lean.sketches import Hole, SketchGoal, holes_in
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import record_last
 from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
+from hier_peft.settings import checked
 from hier_peft.toolchain.finding import MissingImportError, Options, Toolchain, find_toolchain
 
 MAX_PROOF_CHARS = 100_000
@@ -34,6 +39,8 @@ MAX_OPEN_SOURCES = 64
 # Without this, a statement that uses an unknown `ℕ` would be about any type of that name.
 STATEMENT_OPTIONS: Options = {"autoImplicit": False}
 
+_NEEDS_INDEX = re.compile(r"\b(?:exact|apply|try)\?")
+_BUILDS_INDEX = "have : ∀ a b : Nat, Nat.gcd a b = Nat.gcd b a := by intros; exact?"
 _POSING_ERRORS: dict[str, type[TheoremError]] = {"not_theorem": NotATheoremError, "rests_on_sorry": RestsOnSorryError}
 
 StateKey = tuple[Theorem, int, tuple[str, ...]]
@@ -75,6 +82,8 @@ class Lean:
         """Why the process has been lost, each time that the machine was at fault and not the text."""
         self._stop = stop or threading.Event()
         self._worker: Worker | None = None
+        self._indexed: Worker | None = None
+        """The process that has the index of `exact?`."""
         self._sources: OrderedDict[Statement | str, Source] = OrderedDict()
         self._states: OrderedDict[StateKey, int] = OrderedDict()
 
@@ -105,6 +114,8 @@ class Lean:
 
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
         """The final check, of a list of tactics or of the text that follows `by`."""
+        if isinstance(theorem, SketchGoal):  # The whole sketch is checked, once its holes are filled.
+            return Proved(tuple(proof), "", "")
         try:
             tactics = tuple(map(_tidy, [proof] if isinstance(proof, str) else proof))
             source, command = self.locate(theorem)
@@ -181,12 +192,27 @@ class Lean:
                     rows += record_last(proof).rows(proof, {"theorem": theorem.name, "line": own.line}, header)
         return rows
 
-    def mentions(self, state: ProofState) -> list[str]:
-        """The constants of the state's first goal. If Lean fails, so will the next tactic, which gives the cause."""
+    def facts(self, state: ProofState) -> Facts:
+        """Of the state's first goal. If Lean fails, so will the next tactic, which gives the cause."""
         with contextlib.suppress(RequestError):
             handle = self._handle(state)
-            return self.worker().request("mentions", self.check_timeout, state=handle)[1]["mentions"]
-        return []
+            return checked("Lean's reply", Facts, self.worker().request("facts", self.check_timeout, state=handle)[1])
+        return Facts()
+
+    def prepare(self, state: ProofState, tactic: str) -> None:
+        """If the tactic needs the index of `exact?`, build that. It takes longer than a tactic may, once a process."""
+        if _NEEDS_INDEX.search(tactic) and (self.pid is None or self._indexed is not self._worker):
+            self.step(state, _BUILDS_INDEX, self.load_timeout)
+            self._indexed = self._worker
+
+    def sketch(self, state: ProofState, tactics: str, timeout: float) -> tuple[str, list[Hole[SketchGoal]]] | Failure:
+        """For tactics that close the state but for their `sorry`s: their text as it is run, and those holes."""
+        try:
+            text, handle = _tidy(tactics), self._handle(state)
+            _, reply = self.worker().request("sketch", timeout, state=handle, text=text)
+        except RequestError as error:
+            return error.as_failure()
+        return text, holes_in(reply, lambda _, visit, goal: SketchGoal(goal, text, state=state, visit=visit))
 
     def find_sorries(self, path: str | Path) -> list[FileTheorem]:
         """The theorems of a file that have a `sorry` in their proof. Each is posed from its statement."""
@@ -302,6 +328,9 @@ class Lean:
         return source, command
 
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
+        if isinstance(theorem, SketchGoal):
+            sketch = {"state": self._handle(theorem.state), "text": theorem.statement, "visit": theorem.visit}
+            return self._new_state((theorem, block, ()), "sketch_hole", self.check_timeout, sketch)
         source, command = self.locate(theorem)
         text = source.text(command.start, command.stop) if block else source.with_proof(command, "sorry")
         fields = {**source.in_place_of(command, text), "block": block}
@@ -323,7 +352,8 @@ class Lean:
         if len(self._states) > self.max_states:
             self._forget(next(iter(self._states)))
         theorem, block, tactics = key
-        return ProofState(theorem, tactics, tuple(reply["goals"]), block)
+        remarks = (Remark(one["is_warning"], one["text"], tuple(one["range"])) for one in reply.get("remarks", ()))
+        return ProofState(theorem, tactics, tuple(reply["goals"]), block, tuple(remarks))
 
     def _forget(self, key: StateKey) -> None:
         assert self._worker is not None

@@ -2,11 +2,20 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.theorems import Theorem
 
 MAX_STATE_CHARS = 100_000
+
+
+class Remark(NamedTuple):
+    """A warning or a suggestion, with the bytes of the tactic that it is about."""
+
+    is_warning: bool
+    text: str
+    range: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -17,6 +26,8 @@ class ProofState:
     tactics: tuple[str, ...]
     goals: tuple[str, ...]
     block: int = 0
+    remarks: tuple[Remark, ...] = field(default=(), compare=False, repr=False)
+    """What Lean said of the last tactic."""
 
     @property
     def text(self) -> str:

@@ -144,7 +144,7 @@ class Source:
         gap = comment + self._line_break(command) if comment else " " * (code_end == command.stop)
         text = self.text(0, code_end) + gap + ":= by sorry"
         place, reply = self.worker.request("reread", self.timeout, place=command.place, text=text)
-        self._drop_commands(len(self.commands) - 1)
+        self.drop_commands(len(self.commands) - 1)
         self.data = text.encode()
         self._append(place, reply)
         return self.commands[-1]
@@ -179,7 +179,7 @@ class Source:
         else:
             shared -= 1
         del self.errors[self.commands[shared].earlier_errors :]
-        self._drop_commands(shared)
+        self.drop_commands(shared)
         self.data = data
         self._append(place, reply)
         return True
@@ -208,7 +208,7 @@ class Source:
 
     def replace_last(self, place: int, reply: Reply) -> None:
         """Go on from another elaboration of the command before the last."""
-        self._drop_commands(len(self.commands) - 1)
+        self.drop_commands(len(self.commands) - 1)
         self._append(place, reply)
 
     def branch(self, command: Command, code: str) -> "Source":
@@ -219,9 +219,9 @@ class Source:
         return branch
 
     def close(self) -> None:
-        self._drop_commands(0)
+        self.drop_commands(0)
 
-    def _drop_commands(self, kept: int) -> None:
+    def drop_commands(self, kept: int) -> None:
         while len(self.commands) > kept:
             self.worker.free(self.commands.pop().place)
 

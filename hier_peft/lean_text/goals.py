@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple, Self
 
 from hier_peft.lean_text.brackets import BRACKET, OPENING
 
 WORD = re.compile(r"«[^«»\n]*»|[^\W\d][\w'!?✝]*|\d+|[-+*/<>=&|^:]+|[^\s.]")
 """A part of a name, a number, an operator or a bracket."""
+_HIDDEN_NAME = re.compile(r"([\w']+)✝[⁰¹²³⁴⁵⁶⁷⁸⁹]*")
 _ENTRY_BREAK = re.compile(r"\n(?![ \t])")
 
 
@@ -54,6 +56,25 @@ class Goal:
     @cached_property
     def names(self) -> frozenset[str]:
         return frozenset(local.name for local in self.locals)
+
+    @cached_property
+    def usable_names(self) -> list[str]:
+        """For each local its name, or a new one if that has a `✝`, which no text can mention."""
+        taken, usable = set(self.names), []
+        for name, _ in self.locals:
+            stem, is_hidden, _ = name.partition("✝")
+            usable.append(next(new for n in count(1) if (new := f"{stem}_{n}") not in taken) if is_hidden else name)
+            taken.add(usable[-1])
+        return usable
+
+    def as_theorem(self, name: str) -> str:
+        """Up to and with `:= by`."""
+        names = {local.name: usable for local, usable in zip(self.locals, self.usable_names, strict=True)}
+        binders = (
+            f"[{one} : {type_}]" if one.startswith("inst✝") else f"({one} : {type_})" for one, type_ in self.locals
+        )
+        text = " ".join(["theorem", name, *binders, ":", self.conclusion, ":= by"])
+        return _HIDDEN_NAME.sub(lambda found: names.get(found[0], found[1]), text)
 
 
 def first_goal(state: str) -> str:

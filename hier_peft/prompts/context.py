@@ -1,10 +1,10 @@
 """Where a state stands in its proof, from the fields that a user gives and from what can be made up."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hier_peft.lean_text.goals import Goal
 from hier_peft.lean_text.statements import as_header, open_statement
 from hier_peft.prompts.examples import ProofContext
 
@@ -34,9 +34,6 @@ def completed(context: ProofContext, state: str) -> ProofContext:
     """
     name, declaration = context.name or "goal", context.declaration
     if not declaration:
-        goal, turnstile, conclusion = textwrap.dedent(state).strip().partition("⊢")
-        entries = (" ".join(entry.replace("✝", "").split()) for entry in re.split(r"\n(?=\S)", goal))
-        binders = "".join(f" ({entry})" for entry in entries if " :" in entry)
-        conclusion = " ".join(re.split(r"\n(?=\S|\n)", conclusion)[0].replace("✝", "").split())
-        declaration = f"theorem {name}{binders} : {conclusion} := by" if turnstile else ""
+        goal = Goal.read(textwrap.dedent(state).strip())
+        declaration = goal.as_theorem(name) if goal.conclusion else ""
     return replace(context, name=name, declaration=declaration, proof_so_far=context.proof_so_far or ())

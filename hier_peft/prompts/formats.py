@@ -249,6 +249,13 @@ def deepseek_layout_of(example_text: str) -> str | None:
     return DEEPSEEK if STATE_COMMENT in example_text else None
 
 
+def fenced_code(text: str) -> list[str]:
+    """The code of each Lean fence, or else of each fence, or else the text itself."""
+    blocks = [(block["language"].strip().lower(), block["code"]) for block in _CODE_BLOCK.finditer(text)]
+    lean = [code for language, code in blocks if not language or language.startswith("lean")]
+    return lean or [code for _, code in blocks] or [text]
+
+
 class _ChatFormat(PromptFormat):
     """One user turn in the tokenizer's chat template. A proof is answered with the whole theorem in a fence."""
 
@@ -270,10 +277,7 @@ class _ChatFormat(PromptFormat):
         return prompt.startswith(ASK_FOR_TACTIC) or (prompt.startswith(_COMPLETE_THE_CODE) and prompt.endswith(_FENCE))
 
     def code_in(self, generated_text: str) -> list[str]:
-        text = self._before_end(generated_text).rpartition(END_OF_THINK)[2]
-        blocks = [(block["language"].strip().lower(), block["code"]) for block in _CODE_BLOCK.finditer(text)]
-        lean = [code for language, code in blocks if not language or language.startswith("lean")]
-        return lean or [code for _, code in blocks] or [text]
+        return fenced_code(self._before_end(generated_text).rpartition(END_OF_THINK)[2])
 
     def parse(self, generated_text: str) -> str:
         text = self.code_in(generated_text)[-1]

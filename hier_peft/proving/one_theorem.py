@@ -8,13 +8,13 @@ from hier_peft.context.retriever import Retriever
 from hier_peft.context.withheld import Withheld
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike
-from hier_peft.generation.generator import uses_context
 from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.sources import Model, TacticSource
 from hier_peft.lean import FileTheorem, Statement, TheoremError, find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.theorems import Theorem
 from hier_peft.lean_text.statements import declared_name
+from hier_peft.proving.plan import SearchPlan
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.search import search
 from hier_peft.proving.settings import Budget, SearchOptions
@@ -54,8 +54,12 @@ def prove(settings: ProveSettings) -> Result:
         ['omega']
     """
     statement, header, project, tactics = settings.statement, settings.header, settings.project, settings.tactics
-    if (settings.model is None and not settings.lookup) == (not tactics) or isinstance(tactics, str):
-        raise HierPeftError("Give either a model or a list of tactics. With lookup=True, the model may be left out.")
+    if (settings.model is None and not (settings.lookup or settings.automation)) == (not tactics) or isinstance(
+        tactics, str
+    ):
+        raise HierPeftError(
+            "Give either a model or a list of tactics. With lookup or automation, the model may be left out."
+        )
     if isinstance(statement, str):
         theorem: Theorem = Statement(declared_name(statement) or "statement", statement, header)
     elif isinstance(statement, Theorem) and not header:
@@ -69,9 +73,8 @@ def prove(settings: ProveSettings) -> Result:
     with LeanPool(find_toolchain(project), PoolOptions(), trust_remote_code=settings.trust_remote_code) as pool:
         lean, name = pool.leans[0], None if theorem is statement else "statement"
         lean.pose(theorem)  # a mistake in the statement is raised before the model is loaded
-        retriever = Retriever(lean.toolchain, pool, Withheld.of([theorem]))
-        find_scope = retriever.for_theorem if uses_context(source.generator) else None
-        result = search(theorem, lean, source.generator, chosen, name=name, find_scope=find_scope)
+        plan = SearchPlan.of(source.generator, Retriever(lean.toolchain, pool, Withheld.of([theorem])))
+        result = search(theorem, lean, source.generator, chosen, name=name, plan=plan)
     if result.failure == Ending.STATEMENT:
         raise TheoremError(str(result.message))
     return result

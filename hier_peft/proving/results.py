@@ -9,6 +9,7 @@ from hier_peft.config import migrate_prompt_format
 from hier_peft.data.step_rows import StepRow
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_record, read_rows
+from hier_peft.lean.results import ProofState
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.settings import checked
 
@@ -61,7 +62,13 @@ class Result:
     states: list[str] = field(default_factory=list, repr=False, compare=False)
     """The state before each tactic of `proof`, unless that was written whole. Rows hold neither these nor the rest."""
     contexts: list[str] = field(default_factory=list, repr=False, compare=False)
-    """What the project offered at each of `states`, if the search asked."""
+    """What the project offers at each of `states`, if the model is shown that."""
+    written: list[str] = field(default_factory=list, repr=False, compare=False)
+    """After a tidy search: the proof with arms and bullets."""
+    tried: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
+    """How many candidates of each source were run."""
+    closest: ProofState | None = field(default=None, repr=False, compare=False)
+    """Without a proof: the most promising state that was reached."""
     context: ProofContext | None = field(default=None, repr=False, compare=False)
     steps: list[StepRow] = field(default_factory=list, repr=False, compare=False)
 

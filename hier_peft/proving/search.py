@@ -1,55 +1,32 @@
-"""The three ways to look for one theorem's proof. None of them knows a model, a file or another theorem."""
+"""One theorem's search: its stages and attempts, and what is made of their outcome."""
 
-import heapq
-import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from hier_peft.context.scope import Offer, Scope
-from hier_peft.files import digest
-from hier_peft.generation.generator import Candidate, Generator, PromptTooLongError, Request
-from hier_peft.lean import Failure, Lean, ProofState, Proved, RestsOnSorryError, TheoremError
-from hier_peft.lean.results import FailureKind
+from hier_peft.generation.generator import Generator
+from hier_peft.generation.stages import Stage
+from hier_peft.lean import Lean, ProofState, Proved, RestsOnSorryError, TheoremError
+from hier_peft.lean.sketches import SketchGoal
 from hier_peft.lean.theorems import Theorem
+from hier_peft.lean_text.goals import Goal
 from hier_peft.prompts.examples import ProofContext
-from hier_peft.prompts.questions import Code
+from hier_peft.proving.plan import SearchPlan
+from hier_peft.proving.repairing import answer_and_repair
 from hier_peft.proving.results import PROMPT_TOO_LONG, Ending, Result
-from hier_peft.proving.settings import BEST_FIRST, SAMPLING, WHOLE_PROOF, SearchSettings
+from hier_peft.proving.settings import SAMPLING, WHOLE_PROOF, SearchSettings
+from hier_peft.proving.strategies import best_first, single_pass, whole_proof
+from hier_peft.proving.tidying import as_written, shortened
+from hier_peft.proving.trials import OutOfTime, SharedWork, Trials
 
-# Tries at one state are independent, so drawing several at once changes only how often the prompt is read.
-DRAWS_AT_ONCE = 8
-
+_SECONDS_FOR_A_SKETCHS_PART = 30.0
+_PLAIN = SearchPlan()
 _MESSAGES = {
     Ending.EXHAUSTED: "no state was left to expand",
     Ending.BUDGET: "the budget was used up",
     Ending.TIME: "the time limit was reached",
 }
-
-
-Answer = str | Code
-
-
-def _answer_of(candidate: Candidate) -> Answer:
-    return candidate.code or candidate.text
-
-
-Outcome = ProofState | Proved | Failure
-FindScope = Callable[[Theorem, Lean], Scope]
-
-
-@dataclass
-class SharedWork:
-    """What Lean has done for one theorem, which each further prover with the same limits can take over."""
-
-    posed: tuple[ProofState, ProofContext] | None = None
-    outcomes: dict[tuple[tuple[str, ...], Answer], tuple[Outcome, float]] = field(default_factory=dict)
-    """Each with the seconds that it took."""
-
-
-class _OutOfTime(Exception):
-    pass
 
 
 def search(
@@ -63,21 +40,24 @@ def search(
     clock: Callable[[], float] = time.monotonic,
     context: ProofContext | None = None,
     shared: SharedWork | None = None,
-    find_scope: FindScope | None = None,
+    plan: SearchPlan = _PLAIN,
 ) -> Result:
     """`name` is the theorem's name in the run, and seeds it. `informal` is a comment above the statement in prompts.
 
     `context` is what prompts show of the first state's surroundings, where that is not the start of a theorem. With
-    `shared`, the theorem's states stay in Lean, and the caller releases them. With `find_scope`, each request has what
-    the project offers its state.
+    `shared`, the theorem's states stay in Lean, and the caller releases them.
 
     A search that the machine disturbed counts only if it found a proof. Otherwise it is made once more, in a new
     process, and then ends as `Ending.MACHINE`.
     """
     try:
         for _ in range(2):
-            result, faults, work = Result(name or theorem.name), len(lean.machine_faults), shared or SharedWork()
-            _Search(theorem, lean, generator, settings, result, informal, clock, work).run(context, find_scope)
+            result, faults = Result(name or theorem.name), len(lean.machine_faults)
+            _run(
+                Trials(theorem, lean, generator, settings, plan, result, shared or SharedWork(), clock),
+                context,
+                informal,
+            )
             if result.proved or len(lean.machine_faults) == faults:
                 return result
         return replace(result, failure=Ending.MACHINE, message=lean.machine_faults[-1])
@@ -86,228 +66,94 @@ def search(
             lean.release(theorem)
 
 
-class _Search:
-    def __init__(
-        self,
-        theorem: Theorem,
-        lean: Lean,
-        generator: Generator,
-        settings: SearchSettings,
-        result: Result,
-        informal: str,
-        clock: Callable[[], float],
-        shared: SharedWork,
-    ) -> None:
-        self.theorem, self.lean, self.generator, self.settings = theorem, lean, generator, settings
-        self.result, self.informal, self.clock, self.shared = result, informal, clock, shared
-        self.attempt = 0
-        self.deadline = 0.0
-        self.context = ProofContext()
-        self.scope: Scope | None = None
-        self.offers: dict[tuple[str, ...], Offer] = {}
-        self.sources: dict[tuple[str, ...], str] = {}
-        """Both by the tactics that lead to a state: what it was offered, and which source gave the last of them."""
-        # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
-        self.outcomes: dict[tuple[tuple[str, ...], Answer], Outcome] = {}
+def _run(trials: Trials, context: ProofContext | None, informal: str) -> None:
+    result, shared = trials.result, trials.shared
+    try:
+        with trials.timed("load_seconds"):
+            shared.posed = shared.posed or (
+                trials.lean.pose(trials.theorem),
+                context or _first_context(trials, informal),
+            )
+        root, trials.context = shared.posed
+        # The limit starts here, or a theorem would pay for being the first to need its imports.
+        trials.deadline = trials.clock() + trials.settings.time_limit - trials.plan.seconds_used
+        for stage in trials.plan.stages:
+            if isinstance(outcome := _stage(trials, stage, root, informal), Proved):
+                _record_proof(trials, root, outcome)
+                return
+    except TheoremError as error:
+        result.failure = Ending.RESTS_ON_SORRY if isinstance(error, RestsOnSorryError) else Ending.STATEMENT
+        result.message = str(error)
+        return
+    assert isinstance(outcome, Ending)
+    result.failure, result.message, result.closest = outcome, _MESSAGES[outcome], _closest(trials, root)
+    if result.was_never_asked:
+        result.message = f"every prompt was too long: {result.reasons[PROMPT_TOO_LONG]}"
 
-    def run(self, context: ProofContext | None, find_scope: FindScope | None) -> None:
-        try:
-            with self.timed("load_seconds"):
-                self.shared.posed = self.shared.posed or (self.lean.pose(self.theorem), context or self.first_context())
-                self.scope = find_scope(self.theorem, self.lean) if find_scope else None
-            root, self.context = self.shared.posed
-            # The limit starts here, or a theorem would pay for being the first to need its imports.
-            self.deadline = self.clock() + self.settings.time_limit
-            outcome = self.attempts(root)
-        except TheoremError as error:
-            self.result.failure = Ending.RESTS_ON_SORRY if isinstance(error, RestsOnSorryError) else Ending.STATEMENT
-            self.result.message = str(error)
-            return
-        except _OutOfTime:
-            outcome = Ending.TIME
-        if isinstance(outcome, Proved):
-            self.result.proof = list(outcome.tactics)
-            self.result.proved, self.result.attempt, self.result.source = True, self.attempt, outcome.source
-            self.result.context = self.context
-            paths = [outcome.tactics[:depth] for depth in range(len(outcome.tactics) + 1)]
-            self.result.sources = [self.sources.get(path, self.sources[outcome.tactics]) for path in paths[1:]]
-            if self.settings.strategy != WHOLE_PROOF:
-                texts = {
-                    one.tactics: one.text for one in (root, *self.outcomes.values()) if isinstance(one, ProofState)
-                }
-                self.result.states = [texts[path] for path in paths[:-1]]
-                self.result.contexts = [self.offers[path].text for path in paths[:-1] if self.scope]
-        else:
-            self.result.failure, self.result.message = outcome, _MESSAGES[outcome]
-            if self.result.was_never_asked:
-                self.result.message = f"every prompt was too long: {self.result.reasons[PROMPT_TOO_LONG]}"
 
-    def first_context(self) -> ProofContext:
-        posed = self.lean.statement(self.theorem, short_header=True)
-        # Lean takes a doc comment as a part of the declaration, so extracted steps have it there.
-        doc, comment = (self.informal, "") if self.informal.startswith("/--") else ("", self.informal)
-        return ProofContext(self.theorem.name, posed.header + comment, doc + posed.statement, ())
+def _first_context(trials: Trials, informal: str) -> ProofContext:
+    posed = trials.lean.statement(trials.theorem, short_header=True)
+    # Lean takes a doc comment as a part of the declaration, so extracted steps have it there.
+    doc, comment = (informal, "") if informal.startswith("/--") else ("", informal)
+    return ProofContext(trials.theorem.name, posed.header + comment, doc + posed.statement, ())
 
-    def attempts(self, root: ProofState) -> Proved | Ending:
-        strategies = {BEST_FIRST: self.best_first, SAMPLING: self.single_pass, WHOLE_PROOF: self.whole_proof}
-        while True:
-            self.attempt += 1
-            outcome = strategies[self.settings.strategy](root)
-            if isinstance(outcome, Proved):
+
+def _stage(trials: Trials, stage: Stage, root: ProofState, informal: str) -> Proved | Ending:
+    settings, trials.stage = trials.settings, stage
+    trials.reserve = (
+        0 if stage.share == 1 else max(trials.deadline - trials.clock() - stage.share * settings.time_limit, 0)
+    )
+    strategy: Callable[[Trials, ProofState], Proved | Ending] = best_first
+    if stage == Stage.WHOLE:
+        strategy = partial(answer_and_repair, search_part=partial(_search_part, trials))
+    elif stage == Stage.DEEP and settings.strategy in (SAMPLING, WHOLE_PROOF):
+        strategy = single_pass if settings.strategy == SAMPLING else partial(whole_proof, informal=informal)
+    try:
+        for trials.attempt in range(1, (settings.attempts if stage in (Stage.WHOLE, Stage.DEEP) else 1) + 1):
+            if isinstance(outcome := strategy(trials, root), Proved):
                 return outcome
-            if self.attempt == self.settings.attempts:
-                self.time_left()  # the last tactic may have been cut short
-                return outcome
+        trials.time_left()  # the last tactic may have been cut short
+    except OutOfTime:
+        return Ending.TIME
+    return outcome
 
-    def best_first(self, root: ProofState) -> Proved | Ending:
-        arrival = itertools.count()
-        queue = [(0.0, next(arrival), root)]
-        lowest_cost = {root.goals: 0.0}
-        expanded: set[tuple[str, ...]] = set()
-        while queue:
-            cost, _, state = heapq.heappop(queue)
-            if state.goals in expanded:
-                continue
-            if len(expanded) == self.settings.expansions:
-                return Ending.BUDGET
-            expanded.add(state.goals)
-            self.result.expansions += 1
-            for candidate, tactic_cost in self.ranked(self.ask(state, self.settings.samples, len(expanded))):
-                outcome = self.apply(state, candidate)
-                if isinstance(outcome, Proved):
-                    return outcome
-                if outcome is None:
-                    continue
-                total = cost + tactic_cost
-                if outcome.goals in expanded or lowest_cost.get(outcome.goals, float("inf")) <= total:
-                    self.reject("repeated")
-                else:
-                    lowest_cost[outcome.goals] = total
-                    heapq.heappush(queue, (total, next(arrival), outcome))
-        return Ending.EXHAUSTED
 
-    def single_pass(self, state: ProofState) -> Proved | Ending:
-        visited = {state.goals}
-        drawn: list[Candidate] = []
-        for tries in range(self.settings.expansions):
-            if not drawn:
-                drawn = list(self.ask(state, min(DRAWS_AT_ONCE, self.settings.expansions - tries), tries))
-                if not drawn:
-                    return Ending.EXHAUSTED
-            self.result.expansions += 1
-            outcome = self.apply(state, drawn.pop(0))
-            if isinstance(outcome, Proved):
-                return outcome
-            if outcome is None:
-                continue
-            if outcome.goals in visited:
-                self.reject("repeated")
-            else:
-                visited.add(outcome.goals)
-                state, drawn = outcome, []
-        return Ending.BUDGET
+def _search_part(trials: Trials, goal: SketchGoal) -> Result:
+    """By the sources that go step by step, if there are any."""
+    if Stage.DEEP not in trials.plan.stages:
+        return Result(goal.name)
+    stages, scope = tuple(stage for stage in Stage if stage != Stage.WHOLE), trials.scope
+    plan = SearchPlan(stages, (lambda *_: scope) if scope else None, is_tidy=True)
+    settings = replace(trials.settings, time_limit=min(trials.time_left(), _SECONDS_FOR_A_SKETCHS_PART))
+    with trials.timed("lean_seconds"):
+        return search(
+            goal, trials.lean, trials.generator, settings, clock=trials.clock, context=trials.context, plan=plan
+        )
 
-    def whole_proof(self, root: ProofState) -> Proved | Ending:
-        with self.timed("lean_seconds"):
-            posed = self.lean.statement(self.theorem)
-        statement = self.informal + posed.statement
-        self.result.expansions += 1
-        candidates = self.ask(root, self.settings.samples, 0, posed.header + statement)
-        if not candidates and posed.header:  # in a long file, all that precedes the theorem does not fit
-            candidates = self.ask(root, self.settings.samples, 0, statement)
-        for proof, _ in self.ranked(candidates):
-            if isinstance(outcome := self.apply(root, proof), Proved):
-                return outcome
-        return Ending.BUDGET
 
-    def ask(self, state: ProofState, count: int, position: int, statement: str = "") -> Sequence[Candidate]:
-        """Tactics for the state; or, with a `statement`, whole proofs of that."""
-        self.time_left()
-        seed = int(digest(self.settings.seed, self.result.name, self.attempt, position), 16) % 2**31
-        offer, so_far = self.offer_for(state), (*(self.context.proof_so_far or ()), *state.tactics)
-        context = replace(self.context, proof_so_far=so_far, background=offer.text if offer else None)
-        text, first_state = (statement, state.text) if statement else (state.text, "")
-        waits: list[float] = []
-        request = Request(text, count, seed, self.settings, context, first_state, on_wait=waits.append, offer=offer)
-        before = self.result.model_seconds
-        try:
-            with self.timed("model_seconds"):
-                return self.generator.generate(request)
-        except PromptTooLongError as error:
-            self.reject(PROMPT_TOO_LONG)
-            self.result.reasons.setdefault(PROMPT_TOO_LONG, str(error))
-            return []
-        finally:
-            self.deadline += min(sum(waits), self.result.model_seconds - before)
+def _record_proof(trials: Trials, root: ProofState, proved: Proved) -> None:
+    result, lean, timeout = trials.result, trials.lean, trials.settings.tactic_timeout
+    paths = [proved.tactics[:depth] for depth in range(len(proved.tactics) + 1)]
+    sources = [trials.sources.get(path, trials.sources[proved.tactics]) for path in paths[1:]]
+    reached = {one.tactics: one for one in (root, *trials.outcomes.values()) if isinstance(one, ProofState)}
+    states = [] if trials.settings.strategy == WHOLE_PROOF else [reached[path] for path in paths[:-1]]
+    if trials.plan.is_tidy and states:
+        steps, before = shortened(lean, root, list(zip(proved.tactics, sources, strict=True)), timeout)
+        if before and isinstance(shorter := lean.check(trials.theorem, [tactic for tactic, _ in steps]), Proved):
+            proved, sources, states = shorter, [source for _, source in steps], before
+        result.written = as_written(lean, states, proved.tactics, timeout)
+    result.proved, result.proof, result.sources, result.source = True, list(proved.tactics), sources, proved.source
+    result.attempt, result.context, result.states = trials.attempt, trials.context, [state.text for state in states]
+    if trials.plan.keeps_contexts:
+        result.contexts = [trials.offer(state, lean.facts(state).mentions).text for state in states]
 
-    def offer_for(self, state: ProofState) -> Offer | None:
-        if self.scope and state.tactics not in self.offers:
-            with self.timed("model_seconds"):
-                self.offers[state.tactics] = self.scope.offer(state.text, self.lean.mentions(state))
-        return self.offers.get(state.tactics)
 
-    def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, float]]:
-        """Each answer once with its cost, the likeliest first."""
-        best: dict[Answer, tuple[Candidate, float]] = {}
-        for candidate in candidates:
-            cost = -candidate.log_probability / (max(candidate.tokens, 1) if self.settings.normalize_length else 1)
-            if (answer := _answer_of(candidate)) not in best or cost < best[answer][1]:
-                best[answer] = candidate, cost
-        return sorted(best.values(), key=lambda entry: entry[1])
+def _closest(trials: Trials, root: ProofState) -> ProofState | None:
+    """Of the states that were reached, the one with the least left to prove. `False` is short, but no progress."""
 
-    def apply(self, state: ProofState, candidate: Candidate) -> ProofState | Proved | None:
-        is_whole, answer = self.settings.strategy == WHOLE_PROOF, _answer_of(candidate)
-        if isinstance(answer, Code) and not is_whole:
-            with self.timed("lean_seconds"):
-                answer = self.lean.tactics_in(state, answer.pieces[-1], answer.only_first_tactic)
-        pieces = answer.pieces if isinstance(answer, Code) else (answer,)
-        if not any(piece.strip() for piece in pieces):
-            self.reject("empty")
-            return None
-        key = (state.tactics, answer)
-        if key not in self.outcomes:
-            self.outcomes[key] = self.outcome_of(state, answer, pieces)
-        outcome = self.outcomes[key]
-        if isinstance(outcome, Failure):
-            self.reject(outcome.kind.value)
-            if is_whole:
-                self.result.reasons.setdefault(outcome.kind.value, outcome.message)
-            return None
-        self.sources.setdefault(outcome.tactics, candidate.source)
-        return outcome
+    def size(state: ProofState) -> int:
+        conclusions = (Goal.read(goal).conclusion for goal in state.goals)
+        return sum(len(root.text if conclusion == "False" else conclusion) for conclusion in conclusions)
 
-    def outcome_of(self, state: ProofState, answer: Answer, pieces: Sequence[str]) -> Outcome:
-        is_whole = self.settings.strategy == WHOLE_PROOF
-        full_limit = self.lean.check_timeout if is_whole else self.settings.tactic_timeout
-        time_left, key = self.time_left(), (state.tactics, answer)
-        if (known := self.shared.outcomes.get(key)) and known[1] <= time_left:
-            # It costs this prover the time that it would have taken alone.
-            self.deadline -= known[1]
-            self.result.lean_seconds += known[1]
-            return known[0]
-        limit, before, faults = min(time_left, full_limit), self.result.lean_seconds, len(self.lean.machine_faults)
-        with self.timed("lean_seconds"):
-            if is_whole:
-                outcome: Outcome = self.lean.check_answer(self.theorem, pieces, limit)
-            else:
-                outcome = self.lean.run(state, pieces[0], limit)
-        was_cut_short = isinstance(outcome, Failure) and outcome.kind == FailureKind.TIMEOUT and limit < full_limit
-        if not was_cut_short and len(self.lean.machine_faults) == faults:
-            self.shared.outcomes[key] = outcome, self.result.lean_seconds - before
-        return outcome
-
-    def reject(self, reason: str) -> None:
-        self.result.rejected[reason] = self.result.rejected.get(reason, 0) + 1
-
-    def time_left(self) -> float:
-        if (seconds := self.deadline - self.clock()) <= 0:
-            raise _OutOfTime
-        return seconds
-
-    @contextmanager
-    def timed(self, name: str) -> Iterator[None]:
-        start = self.clock()
-        try:
-            yield
-        finally:
-            setattr(self.result, name, getattr(self.result, name) + self.clock() - start)
+    reached = [one for one in trials.outcomes.values() if isinstance(one, ProofState) and one.goals != root.goals]
+    return min(reached, key=lambda state: (size(state), len(state.tactics)), default=None)

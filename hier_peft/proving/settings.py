@@ -45,8 +45,14 @@ class SearchOptions(Settings):
     seed: Annotated[int, _option("With a theorem's name, it decides the samples.")] = 0
 
     def for_source(self, source: "TacticSource", k: int | None) -> "SearchSettings":
-        if source.lookup and self.strategy == WHOLE_PROOF:
-            raise HierPeftError("--lookup offers single steps, so it takes best-first or sampling as --strategy.")
+        if (
+            self.strategy == WHOLE_PROOF
+            and not source.poses_goals
+            and (source.lookup or source.automation or source.chat)
+        ):
+            raise HierPeftError(
+                "Lookup and automation offer single steps, and neither they nor --chat take whole-proof."
+            )
         default_k = source.list_length or DEFAULT_K
         return SearchSettings.create(k, default_k=default_k, beam=source.has_beam, **self.part(SearchOptions))
 

@@ -11,15 +11,17 @@ from typing import Any
 
 from hier_peft.context.retriever import Retriever
 from hier_peft.data.step_rows import StepRow, marked
-from hier_peft.generation.generator import Candidate, Generator, Request, uses_context
+from hier_peft.generation.generator import Candidate, Generator, Request
 from hier_peft.generation.turns import reporting_waits
 from hier_peft.lean import FileTheorem, Lean
 from hier_peft.lean.pool import LeanPool
 from hier_peft.proving.found_steps import found_steps
+from hier_peft.proving.plan import SearchPlan
 from hier_peft.proving.problems import Problem
 from hier_peft.proving.results import Result
-from hier_peft.proving.search import SharedWork, search
+from hier_peft.proving.search import search
 from hier_peft.proving.settings import SearchSettings
+from hier_peft.proving.trials import SharedWork
 
 
 class Backlog:
@@ -122,7 +124,7 @@ def search_all(problems: Sequence[Problem], pool: LeanPool, provers: Sequence[Co
             if problem.name not in prover.pending:
                 continue
             ahead.generator, ahead.is_instant = generator, getattr(prover.generator, "is_instant", False)
-            options["find_scope"] = retriever.for_theorem if uses_context(prover.generator) else None
+            options["plan"] = SearchPlan.of(prover.generator, retriever)
             waited = ahead.seconds
             result = search(problem.theorem, lean, ahead, prover.settings, clock=clock, **options)
             result.load_seconds += ahead.seconds - waited

@@ -53,7 +53,7 @@ def surroundings (here : Syntax) : TacticM (List (String × Json)) := do
   let file ← (IO.FS.realPath (← getFileName)).toBaseIO
   let known := known ++ [
     ("file", toJson ((file.toOption.map toString).getD "")), ("above", toJson (textBetween fileMap 0 (startOf command))),
-    ("mentions", toJson (← mentionsOf (← getMainGoal)))]
+    ("facts", toJson (← factsOf (← getMainGoal)))]
   let some value := command.find? fun part =>
     part.isOfKind ``Parser.Command.declValSimple && startOf part < startOf here && startOf here < stopOf part | return known
   let proofStart := stopOf (if value[1].isOfKind ``Parser.Term.byTactic then value[1][0] else value[0])
@@ -82,7 +82,7 @@ def ask (question : Json) : CoreM (Array String) := do
   let (status, reply, complaint) ← try post (url ++ "/suggest") question.compress
     catch error => throwError "hier_suggest could not run `curl`: {error.toMessageData}"
   if status != 0 then
-    throwError "No server answers at {url}. Start one in a terminal with\n  hier-peft serve --model YOUR_MODEL\n\
+    throwError "No server answers at {url}. Start one in a terminal with\n  hier-peft serve\n\
       or name another with `set_option hierSuggest.url`.\n{complaint}"
   let reply := (Json.parse reply).toOption.getD .null
   match reply.getObjValAs? (Array String) "suggestions", reply.getObjValAs? String "error" with
@@ -102,7 +102,8 @@ def goalsAfter (tactic : Syntax) : TacticM (Option Nat) := do
     for name in proof.getUsedConstants do
       if !env.contains name && (← getEnv).find? name matches some (.axiomInfo _) then return none
   let left ← getUnsolvedGoals
-  return if (← Core.getMessageLog).hasErrors || (← shown left) == before then none else some left.length
+  let isWarned := (← Core.getMessageLog).toList.any (·.severity matches .warning)
+  return if (← Core.getMessageLog).hasErrors || isWarned || (← shown left) == before then none else some left.length
 
 /-- It runs on a copy of the state, in a thread of its own, so that one which never ends can be left behind. -/
 def attempt (text : String) : TacticM (Option Nat) := do
@@ -132,6 +133,9 @@ def attempt (text : String) : TacticM (Option Nat) := do
   finally
     cancel.set
 
+/-- Automation has dozens of suggestions, and many of them do the same. -/
+def mostShown := 8
+
 /-- Ask `hier-peft serve` for the next tactic. With a string, ask for tactics that begin with it. -/
 elab "hier_suggest" start?:(ppSpace colGt str)? : tactic => do
   let here ← getRef
@@ -139,14 +143,19 @@ elab "hier_suggest" start?:(ppSpace colGt str)? : tactic => do
   let goals ← (← getUnsolvedGoals).mapM (goalText ·)
   let asked := [("state", toJson ("\n\n".intercalate goals)), ("prefix", toJson ((start?.map (·.getString)).getD ""))]
   let suggestions ← ask (Json.mkObj (asked ++ (← surroundings here)))
-  let working ← suggestions.filterMapM fun text => return (← attempt text).map (text, ·)
+  let deadline := (← IO.monoMsNow) + 5 * hierSuggest.timeLimit.get (← getOptions)
+  let mut working := #[]
+  for text in suggestions do
+    if (working.filter (·.2 == 0)).size == mostShown / 2 || !working.isEmpty && (← IO.monoMsNow) > deadline then break
+    if let some left ← attempt text then working := working.push (text, left)
   if working.isEmpty then
     throwError "None of the server's {suggestions.size} suggestions works here."
   let column := ((← getFileMap).toPosition (here.getPos?.getD 0)).column
   let rank (left : Nat) := if left == 0 then 0 else if left < goals.length then 1 else 2
-  for (wanted, remark) in [(0, " -- closes all goals"), (1, " -- closes a goal"), (2, "")] do
-    for (text, _) in working.filter (rank ·.2 == wanted) do
-      let suggestion := .string (text.replace "\n" ("\n".pushn ' ' column))
-      Meta.Tactic.TryThis.addSuggestion here { suggestion, postInfo? := some remark }
+  let ranked := [(0, " -- closes all goals"), (1, " -- closes a goal"), (2, "")].flatMap fun (wanted, remark) =>
+    (working.toList.filter (rank ·.2 == wanted)).map (·.1, remark)
+  for (text, remark) in ranked.take mostShown do
+    let suggestion := .string (text.replace "\n" ("\n".pushn ' ' column))
+    Meta.Tactic.TryThis.addSuggestion here { suggestion, postInfo? := some remark }
 
 end HierSuggest

@@ -12,6 +12,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 from starlette.requests import ClientDisconnect
 
+from hier_peft.lean.facts import Facts
 from hier_peft.prompts.context import completed, context_from_text
 from hier_peft.serving import limits
 from hier_peft.serving.suggesting import Place, Refusal, Suggester, Suggestion
@@ -47,10 +48,10 @@ class OwnQuestion(Question):
     proof_so_far: Text = ""
     file: Text = ""
     above: str = ""
-    mentions: list[Text] = []
+    facts: Facts | None = None
 
     def place(self) -> Place | None:
-        return Place(self.file, self.above, self.mentions) if self.file else None
+        return Place(self.file, self.above, self.facts) if self.facts else None
 
     def surroundings(self) -> tuple[str, str, str, str]:
         return self.name, self.header, self.declaration, self.proof_so_far

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.files import PathLike
-from hier_peft.generation.generator import Generator, Request, uses_context
-from hier_peft.generation.options import ModelOptions
+from hier_peft.generation.generator import Generator, Request, shows_context, uses_context
+from hier_peft.generation.options import HelpingSourceOptions
 from hier_peft.generation.sources import Model, TacticSource
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.proving.settings import SearchSettings
@@ -25,6 +25,7 @@ from hier_peft.toolchain.finding import find_toolchain
 from hier_peft.toolchain.projects import project_around
 
 _SECONDS_TO_STOP = 3
+_NAME_IT = "Start the server in yours, or name it with --project."
 _FIELD_NAMES = {
     "name": "the theorem's name",
     "declaration": "its statement",
@@ -34,7 +35,7 @@ _FIELD_NAMES = {
 
 
 @dataclass(frozen=True)
-class ServeSettings(PoolOptions, ModelOptions):
+class ServeSettings(PoolOptions, HelpingSourceOptions):
     model: "Model | None" = None
     _: KW_ONLY
     project: Annotated[
@@ -58,10 +59,8 @@ def serve(settings: ServeSettings) -> None:
     Example:
         >>> hier_peft.serve("runs/mine")
     """
-    if (settings.model is None and not settings.lookup) == (not settings.tactics):
-        raise HierPeftError("Name the source of tactics: --lookup, --model or both; or --tactics alone.")
-    source, host, port = TacticSource(**settings.part(TacticSource)), settings.host, settings.port
-    search = SearchSettings.create(**settings.part(SearchSettings))
+    source, host, port = TacticSource(**settings.sources()), settings.host, settings.port
+    search = SearchSettings.create(beam=source.has_beam, **settings.part(SearchSettings))
     uvicorn, _ = (import_extra(name, "The server", "fastapi uvicorn") for name in ("uvicorn", "fastapi"))
     from hier_peft.serving.app import is_loopback, make_app
 
@@ -75,8 +74,15 @@ def serve(settings: ServeSettings) -> None:
     with _bound(host, port) as listener, ExitStack() as stack:
         generator = source.generator
         _note_missing_fields(generator)
-        generator.generate(Request("⊢ True", 1, 0, search, prefix="t"))  # A fault shows now, and the first is quick.
-        project = EditedProject(stack.enter_context(_pool(settings))) if uses_context(generator) else None
+        if not source.server:  # A fault shows now, and the first answer is quick.
+            generator.generate(Request("⊢ True", 1, 0, search, prefix="t"))
+        folder, project = settings.project or project_around(Path()), None
+        if uses_context(generator) and folder:
+            project = EditedProject(stack.enter_context(LeanPool(find_toolchain(folder), settings)))
+        elif settings.lookup or shows_context(generator):
+            raise HierPeftError(f"Lookup, and a model whose prompt shows context, draw on a Lake project. {_NAME_IT}")
+        elif uses_context(generator):
+            note(f"Without a Lake project, goals get no earlier steps and no lemmas. {_NAME_IT}")
         suggester = Suggester(generator, search, settings.queue, project)
         app = make_app(suggester, key, is_loopback(host))
         options = {"log_level": "warning", "lifespan": "off", "timeout_graceful_shutdown": _SECONDS_TO_STOP}
@@ -90,15 +96,6 @@ def serve(settings: ServeSettings) -> None:
                 server.run([listener])
             finally:
                 suggester.close()
-
-
-def _pool(settings: ServeSettings) -> LeanPool:
-    if not (project := settings.project or project_around(Path())):
-        raise HierPeftError(
-            "Lookup, and a model whose prompt shows context, draw on a Lake project. Start the server in yours, or "
-            "name it with --project."
-        )
-    return LeanPool(find_toolchain(project), settings)
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -10,10 +10,13 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from hier_peft.errors import HierPeftError
-from hier_peft.generation.generator import Generator, PromptTooLongError, Request
+from hier_peft.generation.generator import Generator, PromptTooLongError, Request, shows_context
+from hier_peft.generation.stages import Stage, stages_of
+from hier_peft.lean.facts import Facts
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.proving.settings import SearchSettings
 from hier_peft.serving.project import EditedProject
+from hier_peft.terminal import warn
 
 
 class Refusal(Exception):
@@ -30,11 +33,11 @@ class Suggestion:
 
 
 class Place(NamedTuple):
-    """Where a state stands: its file, that file's text above its declaration, and the constants of its first goal."""
+    """Where a state stands: its file, that file's text above its declaration, and Lean's facts about its first goal."""
 
     file: str
     above: str
-    mentions: list[str]
+    facts: Facts
 
 
 class Suggester:
@@ -89,12 +92,27 @@ class Suggester:
             abandoned.set()
         self._threads.shutdown(cancel_futures=True)
 
+    def _in_place(self, request: Request, place: Place) -> Request:
+        request = replace(request, facts=place.facts)
+        if self._project is None or request.context is None:
+            return request
+        try:
+            offer = self._project.scope(place.file, place.above).offer(request.text, place.facts.mentions)
+        except HierPeftError as error:
+            if shows_context(self._generator):
+                raise
+            warn(f"A goal gets no earlier steps and no lemmas: {error}")
+            return request
+        return replace(request, offer=offer, context=replace(request.context, background=offer.text))
+
     def _ranked(self, request: Request, prefix: str, place: Place | None) -> list[Suggestion]:
         try:
-            if self._project and place and request.context:
-                offer = self._project.scope(place.file, place.above).offer(request.text, place.mentions)
-                request = replace(request, offer=offer, context=replace(request.context, background=offer.text))
-            candidates = self._generator.generate(request)
+            request = self._in_place(request, place) if place else request
+            # A client that says nothing of the goal may not try the answers either, so it gets a model's alone.
+            first = getattr(self._generator, "sources", [self._generator])[0]
+            generator = self._generator if place or getattr(first, "is_instant", False) else first
+            stages = [stage for stage in stages_of(generator) if stage in (Stage.WHOLE, Stage.DEEP)]
+            candidates = [one for stage in stages for one in generator.generate(replace(request, stage=stage))]
         except HierPeftError as error:
             is_long = isinstance(error, PromptTooLongError)
             status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE if is_long else HTTPStatus.INTERNAL_SERVER_ERROR

@@ -8,10 +8,14 @@ from pathlib import Path
 from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, PathLike, as_path, digest, read_text, write_whole
 from hier_peft.lean.build import PROGRAM
-from hier_peft.toolchain.projects import is_project
+from hier_peft.toolchain.projects import is_project, pinned_toolchain
+from hier_peft.toolchain.versions import NEWEST, release_in
 
 FILE_NAME = "HierSuggest.lean"
 _STAMP = "-- Written by `hier-peft install-tactic`, which replaces it only while it is unedited: {}\n"
+# Any file can import a `module`, and a `module` can import nothing else.
+_MODULE_HEADER = "module\npublic import Lean\npublic meta import Lean\npublic meta section\n"
+_FIRST_WITH_MODULES = (4, 27)
 _LIBRARY = re.compile(r"^\s*(?:@\[.*\]\s*)?lean_lib\s+«?([\w.]+)", re.MULTILINE)
 
 
@@ -44,17 +48,18 @@ def install_tactic(project: PathLike = ".") -> InstalledTactic:
         stamp, _, rest = read_text(path).partition("\n")
         if f"{stamp}\n" != _STAMP.format(digest(rest)):
             raise HierPeftError(f"{path} exists, and is not as we wrote it. Move it away first.")
-    write_whole(path, _STAMP.format(digest(source := tactic_source())) + source)
+    is_module = (release_in(pinned_toolchain(folder)) or NEWEST) >= _FIRST_WITH_MODULES
+    write_whole(path, _STAMP.format(digest(source := tactic_source(is_module))) + source)
     return InstalledTactic(path, f"{library}.{path.stem}")
 
 
-def tactic_source() -> str:
+def tactic_source(is_module: bool = True) -> str:
     """The tactic refuses what a search refuses, and describes a goal as a search does, by the same code."""
     files = (read_text(PROGRAM / "HierPeft" / name) for name in ("Refusals.lean", "Goals.lean"))
     shared = "\n".join(text.partition("namespace HierPeft\n")[2].partition("\nend ")[0].lstrip() for text in files)
-    return read_text(Path(__file__).with_name(FILE_NAME)).replace(
-        "-- What it shares with a search is put here.\n", shared
-    )
+    text = read_text(Path(__file__).with_name(FILE_NAME))
+    text = text.replace("import Lean\n", _MODULE_HEADER, 1) if is_module else text
+    return text.replace("-- What it shares with a search is put here.\n", shared)
 
 
 def _first_library(project: Path) -> tuple[Path, str]:

@@ -19,7 +19,7 @@ from hier_peft.training.output_folder import is_finished
 
 Arguments = list[str | Path]
 STAGES = ("train", "evaluate", "search")
-_MODEL_OPTIONS = ("dtype", "base_model", "prompt_format", "trust_remote_code", "lookup")
+_MODEL_OPTIONS = ("dtype", "base_model", "prompt_format", "trust_remote_code", "lookup", "automation")
 
 
 class Plan:

@@ -37,6 +37,9 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   let keepState (state : Paused) : IO Json := do
     store.modify fun s => { s with states := s.states.insert id state }
     return json% { goals: $(state.goals.map (·.text)) }
+  let keepVisit (visited : Array Visit) : RequestM Json := do
+    let some state := visited[← field request Nat "visit"]?.bind (·.state?) | fail "error" "no such hole"
+    keepState state
   match ← field request String "op" with
   | "open" =>
     let module := (← field request String "module").toName
@@ -51,7 +54,7 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     return json% {
       next: $(← keepPlace (place.next after)), errors: $(← errorsOf after.messages), blocks: $blocks, outline: $outline }
   | "modules" => return json% { modules: $((visibleModules (← place).state.env).map toString) }
-  | "mentions" => return json% { mentions: $(← (← state).run (do mentionsOf (← Elab.Tactic.getMainGoal)) cancel) }
+  | "facts" => toJson <$> (← state).run (do factsOf (← Elab.Tactic.getMainGoal)) cancel
   | "last" => return json% { last: $(asLast? (← place)) }
   | "pose" =>
     let place ← vetted (← (← place).withText (← text))
@@ -59,7 +62,11 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     | 0 => keepState (← pose place cancel).state
     | block => keepState (← poseBlock place block cancel)
   | "find_tactics" => return json% { found: $(← findTactics (← state) (← text) (← field request Bool "first")) }
-  | "run" => keepState (← runTactic (← state) (← text) cancel)
+  | "run" =>
+    let (next, remarks) ← runTactic (← state) (← text) cancel
+    return (← keepState next).setObjVal! "remarks" (toJson remarks)
+  | "sketch" => return (← runSketch (← state) (← text) cancel).1
+  | "sketch_hole" => keepVisit (← runSketch (← state) (← text) cancel).2
   | "vet" => discard (vetted (← (← place).withText (← text))); return json% {}
   | "check" => checkProof (← (← place).withText (← text)) cancel; return json% {}
   | "answer" =>
@@ -67,9 +74,7 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     let header := (← field request (List Nat) "header").filterMap (places[·]?)
     toJson <$> checkAnswer (← place) header (← text) (← field request (Array String) "pieces") cancel
   | "holes" => findHoles (← place) cancel
-  | "hole" =>
-    let some state := (← visits.get)[← field request Nat "visit"]?.bind (·.state?) | fail "error" "no such hole"
-    keepState state
+  | "hole" => keepVisit (← visits.get)
   | "fill" =>
     let old ← stored (← store.get).places request "next"
     let filled := (← place).before (← text)

@@ -53,13 +53,15 @@ def printGoals (goals : List MVarId) (before : Array PrintedGoal) : MetaM (Array
     -- A tactic may change the first goal in place.
     return { goal, tag, text, settled := goals.head? != some goal && (← isSettled goal) }
 
-/-- Run a tactic so that every error is an exception. With Lean's error recovery, `exact foo` closes any goal. -/
-def runStrictly (tactic : Syntax) : Tactic.TacticM Unit := do
+/-- Run a tactic so that every error is an exception. With Lean's error recovery, `exact foo` closes any goal.
+Returns what else it said. -/
+def runStrictly (tactic : Syntax) : Tactic.TacticM MessageLog := do
   let earlier ← Core.getMessageLog
   Core.setMessageLog {}
   try
     withCurrHeartbeats <| Term.withoutErrToSorry <| Tactic.withoutRecover <| Tactic.evalTactic tactic
     Tactic.pruneSolvedGoals
+    Core.getMessageLog
   finally
     let log ← Core.getMessageLog
     Core.setMessageLog earlier

@@ -112,9 +112,11 @@ def nameExample (command : Syntax) : Syntax :=
         #[mkAtomFrom stx[0] "def", mkNode ``Parser.Command.declId #[name, mkNullNode], stx[1], stx[2], mkNullNode]
     else stx
 
-/-- The term `sorry`, or the tactic `sorry` or `admit`. -/
+/-- The term `sorry`, or the tactic `sorry`, `admit` or, on one line, `apply sorry`, whose term has no type to prove. -/
 def isHole (stx : Syntax) : Bool :=
-  stx.getNumArgs == 1 && stx[0].isAtom && ["sorry", "admit"].contains stx[0].getAtomVal
+  let isApplied := stx.isOfKind ``Parser.Tactic.apply && stx[1].isOfKind ``Parser.Term.sorry
+  isApplied && (byteRange stx[1]).1 == (byteRange stx[0]).2 + 1 ||
+    stx.getNumArgs == 1 && stx[0].isAtom && ["sorry", "admit"].contains stx[0].getAtomVal
 
 /-- What the client needs to know about the command after a place. -/
 def Place.describe (place : Place) : IO Json := do

@@ -30,7 +30,7 @@ def isInside (parts : Array Part) (position : Nat) : Bool := Id.run do
 /-- A part must not run code, and must not change how the text around it is read, as an open comment would. -/
 def checkSyntax (old new : Syntax) (parts : Array Part) : RequestM Unit := do
   let holes := parts.foldl (init := ({} : Std.HashSet Nat)) (·.insert ·.hole)
-  let kept := (leavesOf old).filter fun leaf => !holes.contains (byteRange leaf).1
+  let kept := leavesOf <| old.replaceM (m := Id) fun stx => if isHole stx && holes.contains (byteRange stx).1 then some .missing else none
   let others := (leavesOf new).filter fun leaf => !isInside parts (byteRange leaf).1
   unless kept.size == others.size && (kept.zip others).all fun (a, b) => a.getAtomVal == b.getAtomVal && a.getId == b.getId do
     fail "syntax" "the proof changes how the text around it is read"
@@ -39,6 +39,15 @@ def checkSyntax (old new : Syntax) (parts : Array Part) : RequestM Unit := do
     refuseCode refused
   if (new.find? fun stx => isHole stx && isOurs stx).isSome then
     fail "unsound" "the proof has a `sorry` of its own"
+
+/-- A command may keep the errors that it had, as when another of its branches is unfinished. -/
+def failOnNewErrors (place : Place) (log : MessageLog) (cancel : IO.CancelToken) : RequestM Unit := do
+  unless log.hasErrors do return
+  let textsOf (log : MessageLog) : IO (List String) := (log.toList.filter (·.severity matches .error)).mapM (·.data.toString)
+  let mut known ← textsOf (← place.elaborate (nameExample place.command) cancel).messages
+  for error in ← textsOf log do
+    unless known.contains error do fail "error" error
+    known := known.erase error
 
 def isAuxiliary (name : Name) : Bool := ((privateToUserName? name).getD name).isInternalDetail
 
@@ -67,10 +76,10 @@ def nonStandardAxioms (env : Environment) (names : Array Name) : IO (Array Name)
   names.foldlM (init := #[]) fun found name => return found ++ (← axiomsOf env name).filter (!isStandard ·)
 
 /-- The parts that rest on a `sorry` elsewhere. A part with an axiom that the statement does not need is refused. -/
-def restingParts (filled : Place) (parts : Array Part) (hasSorry : Bool) (cancel : IO.CancelToken) : RequestM (Array Nat) := do
+def restingParts (place filled : Place) (parts : Array Part) (hasSorry : Bool) (cancel : IO.CancelToken) : RequestM (Array Nat) := do
   let starts := (List.range parts.size).foldl (init := {}) fun all index => all.insert ((parts[index]?.map (·.start)).getD 0) index
   let after ← filled.elaborate (nameExample (labelParts starts filled.command)) cancel
-  failOnErrors "error" after.messages
+  failOnNewErrors place after.messages cancel
   let (env, added) := (after.env, addedConstants filled.state.env after.env)
   let valueOf : ConstantInfo → Option Expr
     | .defnInfo { value, .. } | .thmInfo { value, .. } | .opaqueInfo { value, .. } => some value
@@ -110,7 +119,7 @@ def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : 
   checkSyntax place.command filled.command parts
   let isExample := (place.command.find? (·.isOfKind ``Parser.Command.example)).isSome
   let new ← filled.elaborate (nameExample filled.command) cancel
-  failOnErrors "error" new.messages
+  failOnNewErrors place new.messages cancel
   let added := addedConstants place.state.env new.env
   if added.isEmpty then
     fail "unsound" "its command declares nothing that the kernel could check"
@@ -118,7 +127,7 @@ def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : 
   askKernel place.state.env added
   let safe := added.fold (init := #[]) fun all name info => if isSafe info then all.push name else all
   let axioms ← nonStandardAxioms new.env safe
-  let resting ← if axioms.isEmpty then pure #[] else restingParts filled parts (axioms.contains ``sorryAx) cancel
+  let resting ← if axioms.isEmpty then pure #[] else restingParts place filled parts (axioms.contains ``sorryAx) cancel
   return (if isExample then old else new, resting)
 
 partial def shapeOf : Syntax → UInt64

@@ -54,15 +54,32 @@ def holeTerm : Term.TermElab := fun stx expected? => do
 initialize tacticElabAttribute.addBuiltin `HierPeft.hole ``holeTactic holeTactic
 initialize Term.termElabAttribute.addBuiltin `HierPeft.termHole ``holeTerm holeTerm
 
+def pausingAtHoles (stx : Syntax) : Syntax :=
+  stx.replaceM (m := Id) fun stx =>
+    if stx.isQuot then some stx else if !isHole stx then none
+    else some (mkNode (if stx.isOfKind ``Parser.Term.sorry then `HierPeft.termHole else `HierPeft.hole) #[stx])
+
+def describeHoles (fileMap : FileMap) (stx : Syntax) (visited : Array Visit) : Json :=
+  let described := visited.map fun visit => json% {
+    start: $(visit.start), goals: $(visit.state?.map (·.goals.map (·.text))), has_other_goals: $(visit.hasOtherGoals) }
+  json% { holes: $(holesOf fileMap stx), visits: $described }
+
 /-- The holes of the command after `place`, and each visit. The visits' states stay in `visits` until the next call. -/
 def findHoles (place : Place) (cancel : IO.CancelToken) : RequestM Json := do
   visits.set #[]
-  let command := place.command.replaceM (m := Id) fun stx =>
-    if stx.isQuot then some stx else if !isHole stx then none
-    else some (mkNode (if stx.isOfKind ``Parser.Term.sorry then `HierPeft.termHole else `HierPeft.hole) #[stx])
-  discard <| place.elaborate command cancel
-  let described := (← visits.get).map fun visit => json% {
-    start: $(visit.start), goals: $(visit.state?.map (·.goals.map (·.text))), has_other_goals: $(visit.hasOtherGoals) }
-  return json% { holes: $(holesOf place.input.fileMap place.command), visits: $described }
+  discard <| place.elaborate (pausingAtHoles place.command) cancel
+  return describeHoles place.input.fileMap place.command (← visits.get)
+
+/-- The same for a sketch: tactics that close a state, but have holes. It leaves `visits` as they were. -/
+def runSketch (state : Paused) (text : String) (cancel : IO.CancelToken) : RequestM (Json × Array Visit) := do
+  let input := inputOf text "tactic"
+  let tactic ← parseTactic state input text
+  refuseCode tactic
+  let earlier ← visits.swap #[]
+  try
+    (state.reading input tactic).run (do discard (runStrictly (pausingAtHoles tactic)); done) cancel
+    return (describeHoles input.fileMap tactic (← visits.get), ← visits.get)
+  finally
+    visits.set earlier
 
 end HierPeft

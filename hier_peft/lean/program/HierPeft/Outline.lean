@@ -39,7 +39,7 @@ def outlineOf (added : Array ConstantInfo) : MetaM Outline := do
       mentions := mentions ++ (info.value?.getD info.type).getUsedConstants ++ info.type.getUsedConstants
     else if isWritten && !Linter.isDeprecated (← getEnv) info.name then
       lemmas := lemmas.push { name := toString name, signature := ← signatureOf info.type, is_private := isPrivateName info.name }
-  return { lemmas, defines, mentions := if defines.isEmpty then #[] else distinct mentions }
+  return { lemmas, defines, mentions := if defines.isEmpty then #[] else (distinct mentions).map toString }
 
 def outline (place : Place) (after : Command.State) (cancel : IO.CancelToken) : RequestM Outline := do
   let added := (addedConstants place.state.env after.env).toArray.map (·.2)

@@ -68,9 +68,9 @@ def citesItself (tactic : Syntax) (goal : MVarId) : MetaM Bool := goal.withConte
 
 /-- Run a tactic by itself or else in its `scopes`. Returns the text that must then stand before it. -/
 def runInScopes (tactic : Syntax) (scopes : List Syntax) : TacticM String := do
-  if scopes.isEmpty then runStrictly tactic; return ""
-  try runStrictly tactic; return "" catch _ =>
-    runStrictly (scopes.foldl (fun inner scope => scope.setArg (scope.getNumArgs - 1) (asSequence #[inner])) tactic)
+  if scopes.isEmpty then discard (runStrictly tactic); return ""
+  try discard (runStrictly tactic); return "" catch _ =>
+    discard <| runStrictly (scopes.foldl (fun inner scope => scope.setArg (scope.getNumArgs - 1) (asSequence #[inner])) tactic)
     let source := (← getFileMap).source
     return String.join <| scopes.reverse.map fun scope =>
       let (start, stop) := byteRange (mkNullNode scope.getArgs.pop)

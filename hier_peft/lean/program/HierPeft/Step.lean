@@ -67,18 +67,32 @@ def parseTactic (state : Paused) (input : Parser.InputContext) (text : String) :
     fail "syntax" "expected a tactic"
   return result.stxStack.back
 
-def runTactic (state : Paused) (text : String) (cancel : IO.CancelToken) : RequestM Paused := do
+/-- A warning or a suggestion, and the bytes of the tactic that it is about. -/
+structure Remark where
+  is_warning : Bool
+  text : String
+  range : Nat × Nat
+  deriving ToJson
+
+def remarksOf (log : MessageLog) (fileMap : FileMap) : IO (Array Remark) :=
+  (log.toList.filter (!·.data.hasTag (· == `trace)) |>.take 32).toArray.mapM fun message => do
+    let range := ((fileMap.ofPosition message.pos).byteIdx, (fileMap.ofPosition (message.endPos.getD message.pos)).byteIdx)
+    return { is_warning := message.severity matches .warning, text := ← message.data.toString, range }
+
+def Paused.reading (state : Paused) (input : Parser.InputContext) (tactic : Syntax) : Paused :=
+  { state with coreContext := { state.coreContext with fileMap := input.fileMap, ref := tactic } }
+
+def runTactic (state : Paused) (text : String) (cancel : IO.CancelToken) : RequestM (Paused × Array Remark) := do
   let input := inputOf text "tactic"
   let tactic ← parseTactic state input text
   refuseCode tactic
   let goals := state.goals.toList.map (·.goal)
-  let step : TacticM (Option Paused) := do
-    runStrictly tactic
+  let step : TacticM (Option (Paused × Array Remark)) := do
+    let log ← runStrictly tactic
     -- The final check would catch this too, but only after a search has spent its budget below here.
     if ← goals.anyM fun goal => return (← instantiateMVars (.mvar goal)).hasSorry then
       return none
-    pause state.goals
-  let coreContext := { state.coreContext with fileMap := input.fileMap, ref := tactic }
-  (← { state with coreContext }.run step cancel).getDM (fail "unsound" "the tactic leaves a `sorry` in the proof")
+    return some (← pause state.goals, ← remarksOf log input.fileMap)
+  (← (state.reading input tactic).run step cancel).getDM (fail "unsound" "the tactic leaves a `sorry` in the proof")
 
 end HierPeft

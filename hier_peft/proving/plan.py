@@ -1,0 +1,33 @@
+"""What a search must know of its sources before it asks them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from hier_peft.context.retriever import Retriever
+from hier_peft.context.scope import Scope
+from hier_peft.generation.generator import Generator, shows_context, uses_context
+from hier_peft.generation.stages import Stage, stages_of
+from hier_peft.lean.client import Lean
+from hier_peft.lean.theorems import Theorem
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    stages: tuple[Stage, ...] = (Stage.DEEP,)
+    find_scope: Callable[[Theorem, Lean], Scope] | None = None
+    keeps_contexts: bool = False
+    """Whether the steps that are found get their context, for a second round of a model that is shown it."""
+    is_tidy: bool = False
+    """Whether proofs are written for review, and not as the sources gave them."""
+    seconds_used: float = 0.0
+    """By earlier stages, which were run apart."""
+
+    @classmethod
+    def of(cls, generator: Generator, retriever: Retriever) -> Self:
+        stages, find_scope = stages_of(generator), retriever.for_theorem if uses_context(generator) else None
+        return cls(stages, find_scope, shows_context(generator), is_tidy=stages != cls.stages)
+
+    @property
+    def is_staged(self) -> bool:
+        return self.stages != (Stage.DEEP,)

@@ -1,0 +1,190 @@
+"""What every strategy does for one theorem: ask for candidates, run them in Lean, and keep time and count."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hier_peft.context.scope import Offer, Scope
+from hier_peft.files import digest
+from hier_peft.generation.generator import Candidate, Generator, PromptTooLongError, Request
+from hier_peft.generation.stages import Stage
+from hier_peft.lean import Failure, Lean, ProofState, Proved
+from hier_peft.lean.results import FailureKind
+from hier_peft.lean.theorems import Theorem
+from hier_peft.prompts.examples import ProofContext
+from hier_peft.prompts.questions import Code
+from hier_peft.proving.plan import SearchPlan
+from hier_peft.proving.results import PROMPT_TOO_LONG, Result
+from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
+from hier_peft.proving.tidying import tidy_step
+
+Answer = str | Code
+Outcome = ProofState | Proved | Failure
+Tried = tuple[tuple[str, ...], Answer]
+"""The tactics that lead to a state, and what was run on it."""
+
+
+def _answer_of(candidate: Candidate) -> Answer:
+    return candidate.code or candidate.text
+
+
+@dataclass
+class SharedWork:
+    """What Lean has done for one theorem, which each further prover with the same limits can take over."""
+
+    posed: tuple[ProofState, ProofContext] | None = None
+    outcomes: dict[tuple[Tried, bool], tuple[Outcome, float]] = field(default_factory=dict)
+    """By whether the search was tidy, each with the seconds that it took."""
+    is_paid_for: bool = False
+    """Whether all of it was done for this same prover, whose time has been counted."""
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass
+class Trials:
+    theorem: Theorem
+    lean: Lean
+    generator: Generator
+    settings: SearchSettings
+    plan: SearchPlan
+    result: Result
+    shared: SharedWork
+    clock: Callable[[], float] = time.monotonic
+
+    def __post_init__(self) -> None:
+        self.attempt, self.stage = 0, Stage.DEEP
+        self.deadline = self.reserve = 0.0
+        """The `reserve` is the seconds before the deadline that later stages get."""
+        self.context = ProofContext()
+        self.scope: Scope | None = None
+        # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
+        self.outcomes: dict[Tried, Outcome] = {}
+        self.sources: dict[tuple[str, ...], str] = {}
+        """By the tactics that lead to a state: which source gave the last of them."""
+
+    def ask(
+        self, state: ProofState, count: int, position: int, statement: str = "", **more: Any
+    ) -> Sequence[Candidate]:
+        """Tactics for the state; or, with a `statement`, whole proofs of that. `more` are fields of the request."""
+        self.time_left()
+        seed = int(digest(self.settings.seed, self.result.name, self.attempt, position), 16) % 2**31
+        context = replace(self.context, proof_so_far=(*(self.context.proof_so_far or ()), *state.tactics))
+        text, first_state = (statement, state.text) if statement else (state.text, "")
+        if self.plan.find_scope:
+            with self.timed("lean_seconds"):
+                more["facts"] = self.lean.facts(state)
+            if self.stage != Stage.QUICK:
+                more["offer"] = self.offer(state, more["facts"].mentions)
+                context = replace(context, background=more["offer"].text)
+        waits: list[float] = []
+        more |= {"on_wait": waits.append, "stage": self.stage, "steps": state.tactics}
+        before = self.result.model_seconds
+        try:
+            with self.timed("model_seconds"):
+                return self.generator.generate(Request(text, count, seed, self.settings, context, first_state, **more))
+        except PromptTooLongError as error:
+            self.reject(PROMPT_TOO_LONG)
+            self.result.reasons.setdefault(PROMPT_TOO_LONG, str(error))
+            return []
+        finally:
+            self.deadline += min(sum(waits), self.result.model_seconds - before)
+
+    def offer(self, state: ProofState, mentions: Sequence[str]) -> Offer:
+        if self.scope is None:
+            assert self.plan.find_scope is not None
+            with self.loading():
+                self.scope = self.plan.find_scope(self.theorem, self.lean)
+        with self.timed("model_seconds"):
+            return self.scope.offer(state.text, mentions)
+
+    def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, float]]:
+        """Each answer once with its cost, the likeliest first."""
+        best: dict[Answer, tuple[Candidate, float]] = {}
+        for candidate in candidates:
+            cost = -candidate.log_probability / (max(candidate.tokens, 1) if self.settings.normalize_length else 1)
+            if (answer := _answer_of(candidate)) not in best or cost < best[answer][1]:
+                best[answer] = candidate, cost
+        return sorted(best.values(), key=lambda entry: entry[1])
+
+    def apply(self, state: ProofState, candidate: Candidate) -> Outcome:
+        is_whole, answer = self.settings.strategy == WHOLE_PROOF, _answer_of(candidate)
+        if isinstance(answer, Code) and not is_whole:
+            with self.timed("lean_seconds"):
+                answer = self.lean.tactics_in(state, answer.pieces[-1], answer.only_first_tactic)
+        pieces = answer.pieces if isinstance(answer, Code) else (answer,)
+        if not any(piece.strip() for piece in pieces):
+            self.reject("empty")
+            return Failure(FailureKind.SYNTAX, "the answer has no tactic")
+        if (key := (state.tactics, answer)) not in self.outcomes:
+            if not self.shared.is_paid_for or (key, self.plan.is_tidy) not in self.shared.outcomes:
+                self.result.tried[candidate.source] = self.result.tried.get(candidate.source, 0) + 1
+            self.outcomes[key] = self._outcome_of(state, key, pieces, candidate.share_of_timeout)
+        if isinstance(outcome := self.outcomes[key], Failure):
+            self.reject(outcome.kind.value)
+            if is_whole:
+                self.result.reasons.setdefault(outcome.kind.value, outcome.message)
+            if outcome.kind == FailureKind.TIMEOUT and self.stage == Stage.QUICK:
+                del self.outcomes[key]  # A later stage gives it longer.
+        else:
+            self.sources.setdefault(outcome.tactics, candidate.source)
+        return outcome
+
+    def _outcome_of(self, state: ProofState, tried: Tried, pieces: Sequence[str], share: float) -> Outcome:
+        is_whole, key = self.settings.strategy == WHOLE_PROOF, (tried, self.plan.is_tidy)
+        is_long = is_whole or self.stage == Stage.WHOLE
+        full_limit = self.lean.check_timeout if is_long else share * self.settings.tactic_timeout
+        time_left = self.time_left()
+        if (known := self.shared.outcomes.get(key)) and (self.shared.is_paid_for or known[1] <= time_left):
+            seconds = 0.0 if self.shared.is_paid_for else known[1]  # the time that it would have taken alone
+            self.deadline -= seconds
+            self.result.lean_seconds += seconds
+            return known[0]
+        with self.loading():
+            self.lean.prepare(state, pieces[-1])
+        limit, before, faults = min(time_left, full_limit), self.result.lean_seconds, len(self.lean.machine_faults)
+        with self.timed("lean_seconds"):
+            outcome = self._run(state, pieces, limit)
+        is_timeout = isinstance(outcome, Failure) and outcome.kind == FailureKind.TIMEOUT
+        was_cut_short = is_timeout and (limit < full_limit or self.stage == Stage.QUICK)
+        if not was_cut_short and len(self.lean.machine_faults) == faults:
+            self.shared.outcomes[key] = outcome, self.result.lean_seconds - before
+        return outcome
+
+    def _run(self, state: ProofState, pieces: Sequence[str], limit: float) -> Outcome:
+        if self.settings.strategy == WHOLE_PROOF:
+            return self.lean.check_answer(self.theorem, pieces, limit)
+        if not self.plan.is_tidy:
+            return self.lean.run(state, pieces[0], limit)
+        after = tidy_step(self.lean, state, pieces[0], limit)
+        return (
+            self.lean.check(self.theorem, after.tactics) if isinstance(after, ProofState) and not after.goals else after
+        )
+
+    def reject(self, reason: str) -> None:
+        self.result.rejected[reason] = self.result.rejected.get(reason, 0) + 1
+
+    def time_left(self) -> float:
+        if (seconds := self.deadline - self.reserve - self.clock()) <= 0:
+            raise OutOfTime
+        return seconds
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        start = self.clock()
+        try:
+            yield
+        finally:
+            setattr(self.result, name, getattr(self.result, name) + self.clock() - start)
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """For work that a theorem must not pay for, since it is only the first to need it."""
+        before = self.result.load_seconds
+        with self.timed("load_seconds"):
+            yield
+        self.deadline += self.result.load_seconds - before
