@@ -175,9 +175,7 @@ def main():
                 f"{kind}: of {len(holes)} holes ({cut} cut), fill closes {len(mine)} and try? {len(theirs)}, which is "
                 f"{len(mine) / max(len(theirs), 1):.2f}×; {len(theirs - mine)} are closed by try? alone"
             )
-        print(
-            f"fill took {seconds:.0f} s in all. try? took {sum(one for _, one in stock.values()):.0f} s, without loading."
-        )
+        print(f"fill took {seconds:.0f} s in all, and try? {sum(one for _, one in stock.values()):.0f} s plus loading.")
         print(
             *outcome.errors,
             f"New messages from stock Lean: {dict(new_complaints(outcome.holes, toolchain, arguments))}",

@@ -122,7 +122,7 @@ def edited(tmp_path_factory):
 def test_fill_gives_the_context_of_training(edited, tmp_path):
     edited.file.write_text(edited.before + "sorry\ntheorem below : fun0 1 = 1 := rfl\n")
     model = Replaying(edited.steps, "context")
-    outcome = hier_peft.fill(edited.file, model=model, k=1, output=tmp_path, workers=1)
+    outcome = hier_peft.fill(edited.file, model=model, lookup=False, automation=False, k=1, output=tmp_path, workers=1)
     assert outcome.count("proved") == 1
     assert list(model.contexts.values()) == [row["context"] for row in edited.steps]
     assert [row["context"] for row in rows_of(outcome.output)] == list(model.contexts.values())

@@ -11,6 +11,7 @@ import hier_peft
 from hier_peft import HierPeftError
 from hier_peft.generation.generator import FixedTactics
 from hier_peft.generation.local import LocalGenerator
+from hier_peft.generation.sources import TacticSource
 from hier_peft.lean import find_toolchain
 from hier_peft.prompts.examples import ProofContext
 from tests.editor.test_server import in_process
@@ -27,8 +28,8 @@ def lean(tmp_path_factory):
     module, toolchain = hier_peft.install_tactic(project).module, find_toolchain(project)
     subprocess.run(["lake", "build", module], cwd=project, env=toolchain.environment, check=True, capture_output=True)
 
-    def run(port, text, **variables):
-        source = f'import {module}\nset_option hierSuggest.url "http://127.0.0.1:{port}"\n{text}'
+    def run(port, text, opening="", **variables):
+        source = f'{opening}import {module}\nset_option hierSuggest.url "http://127.0.0.1:{port}"\n{text}'
         command, environment = [toolchain.lean, "--stdin", "--json"], toolchain.environment | variables
         done = subprocess.run(command, input=source, capture_output=True, text=True, env=environment, timeout=300)
         return [json.loads(line)["data"] for line in done.stdout.splitlines()]
@@ -46,6 +47,16 @@ def test_the_suggestion_of_a_real_model_closes_the_goal(lean, prover_folder):
         first, *_ = offered(lean(port, text))
     assert first.endswith("-- closes all goals")
     assert lean(port, text.replace("hier_suggest", first)) == []
+
+
+@pytest.mark.parametrize("opening", ["", "module\n"])
+def test_with_no_model_automation_answers_in_any_kind_of_file(lean, opening):
+    text = "def len : List α → Nat\n  | [] => 0\n  | _ :: l => len l + 1\n"
+    text += "theorem t (l : List α) : len l = l.length := by\n  hier_suggest\n"
+    with in_process(TacticSource(lookup=True, automation=True).generator) as port:
+        first, *others = offered(lean(port, text, opening))
+    assert first == "induction l <;> simp_all [len] -- closes all goals"
+    assert len(others) < 8
 
 
 def test_only_what_works_is_offered_and_closing_ones_come_first(lean, tmp_path):
@@ -85,7 +96,7 @@ def test_it_sends_the_statement_and_the_proof_so_far(lean):
 def test_with_no_server_it_says_how_to_start_one(lean):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        assert "hier-peft serve --model" in lean(reserved.getsockname()[1], "example : True := by hier_suggest")[0]
+        assert "hier-peft serve\n" in lean(reserved.getsockname()[1], "example : True := by hier_suggest")[0]
 
 
 def test_the_file_is_replaced_only_while_it_is_unedited(tmp_path):

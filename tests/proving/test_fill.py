@@ -31,7 +31,9 @@ def in_own_folder(tmp_path, monkeypatch):
 def fill(text, tactics, **options):
     """The outcome, and the file as it is afterwards."""
     Path("A.lean").write_bytes(text.encode())
-    source = {"tactics": tactics} if isinstance(tactics, list) else {"model": tactics}
+    source = (
+        {"tactics": tactics} if isinstance(tactics, list) else {"model": tactics, "lookup": False, "automation": False}
+    )
     settings = {"write": True, "output": "run", "tactic_timeout": 300, "expansions": 8} | options
     return hier_peft.fill("A.lean", **source, **settings), Path("A.lean").read_bytes().decode()
 
@@ -41,7 +43,9 @@ def statuses(outcome):
 
 
 def only_holes_differ(before, after):
-    return re.fullmatch("(?s:.+?)".join(map(re.escape, re.split(r"\bsorry\b|\badmit\b", before))), after)
+    return re.fullmatch(
+        "(?s:.+?)".join(map(re.escape, re.split(r"(?:(?<=by)|(?<==>)) sorry\b|\bsorry\b|\badmit\b", before))), after
+    )
 
 
 class Watched(FixedTactics):
@@ -194,7 +198,7 @@ def test_a_part_that_rests_on_an_open_hole_is_written_but_not_called_proved():
         ("theorem t : 1 = 2 := by sorry", "set_option debug.skipKernelTC true in decide +kernel", "kernel"),
         ("variable (n : Nat) (h : n < 0)\ndef f : Fin 0 := ⟨0, by sorry⟩", "omega", "changes what the declaration"),
         ("variable (n : Nat) (h : n < 0)\nexample : 1 = 2 := by sorry", "omega", "changes what the declaration"),
-        ("theorem t : 1 = 1 ∧ 1 = 2 := ⟨sorry, nonsense⟩", "rfl", "has an error on line 1"),
+        ("theorem t : 1 = 1 := by\n  exact nonsense\n  sorry", "rfl", "has an error on line 2"),
         ("theorem t (n : Nat) : n = n + 1 := by sorry", "exact t n", "no proof was found"),
     ],
 )
@@ -239,10 +243,10 @@ def test_a_run_resumes_and_outlives_a_tactic_that_takes_lean_down():
 
     generator = Watched(["(guard_target =ₛ a ≤ a + 3; sleep 100000)", "omega"], stop_at_third)
     with pytest.raises(KeyboardInterrupt):
-        fill(text, generator, tactic_timeout=5)
+        fill(text, generator, tactic_timeout=5, workers=1)
     with Path("run/searches.jsonl").open("a") as file:
         file.write('{"format_version": 1, "ke')
-    outcome, after = fill(text, generator, tactic_timeout=5)
+    outcome, after = fill(text, generator, tactic_timeout=5, workers=1)
     assert [request.text[-1] for request in asked] == list("01223")
     assert (statuses(outcome), after) == (["proved"] * 4, text.replace("sorry", "omega"))
     assert (asked[0].context.declaration, asked[0].context.proof_so_far) == (
@@ -269,7 +273,7 @@ def test_a_project_is_filled_with_its_own_imports_and_options():
 def test_mistakes_are_named():
     Path("run").mkdir()
     Path("run/found_steps.jsonl").write_text("mine")
-    for options, message in (({}, "holds other work"), ({"strategy": "whole-proof"}, "best-first or sampling")):
+    for options, message in (({}, "holds other work"), ({"strategy": "whole-proof"}, "for a model that writes")):
         with pytest.raises(HierPeftError, match=message):
             fill("example : True := sorry", ["trivial"], **options)
     for path, message in (("B.lean", "no such file"), ("run", "not a .lean file")):

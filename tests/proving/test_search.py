@@ -44,6 +44,9 @@ class World:
     def statement(self, theorem, short_header=False):
         return theorem
 
+    def prepare(self, state, tactic):
+        pass
+
     def release(self, theorem):
         pass
 
