@@ -136,7 +136,7 @@ class HoleSearches:
             holes = lean.holes() if command.has_holes and not here <= one.claimed else []
             for hole in (hole for hole in holes if hole.goals and not hole.is_data):
                 # The word `sorry` ends a hole, and need not start it.
-                here.discard(word := hole.stop - len("sorry"))
+                word = hole.stop - len("sorry")
                 with self._lock:
                     is_ours = word in one.wanted and word not in one.claimed
                     one.claimed.add(word)
@@ -145,8 +145,8 @@ class HoleSearches:
                     with self._lock:
                         one.wanted.difference_update([word] * is_proved)
                     yield None
-            with self._lock:
-                one.wanted -= here - one.claimed
+        with self._lock:
+            one.wanted &= one.claimed  # The others are in comments, or are no holes for proofs.
 
     def _search_hole(self, file: LeanFile, lean: HoleLean, hole: Hole, stages: Round) -> bool:
         one = self._progress[file]

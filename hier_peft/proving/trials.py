@@ -30,6 +30,10 @@ def _answer_of(candidate: Candidate) -> Answer:
     return candidate.code or candidate.text
 
 
+def _is_timeout(outcome: Outcome) -> bool:
+    return isinstance(outcome, Failure) and outcome.kind == FailureKind.TIMEOUT
+
+
 @dataclass
 class SharedWork:
     """What Lean has done for one theorem, which each further prover with the same limits can take over."""
@@ -120,7 +124,8 @@ class Trials:
         if not any(piece.strip() for piece in pieces):
             self.reject("empty")
             return Failure(FailureKind.SYNTAX, "the answer has no tactic")
-        if (key := (state.tactics, answer)) not in self.outcomes:
+        key = (state.tactics, answer)
+        if key not in self.outcomes or self._deserves_longer(self.outcomes[key]):
             if not self.shared.is_paid_for or (key, self.plan.is_tidy) not in self.shared.outcomes:
                 self.result.tried[candidate.source] = self.result.tried.get(candidate.source, 0) + 1
             self.outcomes[key] = self._outcome_of(state, key, pieces, candidate.share_of_timeout)
@@ -128,8 +133,6 @@ class Trials:
             self.reject(outcome.kind.value)
             if is_whole:
                 self.result.reasons.setdefault(outcome.kind.value, outcome.message)
-            if outcome.kind == FailureKind.TIMEOUT and self.stage == Stage.QUICK:
-                del self.outcomes[key]  # A later stage gives it longer.
         else:
             self.sources.setdefault(outcome.tactics, candidate.source)
         return outcome
@@ -139,7 +142,8 @@ class Trials:
         is_long = is_whole or self.stage == Stage.WHOLE
         full_limit = self.lean.check_timeout if is_long else share * self.settings.tactic_timeout
         time_left = self.time_left()
-        if (known := self.shared.outcomes.get(key)) and (self.shared.is_paid_for or known[1] <= time_left):
+        known = self.shared.outcomes.get(key)
+        if known and not self._deserves_longer(known[0]) and (self.shared.is_paid_for or known[1] <= time_left):
             seconds = 0.0 if self.shared.is_paid_for else known[1]  # the time that it would have taken alone
             self.deadline -= seconds
             self.result.lean_seconds += seconds
@@ -149,11 +153,13 @@ class Trials:
         limit, before, faults = min(time_left, full_limit), self.result.lean_seconds, len(self.lean.machine_faults)
         with self.timed("lean_seconds"):
             outcome = self._run(state, pieces, limit)
-        is_timeout = isinstance(outcome, Failure) and outcome.kind == FailureKind.TIMEOUT
-        was_cut_short = is_timeout and (limit < full_limit or self.stage == Stage.QUICK)
+        was_cut_short = _is_timeout(outcome) and limit < full_limit
         if not was_cut_short and len(self.lean.machine_faults) == faults:
             self.shared.outcomes[key] = outcome, self.result.lean_seconds - before
         return outcome
+
+    def _deserves_longer(self, outcome: Outcome) -> bool:
+        return self.stage == Stage.DEAR and _is_timeout(outcome)
 
     def _run(self, state: ProofState, pieces: Sequence[str], limit: float) -> Outcome:
         if self.settings.strategy == WHOLE_PROOF:

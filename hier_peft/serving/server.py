@@ -46,7 +46,7 @@ class ServeSettings(PoolOptions, HelpingSourceOptions):
         str, Option(f"Where to listen. Beyond loopback, the variable {limits.KEY_VARIABLE} must hold a key.")
     ] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535), Option("0 takes any free one.")] = limits.DEFAULT_PORT
-    samples: Annotated[Count, Option("The most suggestions in a reply.")] = 8
+    samples: Annotated[Count, Option("The most suggestions in a reply, beside those of automation.")] = 8
     max_new_tokens: Annotated[Count | None, Option("The most tokens in a suggestion. Default: 128.")] = None
     time_limit: Annotated[Positive, Option("Seconds for a request, its time in the queue included.")] = 60.0
     queue: Annotated[Count, Option("The most requests in progress.")] = 32
