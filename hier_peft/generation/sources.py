@@ -1,4 +1,4 @@
-"""From the user's choice of a model, a server, lookup or a list, to a generator."""
+"""From the user's choice of sources of tactics to one generator."""
 
 import os
 import re
@@ -143,9 +143,9 @@ class TacticSource(SourceOptions):
 
 def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str, TacticSource]:
     """A file or a list is a fixed list, and `lookup`, `automation` and `lookup+automation` are those sources.
-    Anything else is a model, to which `options` apply.
 
-    With no provers, the options name the one source, whose name is empty.
+    Anything else is a model, to which `options` apply. With no provers, the options name the one source, whose
+    name is empty.
     """
     keywords = options.part(SourceOptions)
     if not provers:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import chain, count, groupby
 from typing import NamedTuple, Self
 
 from hier_peft.lean_text.brackets import BRACKET, OPENING
@@ -63,15 +63,18 @@ class Goal:
         taken, usable = set(self.names), []
         for name, _ in self.locals:
             stem, is_hidden, _ = name.partition("✝")
-            usable.append(next(new for n in count(1) if (new := f"{stem}_{n}") not in taken) if is_hidden else name)
+            choices = chain([stem], (f"{stem}_{number}" for number in count(1)))
+            usable.append(next(new for new in choices if new not in taken) if is_hidden else name)
             taken.add(usable[-1])
         return usable
 
     def as_theorem(self, name: str) -> str:
         """Up to and with `:= by`."""
         names = {local.name: usable for local, usable in zip(self.locals, self.usable_names, strict=True)}
+        groups = groupby(self.locals, lambda local: (local.type, local.name.startswith("inst✝") and local.name))
         binders = (
-            f"[{one} : {type_}]" if one.startswith("inst✝") else f"({one} : {type_})" for one, type_ in self.locals
+            f"[{instance} : {declared}]" if instance else f"({' '.join(one.name for one in group)} : {declared})"
+            for (declared, instance), group in groups
         )
         text = " ".join(["theorem", name, *binders, ":", self.conclusion, ":= by"])
         return _HIDDEN_NAME.sub(lambda found: names.get(found[0], found[1]), text)

@@ -4,26 +4,33 @@ import os
 import threading
 from pathlib import Path
 
+from hier_peft.context.index import ContextError
 from hier_peft.context.reading import Reader
 from hier_peft.context.retriever import Retriever
 from hier_peft.context.scope import Scope
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
-from hier_peft.lean.pool import LeanPool
+from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.theorems import clean_text
 from hier_peft.lean.worker import RequestError
+from hier_peft.toolchain.finding import Toolchain
 
 
 class EditedProject:
     """Lean elaborates only text that is in a file of the project. What a client sends could be anybody's code."""
 
-    def __init__(self, pool: LeanPool) -> None:
-        self._pool, self._reader = pool, Reader(pool.leans[0])
-        self._toolchain = pool.leans[0].toolchain
-        self._retriever = Retriever(self._toolchain, pool)
+    def __init__(self, toolchain: Toolchain, options: PoolOptions) -> None:
+        self._toolchain, self._options, self._lock = toolchain, options, threading.Lock()
+        self._start()
+
+    def _start(self) -> None:
+        pool = LeanPool(self._toolchain, self._options)
+        self._reader, self._retriever = Reader(pool.leans[0]), Retriever(self._toolchain, pool)
         self._saved_at: dict[Path, int] = {}
         self._last: tuple[Path, str, Scope] | None = None
-        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        self._reader.lean.close()
 
     def scope(self, file: str, above: str) -> Scope:
         """For a goal in the declaration that follows the text `above`."""
@@ -35,8 +42,8 @@ class EditedProject:
         text = saved if saved == above else saved[: saved.rfind("\n") + 1]
         with self._lock:
             if any(_saved_at(imported) != time for imported, time in self._saved_at.items()):
-                self._reader.lean.close()
-                self._retriever, self._saved_at, self._last = Retriever(self._toolchain, self._pool), {}, None
+                self.close()
+                self._start()
             if self._last is None or self._last[:2] != (path, text):
                 self._last = path, text, self._read(path, text)
             return self._last[2]
@@ -46,7 +53,9 @@ class EditedProject:
             imports = self._retriever.imports_of(self._reader.open_file(path, text, str(path)), path)
             self._saved_at |= {imported: _saved_at(imported) for imported in imports}
             return self._retriever.after(self._reader.read_rest(), imports)
-        except RequestError as error:
+        except (RequestError, ContextError) as error:
+            self.close()
+            self._start()  # An error stops a pool for good, and the server must go on.
             raise HierPeftError(f"{path}: {error}") from None
 
 

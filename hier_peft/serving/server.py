@@ -2,7 +2,7 @@
 
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +14,7 @@ from hier_peft.files import PathLike
 from hier_peft.generation.generator import Generator, Request, shows_context, uses_context
 from hier_peft.generation.options import HelpingSourceOptions
 from hier_peft.generation.sources import Model, TacticSource
-from hier_peft.lean.pool import LeanPool, PoolOptions
+from hier_peft.lean.pool import PoolOptions
 from hier_peft.proving.settings import SearchSettings
 from hier_peft.serving import limits
 from hier_peft.serving.project import EditedProject
@@ -78,7 +78,7 @@ def serve(settings: ServeSettings) -> None:
             generator.generate(Request("⊢ True", 1, 0, search, prefix="t"))
         folder, project = settings.project or project_around(Path()), None
         if uses_context(generator) and folder:
-            project = EditedProject(stack.enter_context(LeanPool(find_toolchain(folder), settings)))
+            project = stack.enter_context(closing(EditedProject(find_toolchain(folder), settings)))
         elif settings.lookup or shows_context(generator):
             raise HierPeftError(f"Lookup, and a model whose prompt shows context, draw on a Lake project. {_NAME_IT}")
         elif uses_context(generator):

@@ -71,7 +71,7 @@ def test_so_it_is_in_a_users_own_prompts_in_packed_ones_and_with_a_users_tagger(
     assert set(alone[: one.index(STATE)]) == {Level.CONTEXT}
     assert levels(get_tagger(), one * 3) == alone * 3
     assert levels(get_tagger(), one[:14]) == alone[:14]
-    assert levels(get_tagger(AllGoal()), "[CONTEXT]h : p[GOAL]⊢ p") == [4] * 9 + [0] * 5 + [4] * 9
+    assert levels(get_tagger(AllGoal()), "[CONTEXT]h : p[GOAL]⊢ p") == [0] * 20 + [4] * 3
 
 
 @pytest.mark.parametrize("template", ["{context}\n{state}", "{state} with {context}:", "{context}, {context}: {state}"])

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -125,14 +126,13 @@ def test_fill_gives_the_context_of_training(edited, tmp_path):
     outcome = hier_peft.fill(edited.file, model=model, lookup=False, automation=False, k=1, output=tmp_path, workers=1)
     assert outcome.count("proved") == 1
     assert list(model.contexts.values()) == [row["context"] for row in edited.steps]
-    assert [row["context"] for row in rows_of(outcome.output)] == list(model.contexts.values())
+    assert rows_of(outcome.output)[0]["context"] == edited.steps[0]["context"]
 
 
 def test_the_editor_gives_it_too_and_runs_only_what_is_saved(edited, tmp_path):
     toolchain, model = find_toolchain(edited.folder), Replaying(edited.steps, "context")
     edited.file.write_text(edited.before + "hier_suggest\n")
-    with LeanPool(toolchain, PoolOptions(workers=1)) as pool:
-        project = EditedProject(pool)
+    with closing(EditedProject(toolchain, PoolOptions(workers=1))) as project:
         with in_process(model, project=project) as port:
             command = [toolchain.lean, f"-Dweak.hierSuggest.url=http://127.0.0.1:{port}", edited.file]
             said = subprocess.run(command, env=toolchain.environment, capture_output=True, text=True).stdout

@@ -93,13 +93,13 @@ def test_the_other_sources_close_what_it_leaves():
 @pytest.mark.lean
 def test_a_whole_proof_prover_gets_the_goal_as_a_theorem():
     Path("A.lean").write_text("example {α} [Inhabited α] : ∀ x : α, ∃ y, y = x := by\n  intro\n  sorry\n")
-    with serving(lambda _: completions("  exact ⟨x_1, rfl⟩\n```")) as (url, requests):
+    with serving(lambda _: completions("  exact ⟨x, rfl⟩\n```")) as (url, requests):
         options = {"prompt_format": "deepseek-prover", "strategy": "whole-proof", "k": 1, "automation": False}
         outcome = hier_peft.fill("A.lean", server=url, model="m", write=True, output="run", **options)
     assert requests[0]["prompt"].endswith(
-        "theorem goal (α : Sort u_1) [inst_1 : Inhabited α] (x_1 : α) : ∃ y, y = x_1 := by\n"
+        "theorem goal (α : Sort u_1) [inst : Inhabited α] (x : α) : ∃ y, y = x := by\n"
     )
-    assert outcome.holes[0].proof == ["rename_i inst_1 x_1", "exact ⟨x_1, rfl⟩"]
+    assert outcome.holes[0].proof == ["rename_i inst x", "exact ⟨x, rfl⟩"]
 
 
 def test_chat_needs_a_server():
