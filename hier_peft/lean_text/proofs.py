@@ -47,9 +47,9 @@ def _with_arms(tactic: str, proofs: list[list[str]]) -> str:
     pieces, done = [], 0
     for arm, proof in zip(_ARM.finditer(mask(tactic)), proofs, strict=True):
         before, text = tactic[done : arm.start()], "\n".join(proof)
-        bars = [at for at in outside_brackets(before, r" \| ") if "\n" not in before[at:]]
-        # An arm gets a line of its own, or its proof would run into the next one.
-        before = f"{before[: bars[0]]}\n{before[bars[0] + 1 :]}" if bars and "\n" not in before else before
+        # Each arm starts a line, or the proof of the one before would run into it.
+        if (bar := next(outside_brackets(before, r"\s+\| "), None)) is not None and before.count("=>") == 1:
+            before = f"{before[:bar]}\n{before[bar:].lstrip()}"
         line = before.rpartition("\n")[2]
         indent = " " * (len(line) - len(line.lstrip()) + 2)
         pieces += [before, f"\n{textwrap.indent(text, indent)}" if "\n" in text else f" {text}"]

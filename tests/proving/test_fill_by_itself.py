@@ -153,6 +153,9 @@ def test_layout_needs_no_lean():
         *("intro h", "constructor"),
         *("· cases h with\n  | inl a =>\n    left\n    rfl\n  | inr b => simp", "· omega"),
     ]
+    assert structured(["induction l with\n  | nil => ?_ | cons a l ih => ?_", "rfl", "simp"], [1, 2, 1]) == [
+        "induction l with\n| nil => rfl\n| cons a l ih => simp"
+    ]
     assert wrapped('simp [f "a, b", g (c, d), e]', 0, 16) == 'simp [f "a, b",\n  g (c, d), e]'
 
 
