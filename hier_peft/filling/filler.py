@@ -19,6 +19,8 @@ from hier_peft.lean_text.proofs import one_for_all
 from hier_peft.proving.found_steps import found_steps
 from hier_peft.terminal import warn
 
+_ERROR = "line {} has an error: {}"
+
 
 class Status(StrEnum):
     PROVED = "proved"
@@ -74,13 +76,14 @@ class Filler:
         lean, errors, has_later_error = self._lean, {}, False
         for command in lean.walk():
             if lean.errors:
-                errors[lean.position], has_later_error = lean.errors[0][0], has_later_error or bool(lean.fillings)
+                errors[lean.position], has_later_error = lean.errors[0], has_later_error or bool(lean.fillings)
             if command.has_holes:
                 self._fill_command()
         unread = [line for line, _ in lean.command.parse_errors]
-        is_broken = has_later_error or self._misreading()
-        own = self._drop_what_breaks_later_commands() if is_broken else errors.keys()
-        if lines := [line for position, line in errors.items() if position in own] + unread:
+        found = [(position, _ERROR.format(*error)) for position, error in errors.items()]
+        found += [(lean.position, misreading)] if (misreading := self._misreading()) else []
+        own = self._drop_what_breaks_later_commands(found) if has_later_error or misreading else errors.keys()
+        if lines := [line for position, (line, _) in errors.items() if position in own] + unread:
             warn(f"{self._name}, line {lines[0]} has an error. A hole in text that Lean cannot read is not listed.")
         return list(self._results.values())
 
@@ -176,8 +179,11 @@ class Filler:
         _judge(results, resting)
         return None
 
-    def _drop_what_breaks_later_commands(self) -> Container[int]:
-        """A proof can matter further down, as to a `#guard_msgs`. Returns the commands that fail without any."""
+    def _drop_what_breaks_later_commands(self, found: list[tuple[int, str]]) -> Container[int]:
+        """A proof can matter further down, as to a `#guard_msgs`. Returns the commands that fail without any.
+
+        `found` has each command that failed with all proofs in the file, and why.
+        """
         fillings = dict(self._lean.fillings)
         known = set(dict(self._errors_with({}, ())))
 
@@ -185,7 +191,8 @@ class Filler:
             errors = self._errors_with(dict(list(fillings.items())[:count]), known)
             return (error for error in errors if error[0] not in known)
 
-        while fillings and (errors := list(new_errors())):
+        errors = [error for error in found if error[0] not in known]
+        while errors:
             # One walk settles all errors whose command names the culprit. Finding another takes several walks.
             culprits = {culprit: error for at, error in errors if (culprit := self._named_in(at, fillings)) is not None}
             if not culprits:
@@ -196,6 +203,7 @@ class Filler:
                 del fillings[culprit]
                 for result in self._filled[culprit]:
                     result.leave(f"a proof was found, but with it {error}")
+            errors = list(new_errors()) if fillings else []
         return known
 
     def _named_in(self, position: int, fillings: Container[int]) -> int | None:
@@ -219,7 +227,7 @@ class Filler:
                     errors = [(command.line, resting.message)]
                 else:
                     _judge(self._filled[lean.position], resting)
-            yield from ((lean.position, f"line {line} has an error: {message}") for line, message in errors[:1])
+            yield from ((lean.position, _ERROR.format(*error)) for error in errors[:1])
         if misreading := self._misreading():
             yield lean.position, misreading
 

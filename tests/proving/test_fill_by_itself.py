@@ -220,7 +220,7 @@ def test_guarded_messages_cost_a_few_walks_however_many_they_are(monkeypatch):
     walks, walk = [], HoleLean.walk
     monkeypatch.setattr(HoleLean, "walk", lambda lean: (walks.append(lean), walk(lean))[1])
     outcome, after = fill(text, ["rfl"], workers=1)
-    assert (statuses(outcome), len(walks)) == (["open", "proved"] * 6, 5)
+    assert (statuses(outcome), len(walks)) == (["open", "proved"] * 6, 4)
     assert stock_lean(find_toolchain(), after)[0] == 0
 
 
