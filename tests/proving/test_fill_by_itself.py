@@ -39,7 +39,7 @@ def make_project(**files):
 def test_the_one_command_fills_a_project_without_torch():
     shutil.copytree(CASES / "verif", ".", dirs_exist_ok=True)
     build()
-    # One hole stays open, and this spares waiting for it. The limit for a tactic is that of a busy machine.
+    # The limits are for a busy machine, and one expansion spares a long wait for a hole that stays open.
     code = """import sys, hier_peft
 outcome = hier_peft.fill(".", write=True, output="run", expansions=1, tactic_timeout=40, time_limit=100)
 print(outcome.count("proved"), outcome.count("open"), len(outcome.holes), "torch" in sys.modules)"""
