@@ -43,6 +43,7 @@ def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, s
             "theorems": "a.theorems.jsonl",
             "arms": ["baseline", "strong"],
             "fixed_tactics": ["omega"],
+            "lookup": True,
             "together": True,
             "options": {"k": 1, "expansions": 1, "max_new_tokens": 3, "workers": 1, "tactic_timeout": 120},
         },
@@ -52,7 +53,7 @@ def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, s
     output = Path("my study")
 
     assert hier_peft(*command, "--arm", "baseline", "--stage", "train") == 0
-    assert "6 of 8 parts are left" in capsys.readouterr().err
+    assert "7 of 9 parts are left" in capsys.readouterr().err
     assert hier_peft(*command, "--json") == 0
     printed = capsys.readouterr()
     assert "Training strong" in printed.err
@@ -73,6 +74,9 @@ def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, s
     assert report["differences"]["strong"]["limited_constrained"]["mean"] < 0
     assert report["search"]["fixed_list"]["proved"] == len(searched - {"t4"}) > 0
     assert f"| Fixed list | {len(searched - {'t4'})} (0) |" in (output / "report-test.md").read_text()
+    # An earlier `simp` would prove any of them, but all are held out.
+    assert (report["search"]["lookup"]["theorems"], report["search"]["lookup"]["proved"]) == (len(searched - {"t4"}), 0)
+    assert "| Lookup | 0 (0) |" in (output / "report-test.md").read_text()
 
     settings["train"]["max_steps"] = 7
     Path("study.yaml").write_text(yaml.safe_dump(settings))
