@@ -61,7 +61,8 @@ class SavedModel:
             raise HierPeftError(f"{name} is an adapter for a base that is not on the hub. {NAME_THE_BASE}")
         base_revision = base_revision or (None if "revision" in own else revision)
         base_revision = base_revision or (None if base_model else adapter.revision)
-        return cls(name, own, adapter, base, access | {"revision": base_revision or "main"}, subfolder)
+        # With none, it is left out as in training: a mirror may resolve an explicit "main" to another commit.
+        return cls(name, own, adapter, base, access | ({"revision": base_revision} if base_revision else {}), subfolder)
 
     @property
     def is_adapter(self) -> bool:
