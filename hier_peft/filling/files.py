@@ -7,15 +7,16 @@ from pathlib import Path
 
 from hier_peft.errors import HierPeftError
 from hier_peft.filling.patch import LeanText
+from hier_peft.lean_text.syntax import HOLE_WORD
 from hier_peft.proving.lean_files import files_below
 from hier_peft.toolchain.finding import LeanNotFoundError, Options, Toolchain, find_toolchain
 from hier_peft.toolchain.projects import build_fingerprint, project_around
 
-_MAY_BE_HOLE = re.compile(rb"\b(?:sorry|admit)\b")
+_MAY_BE_HOLE = re.compile(HOLE_WORD.pattern.encode())
 
 
 @dataclass(eq=False)
-class LeanFile:
+class FileWithHoles:
     text: LeanText
     toolchain: Toolchain
     imports_fingerprint: str
@@ -32,7 +33,7 @@ class LeanFile:
         return self.toolchain.module_of(self.path)
 
 
-def files_with_holes(roots: list[Path], project: Path | None) -> tuple[list[LeanFile], list[str]]:
+def files_with_holes(roots: list[Path], project: Path | None) -> tuple[list[FileWithHoles], list[str]]:
     """And why each of the others cannot be read. For a single file, that is an error."""
     toolchain_of, fingerprint_of = functools.cache(find_toolchain), functools.cache(build_fingerprint)
     files, errors, paths = [], [], _paths(roots)
@@ -41,7 +42,7 @@ def files_with_holes(roots: list[Path], project: Path | None) -> tuple[list[Lean
             text = LeanText(path)
             if sorries := [found.start() for found in _MAY_BE_HOLE.finditer(text.text.encode())]:
                 toolchain = toolchain_of(project or project_around(path))
-                files.append(LeanFile(text, toolchain, fingerprint_of(toolchain.project), sorries))
+                files.append(FileWithHoles(text, toolchain, fingerprint_of(toolchain.project), sorries))
         except HierPeftError as error:
             if len(paths) == 1 or isinstance(error, LeanNotFoundError):
                 raise

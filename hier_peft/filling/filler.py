@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from hier_peft.data.step_rows import StepRow
-from hier_peft.filling.files import LeanFile
+from hier_peft.filling.files import FileWithHoles
 from hier_peft.filling.holes import Filling, Hole, HoleLean
 from hier_peft.filling.layout import Edit, Part, forms_for, without_stray_comments, write_in
 from hier_peft.filling.patch import as_lean_reads
@@ -59,7 +59,9 @@ class HoleResult:
 class Filler:
     """`left_out` has the declarations whose proofs must not be written, each with the reason."""
 
-    def __init__(self, lean: HoleLean, file: LeanFile, searches: HoleSearches, left_out: Mapping[str, str]) -> None:
+    def __init__(
+        self, lean: HoleLean, file: FileWithHoles, searches: HoleSearches, left_out: Mapping[str, str]
+    ) -> None:
         self._lean, self._file, self._searches, self._left_out = lean, file, searches, left_out
         self._text, self._name = file.text, str(file.path)
         self._earlier_edits: list[Edit] = []

@@ -10,7 +10,7 @@ from typing import Any
 
 from hier_peft.context.retriever import Retriever
 from hier_peft.files import digest
-from hier_peft.filling.files import LeanFile
+from hier_peft.filling.files import FileWithHoles
 from hier_peft.filling.folder import FillFolder, Searched
 from hier_peft.filling.holes import Hole, HoleGoal, HoleLean
 from hier_peft.generation.generator import Generator
@@ -62,15 +62,15 @@ class HoleSearches:
         own = (tuple(stage for stage in stages if stage in stages_of(generator)) for stages in _ROUNDS)
         self._rounds = list(filter(None, own))
         self._plans: dict[Toolchain, SearchPlan] = {}
-        self._progress: dict[LeanFile, _Progress] = {}
-        self._leans: dict[Lean, tuple[LeanFile, HoleLean]] = {}
+        self._progress: dict[FileWithHoles, _Progress] = {}
+        self._leans: dict[Lean, tuple[FileWithHoles, HoleLean]] = {}
         self._lock = threading.Lock()
 
-    def search_all(self, files: list[LeanFile]) -> None:
-        for file in files:
-            self._progress[file] = _Progress(set(file.sorries))
-            plan = SearchPlan.of(self._generator, Retriever(file.toolchain, self._pool))
-            self._plans.setdefault(file.toolchain, replace(plan, is_tidy=True))
+    def search_all(self, files: list[FileWithHoles]) -> None:
+        self._progress = {file: _Progress(set(file.sorries)) for file in files}
+        for toolchain in dict.fromkeys(file.toolchain for file in files):
+            plan = SearchPlan.of(self._generator, Retriever(toolchain, self._pool))
+            self._plans[toolchain] = replace(plan, is_tidy=True)
         is_staged = bool(self._rounds[1:])
         for stages in [_REMEMBERED] * (is_staged and self._folder.has_searches) + self._rounds:
             for one in self._progress.values():
@@ -79,16 +79,16 @@ class HoleSearches:
             with progress(title, sum(map(self._unclaimed, files))) as advance:
                 self._pool.run(partial(self._work, stages=stages), lambda _: advance())
 
-    def searched(self, file: LeanFile, goal: HoleGoal) -> Searched | None:
+    def searched(self, file: FileWithHoles, goal: HoleGoal) -> Searched | None:
         return self._progress[file].searched.get((goal.start, goal.text))
 
     def all_searched(self) -> Iterator[Searched]:
         return (searched for one in self._progress.values() for searched in one.searched.values())
 
-    def has_proofs(self, file: LeanFile) -> bool:
+    def has_proofs(self, file: FileWithHoles) -> bool:
         return any(searched.proof for searched in self._progress[file].searched.values())
 
-    def lean_for(self, worker: Lean, file: LeanFile, toolchain: Toolchain | None = None) -> HoleLean:
+    def lean_for(self, worker: Lean, file: FileWithHoles, toolchain: Toolchain | None = None) -> HoleLean:
         """The worker's process for this file. It keeps what it has elaborated until the worker takes another."""
         earlier, lean = self._leans.get(worker, (None, None))
         toolchain = toolchain or file.toolchain
@@ -103,11 +103,11 @@ class HoleSearches:
         for _, lean in self._leans.values():
             lean.close()
 
-    def _unclaimed(self, file: LeanFile) -> int:
+    def _unclaimed(self, file: FileWithHoles) -> int:
         one = self._progress[file]
         return 0 if one.is_walked else len(one.wanted - one.claimed)
 
-    def _take(self, worker: Lean) -> LeanFile | None:
+    def _take(self, worker: Lean) -> FileWithHoles | None:
         """Its own file if nobody is at that, else a new one, else the one with the most left for each worker."""
         own = self._leans.get(worker, (None,))[0]
         with self._lock:
@@ -125,7 +125,7 @@ class HoleSearches:
                 yield from self._walk(file, self.lean_for(worker, file), stages)
             one.is_walked = True
 
-    def _walk(self, file: LeanFile, lean: HoleLean, stages: Round) -> Iterator[None]:
+    def _walk(self, file: FileWithHoles, lean: HoleLean, stages: Round) -> Iterator[None]:
         one = self._progress[file]
         with self._lock:
             wanted = sorted(one.wanted)
@@ -148,7 +148,7 @@ class HoleSearches:
         with self._lock:
             one.wanted &= one.claimed  # The others are in comments, or are no holes for proofs.
 
-    def _search_hole(self, file: LeanFile, lean: HoleLean, hole: Hole, stages: Round) -> bool:
+    def _search_hole(self, file: FileWithHoles, lean: HoleLean, hole: Hole, stages: Round) -> bool:
         one = self._progress[file]
         for goal in hole.goals:
             earlier = one.searched.get(key := (goal.start, goal.text))
@@ -173,12 +173,12 @@ class HoleSearches:
             return known if isinstance(state, ProofState) and not state.goals and not state.remarks else None
         return None
 
-    def search_in_place(self, file: LeanFile, lean: HoleLean, hole: Hole, goal: HoleGoal) -> Searched:
+    def search_in_place(self, file: FileWithHoles, lean: HoleLean, hole: Hole, goal: HoleGoal) -> Searched:
         """With all stages at once, for a Lean that checks each proof where it is to stand."""
         return self._search(file, lean, hole, goal, stages_of(self._generator), in_place=True)
 
     def _search(
-        self, file: LeanFile, lean: HoleLean, hole: Hole, goal: HoleGoal, stages: Round, in_place: bool = False
+        self, file: FileWithHoles, lean: HoleLean, hole: Hole, goal: HoleGoal, stages: Round, in_place: bool = False
     ) -> Searched:
         one, earlier = self._progress[file], None if in_place else self.searched(file, goal)
         file_key = digest(self._identity, file.toolchain.version, file.imports_fingerprint, file.text.text)

@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from hier_peft.extraction.lean_files import lean_files_below
-from hier_peft.filling.files import LeanFile
+from hier_peft.filling.files import FileWithHoles
 from hier_peft.filling.filler import Filler, HoleResult
 from hier_peft.filling.searching import HoleSearches
 from hier_peft.lean.client import Lean
@@ -19,18 +19,18 @@ from hier_peft.terminal import progress
 from hier_peft.toolchain.finding import MissingImportError, Toolchain
 from hier_peft.toolchain.scratch import ScratchBuild
 
-Found = dict[LeanFile, list[HoleResult] | str]
+Found = dict[FileWithHoles, list[HoleResult] | str]
 """For each file its holes, or why Lean did not get through it."""
 
 
-def settle(files: list[LeanFile], searches: HoleSearches, pool: LeanPool, checks_importers: bool) -> Found:
+def settle(files: list[FileWithHoles], searches: HoleSearches, pool: LeanPool, checks_importers: bool) -> Found:
     found: Found = {}
     for toolchain in dict.fromkeys(file.toolchain for file in files):
         own = {file.path.resolve(): file for file in files if file.toolchain == toolchain}
         graph = {path: set[Path]() for path in own}
         if checks_importers and toolchain.project and any(map(searches.has_proofs, own.values())):
             graph = _affected(own, searches, toolchain)
-        left_out: dict[LeanFile, dict[str, str]] = {}
+        left_out: dict[FileWithHoles, dict[str, str]] = {}
         while True:  # Each time, more proofs are left out.
             with tempfile.TemporaryDirectory() as folder:
                 build = ScratchBuild(toolchain, Path(folder)) if any(graph.values()) else None
@@ -45,7 +45,7 @@ def settle(files: list[LeanFile], searches: HoleSearches, pool: LeanPool, checks
     return {file: found[file] for file in files}
 
 
-def _affected(files: dict[Path, LeanFile], searches: HoleSearches, toolchain: Toolchain) -> dict[Path, set[Path]]:
+def _affected(files: dict[Path, FileWithHoles], searches: HoleSearches, toolchain: Toolchain) -> dict[Path, set[Path]]:
     """The files, and all of the project that import one with a proof. Each has those of its imports that may change."""
     assert toolchain.project is not None
     changing, graph = {path for path, file in files.items() if searches.has_proofs(file)}, {}
@@ -60,11 +60,11 @@ def _affected(files: dict[Path, LeanFile], searches: HoleSearches, toolchain: To
 
 @dataclass
 class _Attempt:
-    files: dict[Path, LeanFile]
+    files: dict[Path, FileWithHoles]
     graph: dict[Path, set[Path]]
     searches: HoleSearches
     build: ScratchBuild | None
-    left_out: dict[LeanFile, dict[str, str]]
+    left_out: dict[FileWithHoles, dict[str, str]]
     found: Found = field(default_factory=dict)
     rebuilt: set[Path] = field(default_factory=set)
     broken: dict[Path, str] = field(default_factory=dict)
@@ -78,7 +78,7 @@ class _Attempt:
                 pool.each(ready := order.get_ready(), self._settle, lambda _: advance())
                 order.done(*ready)
 
-    def suspects(self, path: Path, errors: str) -> list[tuple[LeanFile, str]]:
+    def suspects(self, path: Path, errors: str) -> list[tuple[FileWithHoles, str]]:
         """The filled declarations above a broken file that its errors name, or else that it names, or else all."""
         files = filter(None, map(self.files.get, {path, *self._above(path)}))
         results = [(file, holes) for file in files if isinstance(holes := self.found.get(file), list)]
@@ -113,7 +113,7 @@ class _Attempt:
         elif is_affected and build.compiled_before(path, module) and self.suspects(path, errors):
             self.broken[path] = errors
 
-    def _fill(self, file: LeanFile, worker: Lean, toolchain: Toolchain | None) -> list[HoleResult] | str:
+    def _fill(self, file: FileWithHoles, worker: Lean, toolchain: Toolchain | None) -> list[HoleResult] | str:
         try:
             lean = self.searches.lean_for(worker, file, toolchain)
             return Filler(lean, file, self.searches, self.left_out.get(file, {})).run()

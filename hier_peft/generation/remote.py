@@ -4,14 +4,13 @@ import itertools
 import json
 import math
 import re
-import time
 from collections.abc import Callable
 from typing import Any
 
 from hier_peft.errors import HierPeftError
 from hier_peft.generation.endpoint import BadRequest, Endpoint, TryAgain
 from hier_peft.generation.generator import Candidate, Request
-from hier_peft.generation.served_names import name_to_send
+from hier_peft.generation.served_names import ServedModel
 from hier_peft.generation.settings import BEAM
 from hier_peft.prompts.formats import PromptFormat
 from hier_peft.prompts.questions import Question
@@ -55,10 +54,9 @@ class ServerGenerator:
         self._endpoint = Endpoint(url, api_key)
         self.url = f"{self._endpoint.url}/completions"
         self.model, self.format = model, prompt_format
-        self.timeout, self.retries, self.first_pause = timeout, retries, first_pause
+        self._served = ServedModel(self._endpoint, model, timeout, retries, first_pause)
         self.seen_theorems = SeenTheorems()
         # What the server turns out to take.
-        self._served_name: str | None = None
         self._most_at_once: int | None = None
         self._sampling = dict(NEUTRAL_SAMPLING)
         self._sends_ids = prompt_format.tokenizer is not None
@@ -114,19 +112,7 @@ class ServerGenerator:
             raise refusal
 
     def _complete(self, body: dict[str, Any], question: Question, on_wait: Callable[[float], None]) -> list[Candidate]:
-        last_start = time.monotonic()
-
-        def attempt() -> list[Candidate]:
-            nonlocal last_start
-            on_wait(time.monotonic() - last_start)  # A try that failed, and the pause after it, are the server's fault.
-            last_start = time.monotonic()
-            self._served_name = self._served_name or name_to_send(self._endpoint, self.model, self.timeout)
-            reply = self._endpoint.send("completions", {"model": self._served_name, **body}, self.timeout)
-            if reply.status >= 300:
-                raise self._endpoint.refusal(reply, "completions")
-            return self._candidates(reply.body, question)
-
-        return self._endpoint.retrying(attempt, self.retries, self.first_pause)
+        return self._served.ask("completions", body, lambda reply: self._candidates(reply, question), on_wait)
 
     def _candidates(self, reply: bytes, question: Question) -> list[Candidate]:
         try:

@@ -1,10 +1,13 @@
-"""Whether a server has the model that the user named. Some answer for any name with their base model."""
+"""Asking a server for the model that the user named. Some answer for any name with their base model."""
 
 import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from hier_peft.errors import HierPeftError
-from hier_peft.generation.endpoint import Endpoint, TryAgain
+from hier_peft.generation.endpoint import Endpoint, Outcome, TryAgain
 
 _STILL_STARTING = (408, 429, 500, 502, 503, 504)
 
@@ -34,3 +37,33 @@ def _model_cards(endpoint: Endpoint, timeout: float) -> dict[str, dict[str, Any]
         return {str(name): card for card in cards for name in (card["id"], *(card.get("aliases") or ()))}
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
+
+
+@dataclass
+class ServedModel:
+    """One model on a server, with the limits for a request to it."""
+
+    endpoint: Endpoint
+    name: str
+    timeout: float
+    retries: int
+    first_pause: float = 1.0
+    _name_to_send: str | None = None
+
+    def ask(
+        self, route: str, body: dict[str, Any], read: Callable[[bytes], Outcome], on_wait: Callable[[float], None]
+    ) -> Outcome:
+        """`read` may raise `TryAgain`."""
+        last_start = time.monotonic()
+
+        def attempt() -> Outcome:
+            nonlocal last_start
+            on_wait(time.monotonic() - last_start)  # A try that failed, and the pause after it, are the server's fault.
+            last_start = time.monotonic()
+            self._name_to_send = self._name_to_send or name_to_send(self.endpoint, self.name, self.timeout)
+            reply = self.endpoint.send(route, {"model": self._name_to_send, **body}, self.timeout)
+            if reply.status >= 300:
+                raise self.endpoint.refusal(reply, route)
+            return read(reply.body)
+
+        return self.endpoint.retrying(attempt, self.retries, self.first_pause)

@@ -20,6 +20,7 @@ from hier_peft.generation.lookup import LOOKUP, Lookup
 from hier_peft.generation.merging import Merged
 from hier_peft.generation.options import SourceOptions
 from hier_peft.generation.remote import ServerGenerator
+from hier_peft.generation.served_names import ServedModel
 from hier_peft.hub import find_file
 from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.prompts.tokenizer import load_tokenizer
@@ -92,7 +93,8 @@ class TacticSource(SourceOptions):
         if self.server and self.chat:
             endpoint = Endpoint(self.server, os.environ.get(API_KEY_VARIABLE))
             note(f"Goals, their declarations and related parts of your project are sent to {endpoint.url}.")
-            return ChatGenerator(endpoint, str(self.model), self.chat_rounds, self.server_timeout, self.server_retries)
+            served = ServedModel(endpoint, str(self.model), self.server_timeout, self.server_retries)
+            return ChatGenerator(served, self.chat_rounds)
         if self.server:
             return self._on_server(self.server, str(self.model))
         return self.model if isinstance(self.model, Generator) else self._local()

@@ -15,21 +15,8 @@ from hier_peft.toolchain.versions import NEWEST, SUPPORTED, release_in
 PROGRAM = Path(__file__).parent / "program"
 # Each imports only from those before it.
 _PARTS = (
-    *(
-        "Goals",
-        "Basic",
-        "Source",
-        "Declaration",
-        "Last",
-        "Refusals",
-        "Check",
-        "Step",
-        "Pose",
-        "Compare",
-        "Allowed",
-        "Answer",
-    ),
-    *("Outline", "Record", "Holes", "Parts", "Fill"),
+    *("Goals", "Basic", "Source", "Declaration", "Last", "Refusals", "Check", "Step", "Pose", "Compare", "Allowed"),
+    *("Answer", "Outline", "Record", "Holes", "Parts", "Fill"),
 )
 MODULES = (*(f"HierPeft/{part}" for part in _PARTS), "Main")
 

@@ -7,11 +7,11 @@ from itertools import chain, count, groupby
 from typing import NamedTuple, Self
 
 from hier_peft.lean_text.brackets import BRACKET, OPENING
+from hier_peft.lean_text.syntax import ENTRY_BREAK
 
 WORD = re.compile(r"«[^«»\n]*»|[^\W\d][\w'!?✝]*|\d+|[-+*/<>=&|^:]+|[^\s.]")
 """A part of a name, a number, an operator or a bracket."""
 _HIDDEN_NAME = re.compile(r"([\w']+)✝[⁰¹²³⁴⁵⁶⁷⁸⁹]*")
-_ENTRY_BREAK = re.compile(r"\n(?![ \t])")
 
 
 class Local(NamedTuple):
@@ -30,7 +30,7 @@ class Goal:
     def read(cls, state: str) -> Self:
         """The first goal of a state."""
         found, conclusion = [], ""
-        for entry in _ENTRY_BREAK.split(first_goal(state)):
+        for entry in ENTRY_BREAK.split(first_goal(state)):
             entry = " ".join(entry.split())
             names, colon, declared = entry.partition(" : ")
             if entry.startswith(("⊢", "| ")):

@@ -11,6 +11,10 @@ COMMENT = "\x01"
 """Stands for each character of a comment in masked text."""
 NAME = r"(?:«[^«»\n]*+»|[^\W\d])[^\s:,;()\[\]{}<>=|\"`*+\x01⊢→∀∃]*+"
 
+ENTRY_BREAK = re.compile(r"\n(?![ \t])")
+"""Between two entries of a goal, each of which is a line with its indented lines."""
+HOLE_WORD = re.compile(r"\b(?:sorry|admit)\b")
+
 _SPECIAL_TOKEN = re.compile(r"(<[|｜][^<>\s]{1,40}[|｜]>|</s>|<eos>|<end_of_turn>)")
 # A string's length is bounded, so that stray quotes cost linear time.
 _HIDDEN = re.compile(r"""'\\?"'|"(?:[^"\\\n]|\\.){0,400}+"|--[^\n]*+|/(?<![\w+]/)-""")

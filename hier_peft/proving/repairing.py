@@ -1,7 +1,6 @@
 """Answers to a whole goal: each that Lean rejects is sent back with the reason, and each `sorry` in one is searched."""
 
 import itertools
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,11 +9,9 @@ from hier_peft.lean import Failure, ProofState, Proved
 from hier_peft.lean.results import FailureKind
 from hier_peft.lean.sketches import SketchGoal, with_proofs
 from hier_peft.lean_text.proofs import one_for_all
-from hier_peft.lean_text.syntax import mask
+from hier_peft.lean_text.syntax import HOLE_WORD, mask
 from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.trials import Outcome, Trials
-
-_SORRY = re.compile(r"\b(?:sorry|admit)\b")
 
 
 def answer_and_repair(trials: Trials, root: ProofState, search_part: Callable[[SketchGoal], Result]) -> Proved | Ending:
@@ -38,7 +35,7 @@ def _try(trials: Trials, state: ProofState, answer: Candidate, search_part: Call
         state = opened
     text = trials.lean.tactics_in(state, answer.code.pieces[-1]) if answer.code else answer.text
     answer = replace(answer, text=text, code=None)
-    if not _SORRY.search(mask(text)):
+    if not HOLE_WORD.search(mask(text)):
         return trials.apply(state, answer)
     with trials.timed("lean_seconds"):
         sketch = trials.lean.sketch(state, text, min(trials.time_left(), trials.lean.check_timeout))

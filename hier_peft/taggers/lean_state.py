@@ -2,7 +2,7 @@
 
 import re
 
-from hier_peft.lean_text.syntax import COMMENT, NAME, local_level
+from hier_peft.lean_text.syntax import COMMENT, ENTRY_BREAK, NAME, local_level
 from hier_peft.levels import Level, Mark
 from hier_peft.taggers.framing import after_lead
 
@@ -20,7 +20,6 @@ _TIGHT_LOCAL = re.compile(rf"(?!{_KEYWORDS}){_NAMES}: (?=\S)")
 _SPACED_LOCAL = re.compile(rf"^[ \t]*+{_NAMES} :\s", re.MULTILINE)
 _TURNSTILE_INDENT = re.compile(r"\n([ \t]*+)(?:⊢|\|- )")
 _LOCAL_INDENT = re.compile(rf"\n([ \t]*+)(?:{_NAMES} :\s|case )")
-_ENTRY_BREAK = re.compile(r"\n(?![ \t])")
 
 _WRAPPED = r"[^\n]*+(?:\n[ \t][^\n]*+)*+"
 _RUN = re.compile(
@@ -97,7 +96,7 @@ def _entries(text: str, start: int) -> list[tuple[int, str]]:
     """Each line that is not a continuation, with its continuations, from its first character that is not a space."""
     body = text[start:]
     indent = _indent(body)
-    entry_break = re.compile(rf"\n(?![ \t]{{{indent + 1}}})") if indent else _ENTRY_BREAK
+    entry_break = re.compile(rf"\n(?![ \t]{{{indent + 1}}})") if indent else ENTRY_BREAK
     entries = []
     for entry in entry_break.split(body):
         stripped = entry.lstrip()
