@@ -120,7 +120,8 @@ class FlowLoss:
     def record(self, batch: Mapping[str, Any], with_grad: bool = True) -> Iterator[Flow]:
         """Measure the forward pass on `batch` that runs inside the block.
 
-        With `with_grad=False` the flow is only observed, and the model's numbers stay the same to the last bit.
+        With `with_grad=False` the flow is only observed, and the model's numbers stay the same to the last bit. A
+        further pass without gradients, such as a reference model's, is neither measured nor slowed.
         """
         if not self._patches:
             raise HierPeftError("This FlowLoss has been removed from its model. Make a new one.")
@@ -169,7 +170,7 @@ class FlowLoss:
             if torch._C._current_graph_task_id() == -1:
                 self._expect_backward(None)  # Somebody else's forward pass, and so the next backward pass is too.
             recording, receive = self._in_backward, Recording.receive_again
-        if recording is None or recording.request is None or (recording.with_grad and _is_under_no_grad()):
+        if recording is None or recording.request is None or (_is_under_no_grad() and recording.skips_no_grad(layer)):
             return forward(*args, **kwargs)
         with layer.measuring(recording.request, recording.with_grad, partial(receive, recording, layer)):
             return forward(*args, **kwargs)

@@ -71,6 +71,10 @@ class Recording:
             self._weights = torch.from_numpy(weights).to(device, torch.float32)
             self._owners = torch.from_numpy(owners[is_limited]).to(device)
 
+    def skips_no_grad(self, layer: AttentionLayer) -> bool:
+        """Whether a pass without gradients is a side pass. Where only the flow is wanted, the first is the model's."""
+        return self.with_grad or bool(self._per_query[layer])
+
     def receive(self, layer: AttentionLayer, mass: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
         """Take one attention's [N, H, C] mass in the forward pass."""
         if self.with_grad and not torch.is_grad_enabled():

@@ -142,7 +142,7 @@ class Filler:
         """All at once if Lean accepts that, since each check elaborates the whole command."""
         if len(parts) == 1:
             self._settle_one(parts[0])
-        elif parts and self._add(parts):
+        elif parts and self._add(parts) is not None:
             self._settle(parts[: len(parts) // 2])
             self._settle(parts[len(parts) // 2 :])
 

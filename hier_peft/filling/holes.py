@@ -142,8 +142,8 @@ class HoleLean(Lean):
 
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
         tactics = (proof,) if isinstance(proof, str) else tuple(proof)
-        judge = self.check_in_place if isinstance(theorem, HoleGoal) else None
-        return (judge and judge(tactics)) or Proved(tactics, "", "")
+        failure = self.check_in_place(tactics) if self.check_in_place and isinstance(theorem, HoleGoal) else None
+        return Proved(tactics, "", "") if failure is None else failure
 
     def locate(self, theorem: Theorem) -> tuple[Source, Command]:
         return self._here(), self.command

@@ -62,10 +62,13 @@ class FailureKind(StrEnum):
 
 @dataclass(frozen=True)
 class Failure:
-    """A tactic or a proof that did not work. Every state is still usable."""
+    """A tactic or a proof that did not work. Every state is still usable. In an `if`, it is false."""
 
     kind: FailureKind
     message: str
+
+    def __bool__(self) -> bool:
+        return False
 
 
 class TheoremError(HierPeftError):

@@ -1,5 +1,6 @@
 """A model card that says how the model was regularized, on what, with what result, and how to use it."""
 
+import functools
 import json
 import re
 from contextlib import suppress
@@ -13,6 +14,7 @@ from huggingface_hub import ModelCard
 from hier_peft.config import HierarchyConfig
 from hier_peft.errors import HierPeftError
 from hier_peft.files import write_whole
+from hier_peft.hub import find_file
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from hier_peft.models.card_file import CARD_NAME, OURS, TAGS, TRAINERS, fault_of, read_card, without_boilerplate
 from hier_peft.models.card_losses import losses_of_saved_weights, step_of_saved_weights
@@ -20,6 +22,7 @@ from hier_peft.models.embeddings import saved_vocabulary_size
 from hier_peft.models.quantization import QUANTIZATION_NAME, quantization_of
 from hier_peft.models.usage import REPOSITORY_PLACEHOLDER, Loading, loading_whole_model, naming, naming_base, usage
 from hier_peft.prompts.formats import get_prompt_format
+from hier_peft.taggers.guess import language_of
 from hier_peft.terminal import warn
 
 _LOCAL_MODEL = "a local model"
@@ -33,6 +36,8 @@ class Training:
     trainer: Any
     config: HierarchyConfig
     tokenizer: Any
+    objective: str
+    """What the trainer's own loss is called: LM, DPO or GRPO."""
     example_format: str | None
     data_description: str | None
     earlier_adapter: str | None
@@ -66,7 +71,8 @@ def write_card(folder: Path, adapter: Path, training: Training) -> None:
     base_text = _describe_model(base) if base else "none"
     if quantization_of(model):
         base_text += f", quantized with bitsandbytes as in `{QUANTIZATION_NAME}`"
-    facts = {"Base model": base_text} | ({} if training.was_continued_elsewhere else _facts(training))
+    facts = {"Base model": base_text, "Licence": _licence(card, base), **_lora_shape(adapter)}
+    facts |= {} if training.was_continued_elsewhere else _facts(training)
     section = [
         f"# A theorem-proving {'adapter' if is_adapter else 'model'}\n",
         f"{_summary(training)}\n",
@@ -78,6 +84,33 @@ def write_card(folder: Path, adapter: Path, training: Training) -> None:
         warn(f"Our section of {path} was edited. It now stands as your own text, below the one for this save.")
     card.text = OURS.put(text, "\n".join(section), at_top=True)
     write_whole(path, str(card))
+
+
+def _licence(card: ModelCard, base: str) -> str:
+    """The one that the user has put into the card. Until then it is the base's, whose terms the weights are under."""
+    bases = _licence_of(base) if base else None
+    if not card.data.get("license") and bases:
+        card.data["license"] = bases
+    if not (own := card.data.get("license")):
+        return "not stated here or by the base model"
+    return as_code(str(own)) + ", as the base model's" * (own == bases)
+
+
+@functools.cache
+def _licence_of(model: str) -> Any:
+    with suppress(HierPeftError):  # A hub that is down must not cost the save.
+        if (path := find_file(model, CARD_NAME)) and not fault_of(path):
+            return read_card(path).data.get("license")
+    return None
+
+
+def _lora_shape(adapter: Path) -> dict[str, str]:
+    """As it was saved, which a conversion may have changed."""
+    config = json.loads((adapter / ADAPTER_CONFIG).read_bytes()) if (adapter / ADAPTER_CONFIG).is_file() else {}
+    if config.get("peft_type") != "LORA":
+        return {}
+    ranks = sorted({config["r"], *(config.get("rank_pattern") or {}).values()})
+    return {"LoRA rank": f"{', '.join(map(str, ranks))}, with alpha {config['lora_alpha']:g}"}
 
 
 def _drop_local_base(card: ModelCard, base: str) -> None:
@@ -102,8 +135,8 @@ def _summary(training: Training) -> str:
             "example had a token that comes after one of a higher level. This is a plain fine-tune."
         )
     return (
-        f"Fine-tuned with `hier_peft`, which adds the flow loss of {_METHOD} to the LM loss: it penalises attention "
-        "that runs against the order context < case < type < instance < goal."
+        f"Fine-tuned with `hier_peft`, which adds the flow loss of {_METHOD} to the {training.objective} loss: it "
+        "penalises attention that runs against the order context < case < type < instance < goal."
     )
 
 
@@ -117,6 +150,7 @@ def _facts(training: Training) -> dict[str, str]:
     rates = getattr(trainer.lr_scheduler, "base_lrs", None) if resumed_at else None
     return {
         **({"Continued from": _describe_model(training.earlier_adapter)} if training.earlier_adapter else {}),
+        "Proof language": language_of(settings["tagger"]) or "not recorded",
         "Data": training.data_description or rows,
         "Steps": f"{steps:,}" if kept == steps else f"{kept:,}, the best checkpoint of a run of {steps:,}",
         **({"Resumed": f"after step {resumed_at:,}{earlier}"} if resumed_at else {}),
@@ -127,7 +161,7 @@ def _facts(training: Training) -> dict[str, str]:
             for key, value in settings.items()
             if value is not None
         },
-        **losses_of_saved_weights(trainer, resumed_at, training.evaluates_on_seen),
+        **losses_of_saved_weights(trainer, training.objective, resumed_at, training.evaluates_on_seen),
     }
 
 

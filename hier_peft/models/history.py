@@ -17,6 +17,8 @@ def training_curves(folder: Path) -> dict[str, list[list[float]]]:
     try:
         history = json.loads(path.read_bytes())["log_history"]
         curves = {key: [[entry["step"], entry[key]] for entry in history if key in entry] for key in CURVES}
+        if curves["flow_loss"] and not curves["lm_loss"]:
+            del curves["eval_loss"]  # It is that of DPO or GRPO.
         return {key: [pair for pair in pairs if math.isfinite(pair[1])] for key, pairs in curves.items() if pairs}
     except (ValueError, KeyError, TypeError) as error:
         raise HierPeftError(f"{path} is not a Trainer's state: {error!r}") from error

@@ -5,7 +5,8 @@ for subclasses too, even those whose `compute_loss` never calls its parent's.
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -13,7 +14,7 @@ import torch
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_utils import get_last_checkpoint
 
-from hier_peft.attention.batch import LEVELS_KEY, find_examples
+from hier_peft.attention.batch import LEVELS_KEY
 from hier_peft.attention.flow import FlowLoss
 from hier_peft.attention.patching import MethodPatch
 from hier_peft.config import CONFIG_NAME, HierarchyConfig, HierarchySettings, Unchosen
@@ -25,13 +26,13 @@ from hier_peft.prompts.recognizing import template_of
 from hier_peft.regularizer.account import Account, opening_line, say
 from hier_peft.regularizer.levels_column import wrappers_that_keep_levels
 from hier_peft.regularizer.meters import EvaluationMeter, Totals, sum_over_ranks
+from hier_peft.regularizer.objectives import FINE_TUNING, objective_of
 from hier_peft.regularizer.saving import Saver
 from hier_peft.regularizer.seen_data import SeenData
 from hier_peft.regularizer.steering import Steering
 from hier_peft.regularizer.step_loss import StepLoss
-from hier_peft.regularizer.trainer_checks import check_trainer, find_tokenizer, is_ready_to_run
+from hier_peft.regularizer.trainer_checks import check_trainer, find_tokenizer, forget_probes, is_ready_to_run
 from hier_peft.taggers.registry import get_tagger, saved_name
-from hier_peft.taggers.tokens import TokenTagger
 from hier_peft.terminal import warn
 
 Method = Callable[..., Any]
@@ -43,10 +44,10 @@ EXAMPLES_BEFORE_WARNING = 200
 def add_hierarchy_loss(
     trainer: Trainer, config: HierarchyConfig | None = None, **settings: Unpack[HierarchySettings]
 ) -> "HierarchyRegularizer":
-    """Make a trainer minimise `lm_loss + λ · flow_loss`.
+    """Make a trainer minimise its own loss plus `λ · flow_loss`.
 
     Args:
-        trainer: A `Trainer`, TRL's `SFTTrainer` or a subclass, before `train` is called.
+        trainer: A `Trainer`, TRL's `SFTTrainer`, `DPOTrainer` or `GRPOTrainer`, or a subclass, before `train` is called.
         config: The settings. By default λ is found automatically, and the data chooses the tagger.
         settings: Fields of `HierarchyConfig`, such as `weight`, which override `config`.
 
@@ -99,6 +100,7 @@ class HierarchyRegularizer(TrainerCallback):
         self.earlier_adapter: str | None = None
         """The adapter from which the model card says that training started."""
         self._saver: Any = None
+        self._objective = FINE_TUNING
         self._patches: list[MethodPatch] = []
         self._model_patches: list[MethodPatch] = []
         self._flow_loss: FlowLoss | None = None
@@ -165,10 +167,17 @@ class HierarchyRegularizer(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         step = self._step.totals.over_ranks(self.trainer.accelerator) + Totals(steps=1)
+        if self._objective is not FINE_TUNING and step.examples != self._step.examples:
+            raise HierPeftError(
+                f"This step of {type(self.trainer).__name__} trained on {step.examples:g} sequences, where its batches "
+                f"promised {self._step.examples:g}, so the flow loss was not their mean. A trainer that drops or adds "
+                "sequences is not supported."
+            )
         self._step = StepLoss()
         self._since_log += step
         self._account.add(step)
-        self._steering.update(step, state.global_step, state.max_steps)
+        scale = self._objective.fixed_scale or step.lm_loss
+        self._steering.update(replace(step, lm_loss=scale), state.global_step, state.max_steps)
         self._warn_if_idle(EXAMPLES_BEFORE_WARNING if 2 * state.global_step < state.max_steps else 32)
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
@@ -188,7 +197,7 @@ class HierarchyRegularizer(TrainerCallback):
     def _attach(self, trainer: Trainer) -> None:
         if self.trainer is not None:
             raise HierPeftError("This HierarchyRegularizer serves another trainer. Make one for each trainer.")
-        self.trainer, self._saver = trainer, Saver(trainer, self._describe)
+        self.trainer, self._saver, self._objective = trainer, Saver(trainer, self._describe), objective_of(trainer)
         try:
             if is_ready_to_run(trainer):
                 self._prepare_model(for_training=trainer.train_dataset is not None)
@@ -204,7 +213,7 @@ class HierarchyRegularizer(TrainerCallback):
             "log": self._log,
             "save_model": self._saver.save_model,
             "create_model_card": self._saver.create_model_card,
-            **wrappers_that_keep_levels(trainer),
+            **(wrappers_that_keep_levels(trainer) if self._objective is FINE_TUNING else {}),
         }
         self._patches = [MethodPatch(trainer, name, wrapper) for name, wrapper in wrappers.items()]
         if self not in trainer.callback_handler.callbacks:
@@ -218,6 +227,7 @@ class HierarchyRegularizer(TrainerCallback):
                 self._flow_loss = FlowLoss(model, find_tokenizer(self.trainer), self.config)
                 if for_training:
                     self._flow_loss.check_trainable()
+            forget_probes(self.trainer)
             if hasattr(model, "save_pretrained"):
                 self._model_patches = [MethodPatch(model, "save_pretrained", self._saver.save_pretrained)]
         return self._flow_loss
@@ -249,6 +259,7 @@ class HierarchyRegularizer(TrainerCallback):
             self.trainer,
             config,
             find_tokenizer(self.trainer),
+            objective=self._objective.name,
             example_format=config.prompt_format or template_of(self._seen.example_text),
             data_description=self.data_description,
             earlier_adapter=self.earlier_adapter,
@@ -293,17 +304,8 @@ class HierarchyRegularizer(TrainerCallback):
 
     def _get_batch_samples(self, get_batch_samples: Method, *args: Any, **kwargs: Any) -> Any:
         batches, num_items_in_batch = get_batch_samples(*args, **kwargs)
-        tokenizer = find_tokenizer(self.trainer)
-        examples = [(batch, example) for batch in batches for example in find_examples(batch, tokenizer)]
-        (self._step.examples,) = sum_over_ranks(self.trainer.accelerator, len(examples))
-
-        def token_ids() -> Iterator[list[int]]:
-            given = (entry for entry in examples if entry[0].get("input_ids") is not None)
-            return (batch["input_ids"][row, positions].tolist() for batch, (row, positions) in given)
-
-        if tokenizer is not None:
-            self._seen.look_at(TokenTagger(tokenizer).text(ids) for ids in token_ids())
-            self._seen.look_at_starts((ids[0] for ids in token_ids() if ids), tokenizer)
+        count = self._objective.count(self.trainer, batches, find_tokenizer(self.trainer))
+        (self._step.examples,) = sum_over_ranks(self.trainer.accelerator, count)
         return batches, num_items_in_batch
 
     def _compute_loss(
@@ -311,20 +313,23 @@ class HierarchyRegularizer(TrainerCallback):
     ) -> Any:
         is_training = self._evaluation is None and (model.training or torch.is_grad_enabled())
         weight = self.weight if is_training else 0.0
-        with self._prepare_model().record(inputs, with_grad=weight > 0) as flow:
+        sequences = self._objective.sequences(inputs)
+        with self._prepare_model().record(sequences, with_grad=weight > 0) as flow:
             result = compute_loss(model, {k: v for k, v in inputs.items() if k != LEVELS_KEY}, *args, **kwargs)
         if not is_training:
             if self._evaluation is not None:
                 self._evaluation.add(flow, self.trainer.accelerator)
             return result
 
+        if self._step.examples is not None:
+            self._seen.look_at(sequences, find_tokenizer(self.trainer))
         lm_loss = result[0] if isinstance(result, tuple) else result
         num_items = args[1] if len(args) > 1 else kwargs.get("num_items_in_batch")
         loss = self._step.add(self.trainer, lm_loss, flow, weight, num_items)
         return (loss, *result[1:]) if isinstance(result, tuple) else loss
 
     def _evaluation_loop(self, evaluation_loop: Method, *args: Any, **kwargs: Any) -> Any:
-        meter = self._evaluation = EvaluationMeter(self.trainer.args.eval_batch_size)
+        meter = self._evaluation = EvaluationMeter(self.trainer.args.eval_batch_size, self._objective.sequences_a_row)
         try:
             output = evaluation_loop(*args, **kwargs)
         finally:
@@ -336,10 +341,10 @@ class HierarchyRegularizer(TrainerCallback):
     def _log(self, log: Method, logs: dict[str, float], *args: Any, **kwargs: Any) -> Any:
         # `on_log` would be too late for `log_history`, and for the reporters that come before this callback.
         if "loss" in logs and self._since_log.steps:
-            logs.update(self._since_log.report())
+            logs.update(self._since_log.report(self._objective.loss_key))
             if self.config.weight == "auto":
                 logs["hierarchy_weight"] = self.weight
             self._since_log = Totals()
         elif "train_loss" in logs and self._account.totals.steps:
-            logs.update(self._account.totals.report("train_"))
+            logs.update(self._account.totals.report(self._objective.loss_key, "train_"))
         return log(logs, *args, **kwargs)

@@ -21,6 +21,7 @@ class Totals:
     """Sums over optimizer steps. The losses and the exposure are each step's mean."""
 
     lm_loss: Any = 0.0
+    """The trainer's own loss, whichever that is."""
     flow_loss: Any = 0.0
     exposure: float = 0.0
     examples: float = 0
@@ -33,9 +34,9 @@ class Totals:
     def over_ranks(self, accelerator: Any) -> "Totals":
         return Totals(*sum_over_ranks(accelerator, *vars(self).values()))
 
-    def report(self, prefix: str = "") -> dict[str, float]:
+    def report(self, loss_key: str, prefix: str = "") -> dict[str, float]:
         return {
-            f"{prefix}lm_loss": self.lm_loss / self.steps,
+            f"{prefix}{loss_key}": self.lm_loss / self.steps,
             f"{prefix}flow_loss": self.flow_loss / self.steps,
             f"{prefix}limited_example_share": self.limited_examples / max(self.examples, 1),
         }
@@ -46,21 +47,23 @@ class EvaluationMeter:
     """The mean flow over an evaluation set's examples, whatever the batch size and the number of ranks."""
 
     batch_size: int
+    sequences_a_row: int | None
     flows: list[torch.Tensor] = field(default_factory=list)
     examples: int = 0
 
     def add(self, flow: Flow, accelerator: Any) -> None:
-        count = flow.examples
-        progress = accelerator.gradient_state
+        flows, progress = flow.per_example.view(self.sequences_a_row or 1, -1), accelerator.gradient_state
+        count = flows.shape[1]
         # To keep the ranks in step, accelerate fills the last batches with rows that it has already served.
-        if accelerator.num_processes > 1 and progress.end_of_dataloader and progress.remainder > 0:
+        has_repeats = accelerator.num_processes > 1 and progress.end_of_dataloader and progress.remainder > 0
+        if has_repeats and self.sequences_a_row:
             fresh = max(progress.remainder - accelerator.process_index * self.batch_size, 0)
-            if flow.examples == self.batch_size or not fresh:
+            if count == self.batch_size or not fresh:
                 count = min(count, fresh)
             elif len(flow.examples_in_row) == self.batch_size:
                 count = sum(flow.examples_in_row[:fresh])
-        self.flows.append(flow.per_example[:count].sum())
-        self.examples += count
+        self.flows.append(flows[:, :count].sum())
+        self.examples += count * len(flows)
 
     def report(self, accelerator: Any, prefix: str) -> dict[str, float]:
         total, examples = sum_over_ranks(accelerator, sum(self.flows), self.examples)

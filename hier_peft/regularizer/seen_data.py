@@ -1,12 +1,14 @@
 """What the regularizer learns of the data from the batches that pass it."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
+from hier_peft.attention.batch import find_examples
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, HierarchyConfig, is_narrowed
 from hier_peft.levels import AUTO, PROVERS
 from hier_peft.prompts.formats import deepseek_layout_of
 from hier_peft.taggers.guess import narrowed, prover_of
+from hier_peft.taggers.tokens import TokenTagger
 
 
 class SeenData:
@@ -17,7 +19,6 @@ class SeenData:
         """One training example, from which to tell what kind of data this is."""
         self.start_token: bool | None = None
         """Whether examples begin with the tokenizer's start token. None where that is no question."""
-        self._has_seen_starts = False
         self._named = named
         self._layouts: set[str | None] = set()
         self._provers: set[str | None] = set()
@@ -34,11 +35,14 @@ class SeenData:
         config = config.updated(tagger=self.tagger, prompt_format=next(layouts, config.prompt_format))
         return config if self.start_token is None else config.updated(start_token=self.start_token)
 
-    def look_at(self, texts: Iterable[str]) -> None:
-        """It takes no more of `texts` than it needs, so pass a generator that decodes them."""
-        if self.example_text and not self._may_see_more():
+    def look_at(self, batch: Mapping[str, Any], tokenizer: Any) -> None:
+        if tokenizer is None or batch.get("input_ids") is None or (self.example_text and not self._may_see_more()):
             return
-        for text in texts:
+        token_ids = batch["input_ids"].cpu().numpy()
+        examples = [token_ids[row, positions].tolist() for row, positions in find_examples(batch, tokenizer)]
+        if not self.example_text:
+            self._look_at_starts([example[0] for example in examples], tokenizer)
+        for text in map(TokenTagger(tokenizer).text, examples):
             self.example_text = self.example_text or text
             if not self._may_see_more():
                 return
@@ -46,11 +50,10 @@ class SeenData:
             if self._named.prompt_format == DEEPSEEK:
                 self._layouts.add(deepseek_layout_of(text))
 
-    def look_at_starts(self, first_tokens: Iterable[int], tokenizer: Any) -> None:
-        """Only the first batches are looked at, so pass a generator."""
-        if self._has_seen_starts or (start := getattr(tokenizer, "bos_token_id", None)) is None:
+    def _look_at_starts(self, first_tokens: list[int], tokenizer: Any) -> None:
+        if (start := getattr(tokenizer, "bos_token_id", None)) is None:
             return
-        self._has_seen_starts, is_seen = True, start in first_tokens
+        is_seen = start in first_tokens
         # A chat template writes its own, which says nothing of what the tokenizer should do.
         if tokenizer.encode("a")[:1] == [start] or (is_seen and not tokenizer.chat_template):
             self.start_token = is_seen

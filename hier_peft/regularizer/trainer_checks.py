@@ -8,6 +8,7 @@ from transformers import PreTrainedTokenizerBase, Trainer
 from hier_peft.attention.batch import LEVELS_KEY, NO_TOKENIZER
 from hier_peft.attention.flow import DATA_PARALLEL
 from hier_peft.errors import HierPeftError
+from hier_peft.regularizer.objectives import FINE_TUNING, objective_of
 
 
 def check_trainer(trainer: Any) -> None:
@@ -16,11 +17,11 @@ def check_trainer(trainer: Any) -> None:
             f"add_hierarchy_loss takes a transformers Trainer, not a {type(trainer).__name__}. "
             "In a training loop of your own, use hier_peft.FlowLoss."
         )
-    from_trl = [cls.__name__ for cls in type(trainer).__mro__ if cls.__module__.partition(".")[0] == "trl"]
-    if from_trl and "SFTTrainer" not in from_trl:
+    objective = objective_of(trainer)
+    if objective is not FINE_TUNING and LEVELS_KEY in (getattr(trainer.train_dataset, "column_names", None) or ()):
         raise HierPeftError(
-            f"{from_trl[0]} is not supported: its batches are not plain supervised examples. "
-            "Use Trainer, TRL's SFTTrainer or a subclass of them, or hier_peft.FlowLoss in a loop of your own."
+            f"A `{LEVELS_KEY}` column cannot serve under {objective.name}, where a row gives several sequences. "
+            "Drop it, and pass a tagger that finds your levels."
         )
     if trainer.args.n_gpu > 1 and not trainer.is_model_parallel:
         raise HierPeftError(DATA_PARALLEL.format(gpus=trainer.args.n_gpu))
@@ -50,6 +51,13 @@ def is_ready_to_run(trainer: Trainer) -> bool:
     is_sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
     is_placed = trainer.place_model_on_device or trainer.is_model_parallel or trainer.args.device.type == "cpu"
     return is_placed and not is_sharded and trainer.model_init is None
+
+
+def forget_probes(trainer: Any) -> None:
+    """ZeRO-3 fetches weights ahead in the order of earlier passes. TRL's fused head breaks if it is among them."""
+    sharding = getattr(getattr(trainer.model_wrapped, "optimizer", None), "parameter_offload", None)
+    if sharding is not None and not (coordinator := sharding.get_param_coordinator()).is_invalid_trace():
+        coordinator._invalidate_trace()
 
 
 def _lacks_levels(dataset: Any) -> bool:

@@ -40,6 +40,11 @@ def likelier_tagger(text: str, chosen: str) -> str | None:
     return prover
 
 
+def language_of(tagger: str) -> str | None:
+    """For a reader: what a built-in tagger is for."""
+    return {"lean": "Lean 4", "coq": "Coq (Rocq)", "isabelle": "Isabelle"}.get(_FAMILIES.get(tagger, ""))
+
+
 def narrowed(chosen: str, provers: Collection[str | None]) -> str:
     """The name to record for a tagger that has met texts of these provers. For `auto` it is theirs, if they agree."""
     found = set(filter(None, provers)) or {"lean"}

@@ -2,7 +2,7 @@ import pytest
 import torch
 from datasets import Dataset
 
-from hier_peft import HierPeftError, add_hierarchy_loss
+from hier_peft import add_hierarchy_loss
 from tests.regularizer.setups import (
     ARGUMENTS,
     EVAL_ROWS,
@@ -77,11 +77,3 @@ def test_text_data_with_the_trainers_own_defaults(tmp_path, layout):
     first, *_, last = (entry for entry in trainer.state.log_history if "loss" in entry)
     assert first["limited_example_share"] == 4 / 6
     assert 0 < last["flow_loss"] < 0.8 * first["flow_loss"]
-
-
-def test_a_preference_trainer_is_refused_by_name(tmp_path):
-    data = Dataset.from_list([{"prompt": "⊢ p", "chosen": " simp", "rejected": " sorry"}])
-    args = trl.DPOConfig(str(tmp_path), bf16=False, use_cpu=True)
-    trainer = trl.DPOTrainer(make_model(), make_model(), args=args, train_dataset=data, processing_class=TOKENIZER)
-    with pytest.raises(HierPeftError, match="DPOTrainer is not supported"):
-        add_hierarchy_loss(trainer)
