@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from hier_peft.analysis.analyzing import analyze as analyze
     from hier_peft.analysis.comparison import compare as compare
     from hier_peft.attention.flow import FlowLoss as FlowLoss
+    from hier_peft.checking.job import check as check
+    from hier_peft.checking.reward import LeanReward as LeanReward
     from hier_peft.config import HierarchyConfig as HierarchyConfig
     from hier_peft.data.inspection import inspect_data as inspect_data
     from hier_peft.errors import HierarchyWarning as HierarchyWarning

@@ -109,7 +109,7 @@ def _unequal_settings(first: StoredRun, second: StoredRun) -> list[str]:
         for manifest in (first.manifest, second.manifest)
     )
     return [
-        f"The runs differ in {key}: {value} for the baseline, {after.get(key)} for ours."
+        f"The runs differ in {key}: {value} for the baseline, {after[key]} for ours."
         for key, value in before.items()
-        if key not in ("attempts", "samples") and value != after.get(key)
+        if key not in ("attempts", "samples") and value != after.get(key, value)
     ]

@@ -8,7 +8,16 @@ from typing import Any, Self
 from hier_peft.analysis.results import Side
 from hier_peft.config import describe_settings
 from hier_peft.errors import HierPeftError
-from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Ending, Result, read_manifest, read_results
+from hier_peft.proving.results import (
+    ANSWERS,
+    MANIFEST_NAME,
+    RESULTS_NAME,
+    Ending,
+    Result,
+    read_answers,
+    read_manifest,
+    read_results,
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class StoredRun:
         if kind == "tactics":
             count = len(generator["tactics"])
             words = f"a fixed list of {count} tactic{'s' * (count != 1)}"
+        elif kind == ANSWERS:
+            words = f"the answers in {generator.get('location')}"
         elif kind == "server":
             words = f"{generator['model']}, on a server"
         else:
@@ -88,7 +99,8 @@ def read_runs(path: Path) -> list[StoredRun]:
 def read_run(file: Path) -> StoredRun:
     is_in_run = file.name == RESULTS_NAME and (file.parent / MANIFEST_NAME).is_file()
     manifest = read_manifest(file.parent / MANIFEST_NAME) if is_in_run else None
-    results = read_results(file)
+    is_check = manifest and manifest["generator"].get("kind") == ANSWERS
+    results = _first_proofs(file, manifest["generator"].get("answers")) if manifest and is_check else read_results(file)
     if manifest and len(results) != manifest["theorems"]["count"]:
         raise HierPeftError(
             f"{file} has {len(results)} rows for {manifest['theorems']['count']} theorems. "
@@ -97,6 +109,15 @@ def read_run(file: Path) -> StoredRun:
     if not results:
         raise HierPeftError(f"{file} has no rows.")
     return StoredRun(file.parent if is_in_run else file, results, manifest)
+
+
+def _first_proofs(file: Path, count: int) -> dict[str, Result]:
+    """For each theorem of a check, its first answer that is a proof, or else its first."""
+    answers = [result for _, result in read_answers(file)]
+    if len(answers) != count:
+        raise HierPeftError(f"{file} has {len(answers)} rows for {count} answers. The same `hier-peft check` resumes.")
+    last_wins = sorted(answers, key=lambda result: (result.proved, -(result.attempt or 1)))
+    return {result.name: result for result in last_wins}
 
 
 def require_same_theorems(first: StoredRun, second: StoredRun) -> None:

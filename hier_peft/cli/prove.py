@@ -1,6 +1,7 @@
 """`hier-peft prove`"""
 
 import json
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -9,8 +10,10 @@ import hier_peft
 from hier_peft.cli import options
 from hier_peft.proving.all_theorems import ProveAllSettings
 from hier_peft.proving.results import Ending, Summary
+from hier_peft.sources.folders import PAIRS_NAME
 from hier_peft.terminal import printable
 
+NOTHING_ELABORATES = "error: no theorem elaborates. Check their header, and --project."
 _SHOWN_STATEMENTS = 20
 _FAILURES: dict[str, str] = {
     Ending.STATEMENT: "did not elaborate",
@@ -30,8 +33,15 @@ def command(
     for summary in hier_peft.prove_all(**keywords).summaries:
         print(json.dumps(summary) if as_json else printable(_describe(summary)))
         if len(summary["not_elaborated"]) == summary["theorems"] + len(summary["seen"]):
-            typer.echo("error: no theorem elaborates. Check their header, and --project.", err=True)
+            typer.echo(NOTHING_ELABORATES, err=True)
             raise typer.Exit(1)
+
+
+def unposed_lines(verdict: str, messages: dict[str, str | None]) -> Iterator[str]:
+    for name, message in list(messages.items())[:_SHOWN_STATEMENTS]:
+        yield f"  {name} {verdict}: {' '.join(str(message).removeprefix(f'{name}: ').split())[:200]}"
+    if (more := len(messages) - _SHOWN_STATEMENTS) > 0:
+        yield f"  and {more:,} more, whose rows give the reasons"
 
 
 def _describe(summary: Summary) -> str:
@@ -47,14 +57,12 @@ def _describe(summary: Summary) -> str:
         lines.append(f"Of the others, {', '.join(failures)}.")
     if len(steps := summary["steps_by_source"]) > 1:
         lines.append(f"The proofs' steps by source: {', '.join(f'{name} {count:,}' for name, count in steps.items())}.")
+    if summary["pairs"] is not None:
+        lines.append(f"Preference pairs: {summary['pairs']:,}, in {PAIRS_NAME}.")
     if summary["seen"]:
         lines.append(f"Not scored: {len(summary['seen']):,} theorems that the model has been trained on.")
-    unposed = {"did not elaborate": summary["not_elaborated"], "cannot be proved": summary["rests_on_sorry"]}
-    for verdict, messages in unposed.items():
-        for name, message in list(messages.items())[:_SHOWN_STATEMENTS]:
-            lines.append(f"  {name} {verdict}: {' '.join(str(message).removeprefix(f'{name}: ').split())[:200]}")
-        if (more := len(messages) - _SHOWN_STATEMENTS) > 0:
-            lines.append(f"  and {more:,} more, whose rows give the reasons")
+    lines += unposed_lines("did not elaborate", summary["not_elaborated"])
+    lines += unposed_lines("cannot be proved", summary["rests_on_sorry"])
     lines.append(
         f"Summed over theorems: {summary['model_seconds']:,.0f} s for candidates, {summary['lean_seconds']:,.0f} s in "
         f"Lean, {summary['load_seconds']:,.0f} s loading. The results are in {summary['output']}"

@@ -87,6 +87,7 @@ def _traced_steps(fields: Fields) -> Iterator[Example | BadRow]:
 def _theorem(fields: Fields) -> Iterator[Example]:
     statement = fields.target("statement")
     header, comment = fields.optional_text("header"), fields.optional_text("informal_prefix")
+    posed = (header, statement)
     for proof in _proofs_of(fields):
         helpers = ""
         if is_statement(proof) and (declaration := split_declaration(proof)):  # the column repeats the statement
@@ -96,11 +97,11 @@ def _theorem(fields: Fields) -> Iterator[Example]:
             yield Example("proof", top + text.strip(), proof.strip() or None, fields.theorem)
         elif proof.strip():
             text, proof = join_at_proof(text, proof)
-            yield Example("proof", top + text, proof, fields.theorem, context=ProofContext(header=top))
+            yield Example("proof", top + text, proof, fields.theorem, context=ProofContext(header=top), posed=posed)
         else:
             goal = fields.value("state")
             first_goal = fields.text("state").strip() if isinstance(goal, str) else ""
-            yield Example("proof", top + open_statement(text), None, fields.theorem, first_goal=first_goal)
+            yield Example("proof", top + open_statement(text), None, fields.theorem, first_goal=first_goal, posed=posed)
 
 
 def _proofs_of(fields: Fields) -> list[str]:
@@ -119,9 +120,13 @@ def _full_proof(fields: Fields) -> Iterator[Example]:
     declaration = split_declaration(fields.target("full_proof"))
     if declaration is None:
         raise BadRow(f"{fields.column_of['full_proof']!r} holds no Lean theorem with a `:=`")
-    top, text = assemble(fields.optional_text("header"), fields.optional_text("informal_prefix"), declaration[0])
+    header, own = fields.optional_text("header"), fields.value("statement")
+    top, text = assemble(header, fields.optional_text("informal_prefix"), declaration[0])
     statement, proof = join_at_proof(text, declaration[1])
-    yield Example("proof", top + statement, proof or None, fields.theorem, context=ProofContext(header=top))
+    posed = (header, fields.text("statement")) if isinstance(own, str) and is_statement(own) else None
+    yield Example(
+        "proof", top + statement, proof or None, fields.theorem, context=ProofContext(header=top), posed=posed
+    )
 
 
 def _completion(fields: Fields) -> Iterator[Example]:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hier_peft.context.reading import Reader
 from hier_peft.context.retriever import Retriever
@@ -12,8 +12,10 @@ from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.settings import ExtractSettings
 from hier_peft.lean.client import Lean
+from hier_peft.lean.results import Failure, FailureKind, TheoremError
+from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import FileSteps
-from hier_peft.lean.theorems import imports_of
+from hier_peft.lean.theorems import Statement, imports_of
 from hier_peft.lean.worker import RequestError
 from hier_peft.lean_text.statements import as_header, before_last_theorem
 from hier_peft.sources.report import NO_PROOF, Report
@@ -32,6 +34,8 @@ class ProofRow:
     statement: str
     proof: str
     is_held_out: bool = False
+    posed: Statement | None = None
+    """What the proof must prove, if the row says so apart from it."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,10 @@ def read_proof_rows(source: str, settings: ExtractSettings, report: Report) -> I
             continue
         own = example.context.header if example.context else ""
         statement = example.text if header is None else as_header(header) + example.text.removeprefix(own)
-        yield ProofRow(file, place, example.theorem, statement, example.target, example.is_held_out)
+        posed = example.posed and Statement(
+            "its statement", example.posed[1], example.posed[0] if header is None else header
+        )
+        yield ProofRow(file, place, example.theorem, statement, example.target, example.is_held_out, posed)
     if not report.examples:
         raise HierPeftError(f"There is no proof to extract in {report}")
 
@@ -115,5 +122,24 @@ class RowExtractor:
             scope = retriever.after(self._reader.outline(before=command), retriever.imports_of(source))
             for step, (_, mentions) in zip(rows, recorded.steps, strict=True):
                 step["context"] = scope.offer(step["state"], mentions).text
+        self._require_proved(row, source, command)
         result.steps += rows
         result.skipped.update(recorded.skipped)
+
+    def _require_proved(self, row: ProofRow, source: Source, command: Command) -> None:
+        """By the check of a whole answer. Trusted rows may have axioms and run code, but not another statement."""
+        theorem, answer = row.posed, row.statement + row.proof
+        if theorem is None and source.is_trusted:
+            return
+        if theorem is None:
+            answer = source.text(command.start, command.stop)
+            answer = " " * source.column(command.start) + answer
+            theorem = Statement("its statement", answer, source.text(0, command.start))
+        elif not imports_of(theorem.text()):
+            theorem = replace(theorem, header=source.short_header(command) + theorem.header)
+        try:
+            verdict = self._lean.check_answer(theorem, answer.removeprefix(theorem.header), source.timeout)
+        except TheoremError as error:
+            raise RequestError("error", str(error)) from None
+        if isinstance(verdict, Failure) and (not source.is_trusted or verdict.kind == FailureKind.OTHER_STATEMENT):
+            raise RequestError(verdict.kind, verdict.message)

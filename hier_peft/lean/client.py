@@ -148,7 +148,8 @@ class Lean:
         code = commands_text(data, reply["commands"])
         # The header may end on the theorem's line.
         before += "\n" * (before[-1:] not in ("", "\n"))
-        return Proved(tuple(step_text(data, step) for step in reply["steps"]), code.strip(), f"{before}{code}\n")
+        tactics = tuple(step_text(data, step) for step in reply["steps"]) or (code.strip(),)
+        return Proved(tactics, code.strip(), f"{before}{code}\n")
 
     def tactics_in(self, state: ProofState, text: str, only_first: bool = False) -> str:
         """What to run of a model's text for one step: the proof, if it restates a theorem; or else the text itself.
@@ -199,10 +200,10 @@ class Lean:
             return checked("Lean's reply", Facts, self.worker().request("facts", self.check_timeout, state=handle)[1])
         return Facts()
 
-    def prepare(self, state: ProofState, tactic: str) -> None:
+    def prepare(self, start: ProofState | Theorem, tactic: str) -> None:
         """If the tactic needs the index of `exact?`, build that. It takes longer than a tactic may, once a process."""
         if _NEEDS_INDEX.search(tactic) and (self.pid is None or self._indexed is not self._worker):
-            self.step(state, _BUILDS_INDEX, self.load_timeout)
+            self.step(start if isinstance(start, ProofState) else self.pose(start), _BUILDS_INDEX, self.load_timeout)
             self._indexed = self._worker
 
     def sketch(self, state: ProofState, tactics: str, timeout: float) -> tuple[str, list[Hole[SketchGoal]]] | Failure:
@@ -293,7 +294,7 @@ class Lean:
 
     def _source(self, key: Statement | str) -> Source:
         self.worker()
-        if key not in self._sources:
+        if key not in self._sources and not (isinstance(key, Statement) and self._takes_over_header(key)):
             if isinstance(key, Statement):
                 text, file, module, options = key.text(), key.name, "_stdin", STATEMENT_OPTIONS
             else:
@@ -305,6 +306,15 @@ class Lean:
                 self._sources.popitem(last=False)[1].close()
         self._sources.move_to_end(key)
         return self._sources[key]
+
+    def _takes_over_header(self, new: Statement) -> bool:
+        """Put the statement in the place of one that is open with the same header, which then need not run again."""
+        old = next((key for key in self._sources if isinstance(key, Statement) and key.header == new.header), None)
+        if old is None or not self._sources[old].change_text(new.text(), len(new.opening().encode())):
+            return False
+        self._sources[new] = self._sources.pop(old)
+        self._sources[new].posed = None
+        return True
 
     def path_of(self, file: str) -> Path:
         return locate(Path(file), [self.toolchain.project, self.toolchain.sources, Path()])

@@ -4,9 +4,9 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from hier_peft.prompts.chat import END_OF_THINK, THINK, turn
+from hier_peft.prompts.answers import code_in_answer
+from hier_peft.prompts.chat import turn
 from hier_peft.prompts.examples import ProofContext
-from hier_peft.prompts.formats import fenced_code
 
 _TASK = (
     "Prove the goal below in Lean 4. End your reply with one lean4 code block that holds only the tactics which close "
@@ -39,6 +39,5 @@ def conversation(
 
 
 def code_in_reply(reply: str) -> str:
-    """The last fence outside the reasoning. A reply that was cut off while it reasoned has none."""
-    answer = reply.rpartition(END_OF_THINK)[2].partition(THINK)[0]
-    return textwrap.dedent(re.sub(r"\A\s*by\b", "", fenced_code(answer)[-1])).strip()
+    """The last fence outside the reasoning."""
+    return textwrap.dedent(re.sub(r"\A\s*by\b", "", code_in_answer(reply)[-1])).strip()

@@ -59,6 +59,10 @@ class Example:
     """A step's place in its proof; or, of a whole proof, the header with which `text` starts."""
     reasoning: tuple[str, ...] = ()
     """If any turn has reasoning apart from its content: that of each of `messages`, and last that of the target."""
+    posed: tuple[str, str] | None = field(default=None, compare=False)
+    """Of a row that has its statement in a column of its own: its header and that, with nothing that a proof adds."""
+    rejected: str | None = None
+    """Of a preference pair: the answer to which `target` is preferred."""
     is_held_out: bool = field(default=False, compare=False)
     """Whether it is of a held-out or benchmark theorem."""
 

@@ -10,8 +10,9 @@ from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS
 from hier_peft.errors import HierPeftError
 from hier_peft.lean_text.statements import PosedStatement, is_statement, open_statement, split_declaration
 from hier_peft.lean_text.syntax import STATE_COMMENT
+from hier_peft.prompts.answers import FENCE, before_end_token, code_in_answer
 from hier_peft.prompts.background import entry_ends
-from hier_peft.prompts.chat import END_OF_THINK, chat_completion, chat_prompt
+from hier_peft.prompts.chat import chat_completion, chat_prompt, turn
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.tokenizer import encode, start_ids, with_start
 from hier_peft.taggers.behind_context import OPENING, frame_of
@@ -27,7 +28,6 @@ _NTP_INSTRUCTIONS = (
     "-/\n"
 )
 _COMPLETE_THE_CODE = "Complete the following Lean 4 code:\n\n```lean4\n"
-_FENCE = "```"
 ASK_FOR_TACTIC = "Give the next tactic for this proof state.\n\n"
 
 TEMPLATES = {
@@ -44,12 +44,6 @@ TEMPLATES = {
 PROMPT_FORMATS = (*TEMPLATES, DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE, "chat")
 CONTEXT_FIELDS = ("name", "declaration", "proof_so_far", "context")
 _TOKENS_FOR_TACTIC = 128
-
-# Models also open a Lean block in mid-line, and one that runs out of tokens leaves its last block open.
-_CODE_BLOCK = re.compile(
-    r"(?:^[ \t]*+|(?<!`)(?=`++lean))(`{3,}+)(?P<language>[^`\n]*+)\n(?P<code>.*?)(?:\1|\Z)", re.DOTALL | re.MULTILINE
-)
-_END_TOKEN = re.compile(r"<[|｜](?:end.?of.?(?:text|sentence)|im_end|eot_id|end)[|｜]>|</s>|<eos>|<end_of_turn>")
 
 
 class PromptFormat:
@@ -88,6 +82,16 @@ class PromptFormat:
         """What the model should write after the prompt, before its end token."""
         raise NotImplementedError
 
+    def prompt_for_trl(self, state_or_statement: str) -> str | list[dict[str, str]]:
+        """As text, or as messages where TRL is to apply the chat template."""
+        return self.prompt(state_or_statement)
+
+    def answer_for_trl(self, state_or_statement: str, answer: str | tuple[str, ...]) -> str | list[dict[str, str]]:
+        """`answer` is a tactic, or what `code_in` has found of a whole proof."""
+        if isinstance(answer, str):
+            return self.completion(state_or_statement, answer)
+        return "".join((*answer, *self.stop_strings[:1]))
+
     def could_write(self, prompt: str) -> bool:
         """Whether a finished prompt is in this format; for a chat, whether a user's turn is."""
         return False
@@ -107,7 +111,7 @@ class PromptFormat:
         return textwrap.dedent(text).strip() if text.startswith(("  ", "\n")) else text.strip()
 
     def _before_end(self, generated_text: str) -> str:
-        text = _END_TOKEN.split(generated_text, maxsplit=1)[0]
+        text = before_end_token(generated_text)
         for stop in (*self.stop_strings, getattr(self.tokenizer, "eos_token", None)):
             text = text.partition(stop)[0] if stop else text
         return text
@@ -201,7 +205,7 @@ class _DeepSeekFormat(PromptFormat):
     alone, and the answer is one tactic.
     """
 
-    stop_strings = (_FENCE,)
+    stop_strings = (FENCE,)
 
     def __init__(self, name: str, tokenizer: Any) -> None:
         super().__init__(name, tokenizer)
@@ -230,10 +234,10 @@ class _DeepSeekFormat(PromptFormat):
     def completion(self, state_or_statement: str, target: str, tokenizer: Any = None) -> str:
         if not is_statement(state_or_statement):
             target = "\n".join(map(_as_proof_line, (target, *self._context.rest_of_proof[1:])))
-        return f"{target}\n{_FENCE}"
+        return f"{target}\n{FENCE}"
 
     def could_write(self, prompt: str) -> bool:
-        return prompt.startswith(_COMPLETE_THE_CODE) and prompt.count(_FENCE) == 1
+        return prompt.startswith(_COMPLETE_THE_CODE) and prompt.count(FENCE) == 1
 
 
 def _as_proof_line(tactic: str) -> str:
@@ -249,13 +253,6 @@ def deepseek_layout_of(example_text: str) -> str | None:
     return DEEPSEEK if STATE_COMMENT in example_text else None
 
 
-def fenced_code(text: str) -> list[str]:
-    """The code of each Lean fence, or else of each fence, or else the text itself."""
-    blocks = [(block["language"].strip().lower(), block["code"]) for block in _CODE_BLOCK.finditer(text)]
-    lean = [code for language, code in blocks if not language or language.startswith("lean")]
-    return lean or [code for _, code in blocks] or [text]
-
-
 class _ChatFormat(PromptFormat):
     """One user turn in the tokenizer's chat template. A proof is answered with the whole theorem in a fence."""
 
@@ -266,18 +263,25 @@ class _ChatFormat(PromptFormat):
 
     def completion(self, state_or_statement: str, target: str, tokenizer: Any = None) -> str:
         text, is_source = _normal_form(state_or_statement)
-        answer = f"{_FENCE}lean4\n{text}{target}\n{_FENCE}" if is_source else target
+        answer = f"{FENCE}lean4\n{text}{target}\n{FENCE}" if is_source else target
         return chat_completion(self._tokenizer(tokenizer), self._question(state_or_statement), answer)
 
     def prompt_ids(self, state_or_statement: str, tokenizer: Any = None) -> list[int]:
         tokenizer = self._tokenizer(tokenizer)
         return encode(tokenizer, [self.prompt(state_or_statement, tokenizer)])[0]  # the template has the start token
 
+    def prompt_for_trl(self, state_or_statement: str) -> list[dict[str, str]]:
+        return self._question(state_or_statement)
+
+    def answer_for_trl(self, state_or_statement: str, answer: str | tuple[str, ...]) -> list[dict[str, str]]:
+        fences = (f"{FENCE}lean4\n{code.rstrip()}\n{FENCE}" for code in answer)
+        return [turn("assistant", answer if isinstance(answer, str) else "\n\n".join(fences))]
+
     def could_write(self, prompt: str) -> bool:
-        return prompt.startswith(ASK_FOR_TACTIC) or (prompt.startswith(_COMPLETE_THE_CODE) and prompt.endswith(_FENCE))
+        return prompt.startswith(ASK_FOR_TACTIC) or (prompt.startswith(_COMPLETE_THE_CODE) and prompt.endswith(FENCE))
 
     def code_in(self, generated_text: str) -> list[str]:
-        return fenced_code(self._before_end(generated_text).rpartition(END_OF_THINK)[2])
+        return code_in_answer(self._before_end(generated_text))
 
     def parse(self, generated_text: str) -> str:
         text = self.code_in(generated_text)[-1]
@@ -287,7 +291,7 @@ class _ChatFormat(PromptFormat):
 
     def _question(self, state_or_statement: str) -> list[dict[str, str]]:
         text, is_source = _normal_form(state_or_statement)
-        content = f"{_COMPLETE_THE_CODE}{text}  sorry\n{_FENCE}" if is_source else ASK_FOR_TACTIC + text
+        content = f"{_COMPLETE_THE_CODE}{text}  sorry\n{FENCE}" if is_source else ASK_FOR_TACTIC + text
         return [{"role": "user", "content": content}]
 
 

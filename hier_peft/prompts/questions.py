@@ -1,6 +1,7 @@
 """What a model is asked at one point of a proof, and which part of its text is the answer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from hier_peft.lean_text.tactics import first_tactic
 from hier_peft.prompts.formats import PromptFormat
@@ -36,6 +37,14 @@ class Question:
         if not (self.wants_whole_proof or self.ends_early or self.format.may_restate_theorem):
             return None
         return Code(tuple(self.format.code_in(generated_text)), self.ends_early)
+
+    def pair(self, chosen: str | Code, rejected: str | Code) -> dict[str, Any]:
+        """A row for TRL's `DPOTrainer`. An answer is a tactic, or the code of a whole proof."""
+        sides = {"chosen": chosen, "rejected": rejected}
+        return {"prompt": self.format.prompt_for_trl(self.text)} | {
+            side: self.format.answer_for_trl(self.text, answer.pieces if isinstance(answer, Code) else answer)
+            for side, answer in sides.items()
+        }
 
     def parse(self, generated_text: str) -> str:
         """The answer for a reader, and for telling equal candidates apart. A search runs `code_in` instead."""

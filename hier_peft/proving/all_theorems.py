@@ -44,6 +44,7 @@ class ProveAllSettings(PoolOptions, SearchOptions, SourceOptions, TheoremRowOpti
     withhold: Annotated[
         PathLike | None, Option("A file of further held-out theorems, whose proofs no context may show.", str)
     ] = None
+    pairs: Annotated[bool, Option("Keep the failed steps, and write preference pairs for DPO.")] = False
     prover: Annotated[
         "Provers | None",
         Option(
@@ -98,7 +99,7 @@ def prove_all(settings: ProveAllSettings) -> SearchOutcome:
 
         def run_of(name: str, search: SearchSettings) -> SearchRun:
             folder = outcome.output / name / (f"k{search.k}" if budgets[1:] else "")
-            return SearchRun(folder, problems, search, pool, location, notes)
+            return SearchRun(folder, problems, search, pool, location, notes, settings.pairs)
 
         rounds = [{name: run_of(name, search) for name, search in budget.items()} for budget in budgets]
         require_imports(problems, pool.leans[0])

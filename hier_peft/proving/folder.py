@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,19 @@ from hier_peft.data.step_rows import in_file
 from hier_peft.errors import HierPeftError
 from hier_peft.files import changes, json_line, locked, write_record, write_whole, writing
 from hier_peft.journal import Journal
-from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, Ending, Result, read_manifest, read_results
-from hier_peft.sources.folders import FOUND_STEPS_NAME
+from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, UNPOSED, Result, read_manifest, read_results
+from hier_peft.sources.folders import FAILED_STEPS_NAME, FOUND_STEPS_NAME, PAIRS_NAME
 
 PROOFS_NAME = "proofs"
 _LOCKS_NAME = ".locks"
-_UNPOSED = (Ending.STATEMENT, Ending.RESTS_ON_SORRY)
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.results_path, self.manifest_path = path / RESULTS_NAME, path / MANIFEST_NAME
-        self.steps_path = path / FOUND_STEPS_NAME
+        self.steps_path, self._pairs_path = path / FOUND_STEPS_NAME, path / PAIRS_NAME
+        self._tried_paths = (path / FAILED_STEPS_NAME, self._pairs_path)
         self._results = Journal(self.results_path)
         self._ledger = path / _LOCKS_NAME / "proof-files"
         """The name of each proof file that we have written here."""
@@ -41,7 +41,7 @@ class RunFolder:
         with suppress(HierPeftError):  # A file that cannot be read may be anybody's.
             read_manifest(self.manifest_path)
             results = read_results(self.results_path).values()
-            return len(results) if all(result.failure in _UNPOSED for result in results) else None
+            return len(results) if all(result.failure in UNPOSED for result in results) else None
         return None
 
     def _has_rows(self) -> bool:
@@ -58,14 +58,14 @@ class RunFolder:
 
     def _differences(self, manifest: Mapping[str, Any]) -> list[str]:
         saved = read_manifest(self.manifest_path)
-        return [
+        return changes({"pairs": saved.get("pairs", False)}, {"pairs": manifest.get("pairs", False)}) + [
             change
             for section in ("theorems", "generator", "search", "versions")
             for change in changes(saved[section], _deciding(section, manifest), f"{section}.")
         ]
 
     def claimed(self, rank: int) -> AbstractContextManager[None]:
-        return locked(self.path / _LOCKS_NAME / f"rank-{rank}", f"Another `hier-peft prove` is writing to {self.path}.")
+        return locked(self.path / _LOCKS_NAME / f"rank-{rank}", f"Another command is writing to {self.path}.")
 
     def start(
         self, manifest: Mapping[str, Any], names: Sequence[str] = (), may_restart: bool = True
@@ -84,8 +84,10 @@ class RunFolder:
             if self.manifest_path.exists():
                 read_manifest(self.manifest_path)  # another program's file of that name must not be replaced
                 ours |= {_proof_file(number, name) for number, name in enumerate(names, 1)}  # from before the ledger
-            if self.steps_path.exists() and not self.manifest_path.exists():
-                raise HierPeftError(f"{self.steps_path} was not written by this run. Choose another --output.")
+            unclaimed = [self.steps_path] * (not self.manifest_path.exists())
+            unclaimed += self._tried_paths if manifest.get("pairs") and not self._keeps_pairs() else ()
+            for path in filter(Path.exists, unclaimed):
+                raise HierPeftError(f"{path} was not written by this run. Choose another --output.")
             if not self._has_rows():
                 write_record(self.manifest_path, manifest)
             (self.path / PROOFS_NAME).mkdir(exist_ok=True)
@@ -106,7 +108,16 @@ class RunFolder:
                     ledger.write(f"{result.proof_file}\n")
                 write_whole(self.path / result.proof_file, result.source)
                 Journal(self.steps_path).add(*in_file(result.steps, result.proof_file))
+            for path, rows in zip(self._tried_paths, (result.failed, result.pairs), strict=True):
+                if rows:
+                    Journal(path).add(*({**row, "name": result.name} for row in rows))
             self._results.add(result.to_row())
+
+    def count_pairs(self) -> int:
+        return self._pairs_path.read_bytes().count(b"\n")
+
+    def _keeps_pairs(self) -> bool:
+        return self.manifest_path.exists() and bool(read_manifest(self.manifest_path).get("pairs"))
 
     def finish(self, names: list[str]) -> dict[str, Result]:
         """The results so far. Once all are there, they are put in the theorems' order."""
@@ -119,13 +130,10 @@ class RunFolder:
             return results
 
     def _tidy_steps(self, results: Mapping[str, Result]) -> None:
-        """Keep the steps of the proofs that have a row, in the theorems' order."""
-        files, lines = {result.proof_file for result in results.values()}, {}
-        for line in self.steps_path.read_bytes().split(b"\n") if self.steps_path.exists() else ():
-            with suppress(ValueError, KeyError, TypeError):
-                if (row := json.loads(line))["file"] in files:
-                    lines[line + b"\n"] = row["file"]
-        write_whole(self.steps_path, b"".join(sorted(lines, key=lines.__getitem__)))
+        """Keep the training data of the theorems that have a row, in an order that no worker's speed decides."""
+        _keep_rows(self.steps_path, "file", {result.proof_file for result in results.values()})
+        for path in self._tried_paths if self._keeps_pairs() else ():
+            _keep_rows(path, "name", results)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -135,6 +143,15 @@ class RunFolder:
     def _read(self) -> dict[str, Result]:
         self._results.add()  # A rank may have been killed in mid-row.
         return read_results(self.results_path)
+
+
+def _keep_rows(path: Path, key: str, values: Container[str | None]) -> None:
+    lines = {}
+    for line in path.read_bytes().split(b"\n") if path.exists() else ():
+        with suppress(ValueError, KeyError, TypeError):
+            if (value := json.loads(line)[key]) in values:
+                lines[line + b"\n"] = value
+    write_whole(path, b"".join(sorted(lines, key=lines.__getitem__)))
 
 
 def _proof_file(number: int, name: str) -> str:

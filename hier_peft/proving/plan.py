@@ -10,6 +10,7 @@ from hier_peft.generation.generator import Generator, shows_context, uses_contex
 from hier_peft.generation.stages import Stage, stages_of
 from hier_peft.lean.client import Lean
 from hier_peft.lean.theorems import Theorem
+from hier_peft.prompts.formats import PromptFormat, get_prompt_format
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,14 @@ class SearchPlan:
     """Whether proofs are written for review, and not as the sources gave them."""
     seconds_used: float = 0.0
     """By earlier stages, which were run apart."""
+    pair_format: PromptFormat | None = None
+    """If failed steps and preference pairs are wanted: the format of the pairs' prompts."""
 
     @classmethod
-    def of(cls, generator: Generator, retriever: Retriever) -> Self:
+    def of(cls, generator: Generator, retriever: Retriever, wants_pairs: bool = False) -> Self:
         stages, find_scope = stages_of(generator), retriever.for_theorem if uses_context(generator) else None
-        return cls(stages, find_scope, shows_context(generator), is_tidy=stages != cls.stages)
+        pair_format = (getattr(generator, "format", None) or get_prompt_format()) if wants_pairs else None
+        return cls(stages, find_scope, shows_context(generator), stages != cls.stages, pair_format=pair_format)
 
     @property
     def is_staged(self) -> bool:

@@ -27,7 +27,7 @@ from hier_peft.sources.report import BadRow, Report
 from hier_peft.toolchain.projects import project_around
 
 # Results are matched by name, so the order of these must stay. Training's other names for a theorem may be its text.
-_ROLES = COLUMNS_BY_ROLE | {"theorem": ("name", "full_name", "id", "problem_id", "theorem_name")}
+ROLES = COLUMNS_BY_ROLE | {"theorem": ("name", "full_name", "id", "problem_id", "theorem_name")}
 # LLMSTEP's and DeepSeek-Prover's files have these keys, and some of them leave their Mathlib header out.
 _MATHLIB_KEYS = {"filepath", "informalprefix"}
 
@@ -90,13 +90,13 @@ def read_problems(
         assert pool is not None
         found = open_theorems(path, pool, split, limit, report)
         problems = [Problem(one.name, one, is_held_out=is_benchmark_file(Path(one.path))) for one in found]
-        return _named_apart(problems, report)[:limit]
+        return named_apart(problems, report)[:limit]
     elif is_held_out_file(source):
         _refuse(source, row_options)
         theorems = read_held_out(as_path(source))
     else:
-        return _named_apart(_read_rows(source, split, header, columns, report), report)[:limit]
-    return _named_apart([Problem(theorem.name, theorem) for theorem in theorems], report)[:limit]
+        return named_apart(_read_rows(source, split, header, columns, report), report)[:limit]
+    return named_apart([Problem(theorem.name, theorem) for theorem in theorems], report)[:limit]
 
 
 def is_held_out_file(source: str) -> bool:
@@ -119,13 +119,13 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
     if is_benchmark and split is None:
         raise HierPeftError(f"{source} has two splits. Choose one with --split valid or --split test.")
     location, usual_header = BENCHMARKS[source.lower()] if is_benchmark else (source, None)
-    reader = RowReader(open_source(location, split), split, columns, report, _ROLES)
+    reader = RowReader(open_source(location, split), split, columns, report, ROLES)
     problems = []
     for name, place, read in reader:
         try:
             if isinstance(read, BadRow):
                 raise read
-            problem = _problem(read[0], header, usual_header, report)
+            problem = problem_in(read[0], header, report, usual_header)
         except BadRow as fault:
             raise HierPeftError(f"{name}, {place}: {fault}.") from None
         has_split = read[0].value("split") or split
@@ -143,7 +143,7 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
     return problems
 
 
-def _problem(fields: Fields, header: str | None, usual_header: str | None, report: Report) -> Problem:
+def problem_in(fields: Fields, header: str | None, report: Report, usual_header: str | None = None) -> Problem:
     statement = _text(fields, "statement") or _text(fields, "full_proof")
     if not statement:
         raise BadRow(
@@ -188,7 +188,7 @@ def _text(fields: Fields, role: str) -> str:
     return clean_text(text).replace("\xa0", " ") if text.strip() else ""
 
 
-def _named_apart(problems: list[Problem], report: Report) -> list[Problem]:
+def named_apart(problems: list[Problem], report: Report) -> list[Problem]:
     taken = {problem.name for problem in problems}
     seen: Counter[str] = Counter()
     named = []

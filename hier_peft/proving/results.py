@@ -1,5 +1,6 @@
 """A run's two files, `results.jsonl` and `manifest.json`: their rows, versions and readers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +19,8 @@ MANIFEST_VERSION = 2
 """It differs from version 1 as that of `hierarchy_config.json` does, in one prompt format's name."""
 RESULTS_NAME = "results.jsonl"
 MANIFEST_NAME = "manifest.json"
+ANSWERS = "answers"
+"""The generator's kind in the manifest of `check`, whose results have a row for each answer."""
 PROMPT_TOO_LONG = "prompt_too_long"
 TRY_AGAIN = "The same command tries again. If memory was short, raise --memory-limit or lower --workers."
 
@@ -32,6 +35,9 @@ class Ending(StrEnum):
     TIME = "time"
     MACHINE = "machine"
     """Lean was killed or ran short of memory. That says nothing of the prover, so no run stores it."""
+
+
+UNPOSED = (Ending.STATEMENT, Ending.RESTS_ON_SORRY)
 
 
 @dataclass
@@ -71,6 +77,9 @@ class Result:
     """Without a proof: the most promising state that was reached."""
     context: ProofContext | None = field(default=None, repr=False, compare=False)
     steps: list[StepRow] = field(default_factory=list, repr=False, compare=False)
+    failed: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
+    """On request: a row for each step that Lean did not take, and in `pairs` one for each preference."""
+    pairs: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def was_never_asked(self) -> bool:
@@ -110,16 +119,21 @@ class Summary(Tally):
     rests_on_sorry: dict[str, str | None]
     rewritten: dict[str, list[str]]
     notes: list[str]
+    pairs: int | None
     model_seconds: float
     lean_seconds: float
     load_seconds: float
 
 
+def read_answers(path: Path) -> Iterator[tuple[str, Result]]:
+    """Every row, after its place."""
+    return ((where, _result(row, where)) for where, row in read_rows(path, FORMAT_VERSION, FORMAT_VERSION))
+
+
 def read_results(path: Path) -> dict[str, Result]:
     """The rows by name. Only `name`, `proved` and `proof` are needed, so that other tools can write the file."""
     results: dict[str, Result] = {}
-    for where, row in read_rows(path, FORMAT_VERSION, unversioned=FORMAT_VERSION):
-        result = _result(row, where)
+    for where, result in read_answers(path):
         if result.name in results:
             raise HierPeftError(f"{where}: {result.name!r} has a row already. Remove one of the two.")
         results[result.name] = result
@@ -149,4 +163,4 @@ def read_manifest(path: Path) -> dict[str, Any]:
         } if attempts > 0 and samples > 0:
             migrate_prompt_format(manifest["generator"], manifest["format_version"])
             return manifest
-    raise HierPeftError(f"{path}: not a manifest that `hier-peft prove` wrote.")
+    raise HierPeftError(f"{path}: not a manifest that `hier-peft prove` or `check` wrote.")

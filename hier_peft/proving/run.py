@@ -70,6 +70,7 @@ class SearchRun:
         pool: LeanPool,
         source: str = "",
         notes: Sequence[str] = (),
+        wants_pairs: bool = False,
     ) -> None:
         self.folder, self.problems, self.settings, self.pool = RunFolder(output), problems, settings, pool
         self.results: dict[str, Result] = {}
@@ -86,6 +87,7 @@ class SearchRun:
             },
             "versions": {"lean": toolchain.version, **_versions()},
             "notes": list(notes),
+            "pairs": wants_pairs,
         }
         self.folder.require_same(self.manifest)
 
@@ -125,7 +127,7 @@ class SearchRun:
                 advance(1, result.proved)
 
             with _once_the_model_answers(record, any(map(_had_candidates, done.values()))) as on_result:
-                yield Contender(generator, self.settings, pending, on_result, is_local)
+                yield Contender(generator, self.settings, pending, on_result, is_local, manifest["pairs"])
             self.results = self.folder.finish(list(numbers))
 
     def summary(self, results: dict[str, Result]) -> Summary:
@@ -148,6 +150,7 @@ class SearchRun:
             "rests_on_sorry": messages(Ending.RESTS_ON_SORRY),
             "rewritten": {problem.name: list(problem.rewritten) for problem in self.problems if problem.rewritten},
             "notes": self.manifest["notes"],
+            "pairs": self.folder.count_pairs() if self.manifest["pairs"] else None,
             "model_seconds": round(sum(result.model_seconds for result in results.values()), 3),
             "lean_seconds": round(sum(result.lean_seconds for result in results.values()), 3),
             "load_seconds": round(sum(result.load_seconds for result in results.values()), 3),

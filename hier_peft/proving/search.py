@@ -12,6 +12,7 @@ from hier_peft.lean.sketches import SketchGoal
 from hier_peft.lean.theorems import Theorem
 from hier_peft.lean_text.goals import Goal
 from hier_peft.prompts.examples import ProofContext
+from hier_peft.proving.pairs import failed_steps, preference_pairs
 from hier_peft.proving.plan import SearchPlan
 from hier_peft.proving.repairing import answer_and_repair
 from hier_peft.proving.results import PROMPT_TOO_LONG, Ending, Result
@@ -80,12 +81,14 @@ def _run(trials: Trials, context: ProofContext | None, informal: str) -> None:
         for stage in trials.plan.stages:
             if isinstance(outcome := _stage(trials, stage, root, informal), Proved):
                 _record_proof(trials, root, outcome)
-                return
+                break
     except TheoremError as error:
         result.failure = Ending.RESTS_ON_SORRY if isinstance(error, RestsOnSorryError) else Ending.STATEMENT
         result.message = str(error)
         return
-    assert isinstance(outcome, Ending)
+    result.failed = failed_steps(trials, root) if trials.plan.pair_format else []
+    if isinstance(outcome, Proved):
+        return
     result.failure, result.message, result.closest = outcome, _MESSAGES[outcome], _closest(trials, root)
     if result.was_never_asked:
         result.message = f"every prompt was too long: {result.reasons[PROMPT_TOO_LONG]}"
@@ -135,7 +138,7 @@ def _record_proof(trials: Trials, root: ProofState, proved: Proved) -> None:
     result, lean, timeout = trials.result, trials.lean, trials.settings.tactic_timeout
     paths = [proved.tactics[:depth] for depth in range(len(proved.tactics) + 1)]
     sources = [trials.sources.get(path, trials.sources[proved.tactics]) for path in paths[1:]]
-    reached = {one.tactics: one for one in (root, *trials.outcomes.values()) if isinstance(one, ProofState)}
+    reached = trials.reached(root)
     states = [] if trials.settings.strategy == WHOLE_PROOF else [reached[path] for path in paths[:-1]]
     if trials.plan.is_tidy and states:
         steps, before = shortened(lean, root, list(zip(proved.tactics, sources, strict=True)), timeout)
@@ -146,6 +149,8 @@ def _record_proof(trials: Trials, root: ProofState, proved: Proved) -> None:
     result.attempt, result.context, result.states = trials.attempt, trials.context, [state.text for state in states]
     if trials.plan.keeps_contexts:
         result.contexts = [trials.offer(state, lean.facts(state).mentions).text for state in states]
+    if trials.plan.pair_format:
+        result.pairs = list(preference_pairs(trials, root, states))
 
 
 def _closest(trials: Trials, root: ProofState) -> ProofState | None:

@@ -26,10 +26,10 @@ def tidy_step(lean: Lean, state: ProofState, tactic: str, timeout: float) -> Pro
     after = lean.step(state, tactic, timeout)
     if isinstance(after, ProofState) and any(map(_suggested, after.remarks)):
         outcomes = (lean.step(state, text, timeout) for text in _as_found(after.tactics[-1], after.remarks))
-        wanted, failure = len(after.goals), Failure(FailureKind.ERROR, "what it suggests does not work as written")
+        wanted, failure = len(after.goals), Failure(FailureKind.REFUSED, "what it suggests does not work as written")
         return next((one for one in outcomes if _is_quiet(one) and len(one.goals) <= wanted), failure)  # type: ignore[union-attr]
     if isinstance(after, ProofState) and not _is_quiet(after):
-        return Failure(FailureKind.ERROR, next(remark.text for remark in after.remarks if remark.is_warning))
+        return Failure(FailureKind.REFUSED, next(remark.text for remark in after.remarks if remark.is_warning))
     return after
 
 

@@ -66,6 +66,8 @@ class Trials:
         """The `reserve` is the seconds before the deadline that later stages get."""
         self.context = ProofContext()
         self.scope: Scope | None = None
+        self.statement = ""
+        """That of the last request for whole proofs."""
         # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
         self.outcomes: dict[Tried, Outcome] = {}
         self.sources: dict[tuple[str, ...], str] = {}
@@ -77,7 +79,7 @@ class Trials:
         """Tactics for the state; or, with a `statement`, whole proofs of that. `more` are fields of the request."""
         self.time_left()
         seed = int(digest(self.settings.seed, self.result.name, self.attempt, position), 16) % 2**31
-        context = replace(self.context, proof_so_far=(*(self.context.proof_so_far or ()), *state.tactics))
+        context, self.statement = self.context_at(state), statement
         text, first_state = (statement, state.text) if statement else (state.text, "")
         if self.plan.find_scope:
             with self.timed("lean_seconds"):
@@ -97,6 +99,13 @@ class Trials:
             return []
         finally:
             self.deadline += min(sum(waits), self.result.model_seconds - before)
+
+    def context_at(self, state: ProofState) -> ProofContext:
+        return replace(self.context, proof_so_far=(*(self.context.proof_so_far or ()), *state.tactics))
+
+    def reached(self, root: ProofState) -> dict[tuple[str, ...], ProofState]:
+        """By the tactics that lead to them."""
+        return {one.tactics: one for one in (root, *self.outcomes.values()) if isinstance(one, ProofState)}
 
     def offer(self, state: ProofState, mentions: Sequence[str]) -> Offer:
         if self.scope is None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hier_peft.context.retriever import Retriever
+from hier_peft.data.held_out import MARK
 from hier_peft.data.step_rows import StepRow, marked
 from hier_peft.generation.generator import Candidate, Generator, Request
 from hier_peft.generation.turns import reporting_waits
@@ -63,6 +64,7 @@ class Contender:
     pending: Container[str]
     on_result: Callable[[Result], None]
     is_local_model: bool = False
+    wants_pairs: bool = False
 
 
 class _LoadingAhead:
@@ -124,11 +126,13 @@ def search_all(problems: Sequence[Problem], pool: LeanPool, provers: Sequence[Co
             if problem.name not in prover.pending:
                 continue
             ahead.generator, ahead.is_instant = generator, getattr(prover.generator, "is_instant", False)
-            options["plan"] = SearchPlan.of(prover.generator, retriever)
+            options["plan"] = SearchPlan.of(prover.generator, retriever, prover.wants_pairs)
             waited = ahead.seconds
             result = search(problem.theorem, lean, ahead, prover.settings, clock=clock, **options)
             result.load_seconds += ahead.seconds - waited
             result.steps = _steps_of(result, problem, lean)
+            for row in (*result.failed, *result.pairs):
+                row |= {"theorem": problem.theorem.name, MARK: problem.is_held_out}
             yield prover, result
         lean.release(problem.theorem)
 

@@ -47,7 +47,7 @@ def add_hierarchy_loss(
     """Make a trainer minimise its own loss plus `λ · flow_loss`.
 
     Args:
-        trainer: A `Trainer`, TRL's `SFTTrainer`, `DPOTrainer` or `GRPOTrainer`, or a subclass, before `train` is called.
+        trainer: A `Trainer`, TRL's `SFTTrainer`, `DPOTrainer` or `GRPOTrainer`, or a subclass, not yet trained.
         config: The settings. By default λ is found automatically, and the data chooses the tagger.
         settings: Fields of `HierarchyConfig`, such as `weight`, which override `config`.
 

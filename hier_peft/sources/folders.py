@@ -14,8 +14,9 @@ _NOT_EXAMPLES = ("corpus.jsonl", "metadata.json", "dataset_info.json", "dataset_
 # What `extract` writes beside STEPS.jsonl.
 HELD_OUT_STEPS, HELD_OUT_THEOREMS = ".held_out.jsonl", ".theorems.jsonl"
 FOUND_STEPS_NAME = "found_steps.jsonl"
-"""In a folder of `prove` or `fill`, the one file to train on."""
-_OF_A_SEARCH = ("results.jsonl", "manifest.json", "searches.jsonl")
+"""In a folder of `prove` or `fill`, the one file to fine-tune on."""
+PAIRS_NAME, FAILED_STEPS_NAME = "pairs.jsonl", "failed_steps.jsonl"
+_OF_A_SEARCH = ("results.jsonl", "manifest.json", "searches.jsonl", PAIRS_NAME, FAILED_STEPS_NAME)
 
 
 def same_split(first: str, second: str) -> bool:

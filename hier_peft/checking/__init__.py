@@ -1,0 +1,1 @@
+"""Judging answers that were written elsewhere: `check`, and the reward for training."""

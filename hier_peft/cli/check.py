@@ -1,0 +1,50 @@
+"""`hier-peft check`"""
+
+import json
+from typing import Any
+
+import typer
+
+import hier_peft
+from hier_peft.checking.job import CheckSettings, CheckSummary
+from hier_peft.cli import options
+from hier_peft.cli.prove import NOTHING_ELABORATES, unposed_lines
+from hier_peft.proving.results import RESULTS_NAME
+from hier_peft.terminal import printable
+
+_FAILURES = {
+    "error": "had an error",
+    "syntax": "did not parse",
+    "other_statement": "proved another statement",
+    "unsound": "rested on `sorry` or an axiom",
+    "refused": "could have run code",
+    "timeout": "ran out of time",
+    "memory": "ran out of memory",
+    "crash": "crashed Lean",
+    "too_large": "were too long",
+    "statement": "answered a statement that does not elaborate",
+    "rests_on_sorry": "answered a statement that rests on a `sorry`",
+}
+
+
+@options.flags(CheckSettings)
+def command(as_json: options.Json = False, **keywords: Any) -> None:
+    """Judge answers that were written elsewhere. Run it again to resume. The status is 1 if no theorem elaborates."""
+    summary = hier_peft.check(**keywords).summary
+    print(json.dumps(summary) if as_json else printable(_describe(summary)))
+    if len(summary["not_elaborated"]) == summary["theorems"]:
+        typer.echo(NOTHING_ELABORATES, err=True)
+        raise typer.Exit(1)
+
+
+def _describe(summary: CheckSummary) -> str:
+    failures = ", ".join(f"{count:,} {_FAILURES.get(kind, kind)}" for kind, count in summary["failures"].items())
+    lines = [
+        f"Lean accepts {summary['proved_answers']:,} of {summary['answers']:,} answers, which prove "
+        f"{summary['proved']:,} of {summary['theorems']:,} theorems.",
+        ", ".join(f"pass@{k}: {rate:.2%}" for k, rate in summary["pass_at_k"].items()),
+        *([f"Of the other answers, {failures}."] if failures else []),
+        *unposed_lines("did not elaborate", summary["not_elaborated"]),
+        f"Each answer's verdict and its reason are in {summary['output']}/{RESULTS_NAME}",
+    ]
+    return "\n".join(lines)

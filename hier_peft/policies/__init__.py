@@ -1,0 +1,1 @@
+"""Training on a prover's own attempts: the runs of the DPO and GRPO recipes."""

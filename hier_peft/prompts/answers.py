@@ -1,0 +1,39 @@
+"""Which part of a model's free text is its Lean code."""
+
+import re
+
+from hier_peft.lean_text.syntax import mask
+from hier_peft.prompts.chat import END_OF_THINK, THINK
+
+FENCE = "```"
+# Models also open a Lean block in mid-line, and one that runs out of tokens leaves its last block open.
+_CODE_BLOCK = re.compile(
+    r"(?:^[ \t]*+|(?<!`)(?=`++lean))(`{3,}+)(?P<language>[^`\n]*+)\n(?P<code>.*?)(?:\1|\Z)", re.DOTALL | re.MULTILINE
+)
+_FENCE_WITH_LANGUAGE = re.compile(r"`{3,}+(?:[ \t]*+(lean|[\w+-]++[ \t]*+\n))?")
+_END_TOKEN = re.compile(r"<[|｜](?:end.?of.?(?:text|sentence)|im_end|eot_id|end)[|｜]>|</s>|<eos>|<end_of_turn>")
+
+
+def before_end_token(text: str) -> str:
+    return _END_TOKEN.split(text, maxsplit=1)[0]
+
+
+def code_in_answer(answer: str, may_close_fence: bool = False) -> list[str]:
+    """The code of each Lean fence outside the reasoning, or else of each fence, or else all of that text.
+
+    An answer that was cut off while it reasoned has none. With `may_close_fence`, its prompt may have left a fence
+    open. What goes on in that comes last, so that only a later fence which names the theorem takes its place.
+    """
+    text = before_end_token(answer).replace("\r\n", "\n").rpartition(END_OF_THINK)[2].partition(THINK)[0]
+    if FENCE not in mask(text):  # A doc comment may quote code.
+        return [text]
+    first, *later = _FENCE_WITH_LANGUAGE.finditer(text)
+    if may_close_fence and not first[1] and (len(later) % 2 == 0 or later[0][1]):
+        return [*_fenced(text[first.end() :]), text[: first.start()]]
+    return _fenced(text)
+
+
+def _fenced(text: str) -> list[str]:
+    blocks = [(block["language"].strip().lower(), block["code"]) for block in _CODE_BLOCK.finditer(text)]
+    lean = [code for language, code in blocks if not language or language.startswith("lean")]
+    return lean or [code for _, code in blocks] or [text]
