@@ -12,6 +12,7 @@ from hier_peft.lean import Failure, Lean, RestsOnSorryError, Statement, TheoremE
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.results import FailureKind
 from hier_peft.lean.theorems import imports_of
+from hier_peft.prompts.answers import with_first_line_aligned
 from hier_peft.proving.results import UNPOSED, Ending
 from hier_peft.settings import Option, Positive
 
@@ -19,6 +20,7 @@ _REMEMBERED = 20_000
 _IMPORTS_A_WORKER = 3
 """A process can import only once. A worker keeps one for each of so many sets of imports."""
 _TRIES_ALONE = 2
+_MISREAD = (FailureKind.SYNTAX, FailureKind.ERROR)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +127,12 @@ class Judge:
         try:
             lean.prepare(theorem, "".join(code))
             outcome = lean.check_answer(theorem, code, self.options.timeout)
+            if (
+                isinstance(outcome, Failure)
+                and outcome.kind in _MISREAD
+                and (aligned := with_first_line_aligned(code[-1]))
+            ):
+                outcome = lean.check_answer(theorem, (*code[:-1], aligned), self.options.timeout) or outcome
             if isinstance(outcome, Failure) and theorem not in unposed and lean.pid:
                 lean.pose(theorem)  # The fault may be the statement's.
                 unposed[theorem] = None

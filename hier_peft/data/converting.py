@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from hier_peft.data.layouts import Fields, Layout, as_text, describe, fold
@@ -101,7 +102,14 @@ def _theorem(fields: Fields) -> Iterator[Example]:
         else:
             goal = fields.value("state")
             first_goal = fields.text("state").strip() if isinstance(goal, str) else ""
-            yield Example("proof", top + open_statement(text), None, fields.theorem, first_goal=first_goal, posed=posed)
+            yield Example(
+                "proof",
+                top + open_statement(text),
+                None,
+                fields.theorem,
+                first_goal=first_goal,
+                context=ProofContext(header=top),
+            )
 
 
 def _proofs_of(fields: Fields) -> list[str]:
@@ -147,6 +155,20 @@ def _completion(fields: Fields) -> Iterator[Example]:
         return
     step = _llmstep(prompt + completion, fields.theorem) if prompt.rstrip().endswith("[PROOFSTEP]") else None
     yield step or Example("prompt", prompt, completion, fields.theorem)
+
+
+def _pair(fields: Fields) -> Iterator[Example]:
+    def side(role: str) -> Example:
+        holds_question = isinstance(fields.value(role), list) and not isinstance(fields.value("prompt"), list)
+        if holds_question or "prompt" not in fields.column_of:
+            return _conversation(_earlier_turns(fields) + fields.items(role), fields.theorem)
+        return next(_completion(Fields(fields.row, {**fields.column_of, "completion": fields.column_of[role]})))
+
+    chosen, rejected = side("chosen"), side("rejected")
+    if chosen.messages != rejected.messages:
+        raise BadRow("the chosen and the rejected answer have different questions")
+    # An answer that holds LLMSTEP's own words keeps its prompt from being taken apart.
+    yield replace(chosen, rejected=replace(chosen, target=rejected.target, reasoning=rejected.reasoning))
 
 
 def _earlier_turns(fields: Fields) -> list[Any]:
@@ -206,6 +228,7 @@ _BY_MAIN_ROLE: dict[str, Callable[[Fields], Iterator[Example | BadRow]]] = {
     "messages": _chat,
     "prompt": _completion,
     "instruction": _completion,
+    "chosen": _pair,
     "full_proof": _full_proof,
     "statement": _theorem,
     "text": _text,

@@ -163,7 +163,7 @@ class _Tally:
         self.whole_proofs = 0
 
     def add(self, encoded: Encoded) -> None:
-        prompt_ids, target_ids, example = encoded
+        prompt_ids, target_ids, example, _ = encoded
         counts, levels = self.counts, self.levels_of(prompt_ids + target_ids)
         limited = sum(level < highest for level, highest in zip(levels, itertools.accumulate(levels, max), strict=True))
         counts["tokens"] += len(levels)

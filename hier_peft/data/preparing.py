@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import itertools
 import json
 import shutil
 import tempfile
@@ -32,6 +33,7 @@ from hier_peft.terminal import progress, warn
 
 CACHE_FORMAT_VERSION = 6
 """Raise it whenever the same input would be prepared differently."""
+REJECTED = "rejected_ids"
 _FIXES = {
     TOO_LONG: "Raise max_length.",
     NO_PROOF: "Training needs proofs, not only statements.",
@@ -52,7 +54,8 @@ _SCHEMA = pyarrow.schema(
 class Prepared(NamedTuple):
     dataset: datasets.Dataset
     """Columns `input_ids`, `labels` (-100 on the prompt), `length` and `theorem` (empty if the data names none), and
-    for `split_by_theorem`, `held_out`, `is_whole_proof` and, if the prompts have a context, `proofs_shown`."""
+    for `split_by_theorem`, `held_out`, `is_whole_proof` and, if the prompts have a context, `proofs_shown`.
+    Preference pairs have their chosen answer as the target, and the other in `rejected_ids`."""
     report: Report
 
 
@@ -148,19 +151,25 @@ def _is_whole_proof(example: Example) -> bool:
 
 def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report, shows_context: bool) -> None:
     schema = _SCHEMA.append(pyarrow.field(PROOFS_SHOWN, pyarrow.list_(pyarrow.string()))) if shows_context else _SCHEMA
+    batches = filter(None, batches)
+    first = list(itertools.islice(batches, 1))
+    if has_pairs := bool(first and first[0][0].example.rejected):
+        schema = schema.append(pyarrow.field(REJECTED, pyarrow.list_(pyarrow.int32())))
+        report.note("only DPO uses the rejected answers")
     # Replacing leaves an older file intact for a process that has it mapped.
     with replacing(path) as file, pyarrow.ipc.new_stream(file, schema) as writer, progress("Preparing") as advance:
-        for batch in filter(None, batches):
+        for batch in itertools.chain(first, batches):
+            prompts, targets, examples, rejected = zip(*batch, strict=True)
             columns = [
-                [prompt + target for prompt, target, _ in batch],
-                [[IGNORED_LABEL] * len(prompt) + target for prompt, target, _ in batch],
-                [len(prompt) + len(target) for prompt, target, _ in batch],
-                [example.theorem for _, _, example in batch],
-                [example.is_held_out for _, _, example in batch],
-                [_is_whole_proof(example) for _, _, example in batch],
+                [prompt + target for prompt, target in zip(prompts, targets, strict=True)],
+                [[IGNORED_LABEL] * len(one.prompt_ids) + one.target_ids for one in batch],
+                [len(one.prompt_ids) + len(one.target_ids) for one in batch],
+                [example.theorem for example in examples],
+                [example.is_held_out for example in examples],
+                list(map(_is_whole_proof, examples)),
+                *([[proofs_shown(example.background or "") for example in examples]] if shows_context else []),
+                *([list(rejected)] if has_pairs else []),
             ]
-            if shows_context:
-                columns.append([proofs_shown(example.background or "") for _, _, example in batch])
             writer.write_batch(pyarrow.record_batch(columns, schema=schema))
             advance(len(batch))
         if not report.examples:

@@ -100,7 +100,7 @@ def _usable(examples: Iterator[Placed], reader: RowReader) -> Iterator[Placed]:
 def _within_limit(item: Example | BadRow) -> Example | BadRow:
     if isinstance(item, Example):
         size = len(item.text) + len(item.target or item.first_goal) + sum(len(turn) for _, turn in item.messages)
-        size += sum(map(len, item.reasoning))
+        size += sum(map(len, item.reasoning)) + len((item.rejected and item.rejected.target) or "")
         if size > MAX_EXAMPLE_CHARACTERS:
             return BadRow(f"it has {size:,} characters, and the limit for an example is {MAX_EXAMPLE_CHARACTERS:,}")
     return item

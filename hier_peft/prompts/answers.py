@@ -2,6 +2,7 @@
 
 import re
 
+from hier_peft.lean_text.statements import declared_name
 from hier_peft.lean_text.syntax import mask
 from hier_peft.prompts.chat import END_OF_THINK, THINK
 
@@ -31,6 +32,15 @@ def code_in_answer(answer: str, may_close_fence: bool = False) -> list[str]:
     if may_close_fence and not first[1] and (len(later) % 2 == 0 or later[0][1]):
         return [*_fenced(text[first.end() :]), text[: first.start()]]
     return _fenced(text)
+
+
+def with_first_line_aligned(code: str) -> str | None:
+    """For tactics that may have lost their first indentation, as `strip` and some tokenizers' decoding make them."""
+    first, *others = [line for line in code.split("\n") if line.strip()] or [""]
+    indent = min((len(line) - len(line.lstrip(" ")) for line in others), default=0)
+    if first.startswith(" " * indent) or declared_name(code):
+        return None
+    return " " * indent + code.lstrip()
 
 
 def _fenced(text: str) -> list[str]:

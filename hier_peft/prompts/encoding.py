@@ -19,6 +19,7 @@ class Encoded(NamedTuple):
     prompt_ids: list[int]
     target_ids: list[int]
     example: Example
+    rejected_ids: list[int] | None = None
 
 
 class Encoder:
@@ -95,9 +96,13 @@ class Encoder:
         for example, prompt_ids, target_ids in zip(examples, all_prompt_ids, all_target_ids, strict=True):
             if "chat" not in (self.format.name, example.kind):  # a chat template writes its own start token
                 prompt_ids = with_start(prompt_ids, start)
-            if example.target is not None and target_ids[-1:] != [end_id]:
-                target_ids.append(end_id)
-            room = self.max_length - len(target_ids)
+            rejected_ids = (
+                example.rejected and encode_continuations(self.tokenizer, [self._texts(example.rejected)[1]])[0]
+            )
+            for ids in (target_ids, rejected_ids):
+                if ids is not None and example.target is not None and ids[-1:] != [end_id]:
+                    ids.append(end_id)
+            room = self.max_length - max(len(target_ids), len(rejected_ids or ()))
             if len(prompt_ids) > room:
                 uncut, prompt_ids = prompt_ids + target_ids, []
                 if example.kind == "step" and room > 0:
@@ -109,7 +114,7 @@ class Encoder:
                     self.report.drop_example(TOO_LONG)
                     continue
                 self.report.truncated += 1
-            encoded.append(Encoded(prompt_ids, target_ids, example))
+            encoded.append(Encoded(prompt_ids, target_ids, example, rejected_ids))
         return encoded
 
     def _texts(self, example: Example) -> tuple[str, str]:

@@ -61,8 +61,8 @@ class Example:
     """If any turn has reasoning apart from its content: that of each of `messages`, and last that of the target."""
     posed: tuple[str, str] | None = field(default=None, compare=False)
     """Of a row that has its statement in a column of its own: its header and that, with nothing that a proof adds."""
-    rejected: str | None = None
-    """Of a preference pair: the answer to which `target` is preferred."""
+    rejected: "Example | None" = None
+    """Of a preference pair: the same with the worse answer."""
     is_held_out: bool = field(default=False, compare=False)
     """Whether it is of a held-out or benchmark theorem."""
 

@@ -37,7 +37,10 @@ def preference_pairs(trials: Trials, root: ProofState, states: Sequence[ProofSta
         context = replace(trials.context_at(state), background=background)
         text, first_state = (state.text, "") if states else (trials.statement, root.text)
         question = Request(text, 1, 0, trials.settings, context, first_state).question(prompt_format)
-        yield from (question.pair(better, worse) for worse in rejected.get(state.goals, ()) if worse != better)
+        worse = [answer for answer in rejected.get(state.goals, ()) if answer != better]
+        if question.ends_early:  # After one step, it would teach the model to end the proof there.
+            better = "\n".join(result.proof[step:])
+        yield from (question.pair(better, answer) for answer in worse)
 
 
 def _failures(trials: Trials, root: ProofState) -> Iterator[tuple[ProofState, Answer, Failure]]:

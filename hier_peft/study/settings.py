@@ -25,6 +25,7 @@ _SET_BY_THE_STUDY = {
     "search": {"theorems", "output", "split", "model", "tactics", "server", "prover", "limit", "seed", "json"}
     | {"withhold"},
 }
+_FINE_TUNING = tuple(name for name, recipe in RECIPES.items() if recipe.trl_method is None)
 Item = TypeVar("Item")
 Count = Annotated[int, Field(ge=1)]
 
@@ -69,7 +70,7 @@ class Study(_Section):
     ] = Field(min_length=1)
     arms: dict[str, dict[str, Any]] = Field(min_length=1)
     seeds: Different[Annotated[int, Field(ge=0, lt=2**32, strict=True)]]
-    recipe: Literal[tuple(RECIPES)] = LORA.name  # type: ignore[valid-type]
+    recipe: Literal[_FINE_TUNING] = LORA.name  # type: ignore[valid-type]
     train: dict[str, Any] = {}
     baselines: dict[str, str] = {}
     held_out: float = Field(0.05, gt=0, lt=0.5)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, cast
 
 from transformers import HfArgumentParser, TrainingArguments
 from transformers.hf_argparser import string_to_bool
@@ -91,6 +91,17 @@ class RecipeArguments:
             merge_levels=self.hierarchy_merge_levels or (),
             prompt_format=self.prompt_format,
         )
+
+
+@dataclass
+class RewardArguments:
+    """Of the recipe grpo."""
+
+    project: str | None = _option(None, "The Lake project that has the statements' imports.")
+    header: str | None = _option(None, "Lean text to put before each statement, in place of its own header.")
+    workers: int | None = _option(None, "Lean processes a rank. By default its share of the cores, 8 at most.")
+    memory_limit: int = _option(8192, "Megabytes for each Lean process.")
+    lean_timeout: float = _option(120.0, "Seconds for one answer.")
 
 
 @dataclass
@@ -205,7 +216,8 @@ def by_setting(mapping: Mapping[str, Any], source: object) -> dict[str, Any]:
 
 class _ShortHelp(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:
-        ours = {field.name: field.metadata["help"] for field in dataclasses.fields(RecipeArguments)}
+        theirs, *kinds = cast(HfArgumentParser, parser).dataclass_types
+        ours = {field.name: field.metadata["help"] for kind in kinds for field in dataclasses.fields(kind)}
         ours |= {"output_dir": "The run's folder.", "preset": ", ".join(read_yaml(PRESETS)) + "."}
         aliases = {name: f", {alias}" for alias, name in _ALIASES.items()}
         print(inspect.cleandoc(parser.description or ""), end="\n\n")
@@ -215,8 +227,8 @@ class _ShortHelp(argparse.Action):
                 textwrap.fill(f"  --{name + aliases.get(name, ''):<29}{text}{default}", 120, subsequent_indent=" " * 33)
             )
         print(
-            "\nFlags take dashes or underscores, and may stand in a YAML file that comes first. Every flag of "
-            "transformers'\nTrainingArguments works too, such as --learning_rate: --help_all lists them all."
+            "\nFlags take dashes or underscores, and may stand in a YAML file that comes first. Every flag of\n"
+            f"{theirs.__name__} works too, such as --learning_rate: --help_all lists them all."
         )
         parser.exit()
 
@@ -242,7 +254,9 @@ def settings_from(recipe: Recipe | str, mapping: dict[str, Any], source: str) ->
 
 @functools.cache
 def _parser_and_defaults(recipe: Recipe, description: str | None) -> tuple[_Parser, dict[str, Any]]:
-    parser = _Parser([RecipeArguments, TrainingArguments], description=description, allow_abbrev=False, add_help=False)  # type: ignore[list-item]
+    kinds: list[Any] = [recipe.trainer_arguments, RecipeArguments, *[RewardArguments] * (recipe.trl_method == "GRPO")]
+    # Where TRL has a setting of the same name, such as max_length, ours takes its place and both get the value.
+    parser = _Parser(kinds, description=description, allow_abbrev=False, add_help=False, conflict_handler="resolve")
     parser.add_argument("--help", "-h", action=_ShortHelp, nargs=0, help="Show the flags that most runs need.")
     parser.add_argument("--help_all", "--help-all", action="help", help="Show every flag.")
     for alias, name in _ALIASES.items():

@@ -1,4 +1,4 @@
-"""The settings of an adapter that a recipe is given as its model, and trains further."""
+"""The settings of an adapter or a prover that a recipe is given as its model, and trains further."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ def take_adapters_settings(
             saved[name] = own if name != "lora_target_modules" else None
     for name, value in saved.items():
         if value is not None and name not in settings.from_presets:
-            settings.adapt(name, value, "as the adapter was trained")
+            settings.adapt(name, value, f"as the {'adapter' if adapter.is_adapter else 'model'} was trained")
 
 
 def _is_same(chosen: Any, own: Any) -> bool:

@@ -1,7 +1,7 @@
 """A recipe's training and evaluation data, and how much of it the flow loss can act on."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,24 +81,25 @@ def load_corpus(
     seen: SeenTheorems,
     data_rules: int = DATA_RULES,
     withheld: Collection[str] = (),
+    prepare: Callable[..., Prepared] = prepare_dataset,
 ) -> Corpus:
     """`seen` has the theorems that the model has been trained on already. No context shows a proof of `withheld`."""
     require_counts(max_train_samples=options.max_train_samples, max_eval_samples=options.max_eval_samples)
     sources, eval_sources = _listed(options.train_data), _listed(options.eval_data)
     columns = _columns_by_source(options, sources, eval_sources)
 
-    def prepare(source: str, split: str | None) -> Prepared:
+    def read(source: str, split: str | None) -> Prepared:
         settings = (options.prompt_format, options.max_length, split, columns[source], options.skip_bad_rows)
-        return prepare_dataset(source, tokenizer, *settings, withheld)
+        return prepare(source, tokenizer, *settings, withheld)
 
     def prepare_for_evaluation(source: str) -> Prepared:
-        prepared = prepare(source, options.eval_split)
+        prepared = read(source, options.eval_split)
         splits = prepared.report.splits
         if options.eval_split is None and len(splits) > 1 and (own := evaluation_split(splits)):
-            return prepare(source, own)
+            return read(source, own)
         return prepared
 
-    parts = [prepare(source, options.train_split) for source in sources]
+    parts = [read(source, options.train_split) for source in sources]
     train, reports = _joined(parts), [part.report for part in parts]
     notes, whole = list(map(str, reports)), train
     train = train.remove_columns([name for name in train.column_names if name == PROOFS_SHOWN])
@@ -123,7 +124,7 @@ def load_corpus(
         untrained = {*theorem_names(whole), *theorem_names(held_out)}.union(*map(held_out_beside, sources))
         untrained -= {*theorem_names(train), ""}
         if shows_proofs_of(whole, untrained).any():
-            return load_corpus(options, tokenizer, seed, seen, data_rules, untrained)
+            return load_corpus(options, tokenizer, seed, seen, data_rules, untrained, prepare)
     train, held_out = (
         sample_rows(train, options.max_train_samples, seed),
         sample_rows(held_out, options.max_eval_samples, seed),

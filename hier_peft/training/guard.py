@@ -12,11 +12,11 @@ from hier_peft.models.precision import HALF_PRECISIONS
 from hier_peft.regularizer.meters import sum_over_ranks
 from hier_peft.terminal import note
 from hier_peft.training.half_precision import FLOAT32_FLAGS
-from hier_peft.training.trainer import StepTrainer
+from hier_peft.training.trainer import RecipeTrainer
 
 
 class Guard(TrainerCallback):
-    def __init__(self, trainer: StepTrainer, after_first_step: Callable[[], None]) -> None:
+    def __init__(self, trainer: RecipeTrainer, after_first_step: Callable[[], None]) -> None:
         self._trainer = trainer
         self._after_first_step: Callable[[], None] | None = after_first_step
         self._signalled_at: float | None = None

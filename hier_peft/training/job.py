@@ -6,19 +6,21 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_path
-from hier_peft.terminal import as_command, note
+from hier_peft.terminal import as_command, is_main_rank, note
 from hier_peft.training.arguments import by_setting
 from hier_peft.training.estimate import estimate_memory
 from hier_peft.training.launching import run_python, torchrun
-from hier_peft.training.preflight import preflight
+from hier_peft.training.preflight import Flags, Preflight, preflight
 from hier_peft.training.recipes import Recipe, get_recipe
 from hier_peft.training.run import Run
+from hier_peft.training.searches import carry_over
 from hier_peft.training.yaml_files import read_yaml
 
 Setting = PathLike | float | bool | Sequence[PathLike] | Mapping[str, object] | None
@@ -30,7 +32,7 @@ def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> P
     On several GPUs it starts a process for each, and waits for them.
 
     Args:
-        recipe: `lora`, `qlora` or `pythia_full`.
+        recipe: `lora`, `qlora`, `pythia_full`, `dpo` or `grpo`.
         config: A YAML file of settings, over which the keywords win.
         settings: The recipe's flags, such as `model_name_or_path`, `train_data`, `output_dir` and `hierarchy_weight`,
             and any of `TrainingArguments`. `hier-peft train lora --help` lists them.
@@ -46,7 +48,7 @@ def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> P
     chosen |= by_setting({name: _plain(value) for name, value in settings.items()}, "train()")
     checked = preflight(kind, chosen)
     if (ranks := checked.ranks_to_start) == 1:
-        _carry_out(Run(kind, chosen), runpy.run_path(kind.script)["train"])
+        _carry_out(kind, chosen, checked, runpy.run_path(kind.script)["train"])
         return checked.folder.path
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         yaml.safe_dump(chosen, file, sort_keys=False)
@@ -58,21 +60,29 @@ def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> P
     return checked.folder.path
 
 
-def run_recipe(recipe: Recipe | str, train: Callable[[Run], object], description: str | None = None) -> None:
+def run_recipe(recipe: Recipe | str, train: Callable[[Any], object], description: str | None = None) -> None:
     """The frame of a script: read its command line, check all that can be checked, and call `train`.
 
     Started bare on several GPUs, it replaces this process with torchrun.
     """
     with as_command():
-        if (ranks := preflight(get_recipe(recipe), sys.argv[1:], description).ranks_to_start) > 1:
+        checked = preflight(get_recipe(recipe), sys.argv[1:], description)
+        if (ranks := checked.ranks_to_start) > 1:
             note(f"Starting one process on each of {ranks} GPUs.")
             os.execv(sys.executable, [sys.executable, *torchrun(ranks), *sys.argv])
-        _carry_out(Run(recipe, sys.argv[1:]), train)
+        _carry_out(get_recipe(recipe), sys.argv[1:], checked, train)
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 
 
-def _carry_out(run: Run, train: Callable[[Run], object]) -> None:
+def _carry_out(recipe: Recipe, flags: Flags, checked: Preflight, train: Callable[[Run], object]) -> None:
+    if not checked.options.train_data:
+        model, place = checked.options.model_name_or_path, checked.folder.path
+        note(*checked.settings.notes, f"There is nothing to train on, so {place} gets {model} unchanged.")
+        if is_main_rank() and not checked.options.dry_run:
+            carry_over(model, checked.folder)
+        return
+    run: Run = recipe.run_class(recipe, flags)
     run.say(*run.plan())
     if run.options.dry_run:
         run.say(*estimate_memory(run), "Dry run: all checks passed, and nothing was trained.")

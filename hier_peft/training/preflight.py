@@ -13,6 +13,7 @@ from hier_peft.training.hardware import Hardware, fit_to_hardware
 from hier_peft.training.launcher_settings import take_launcher_settings
 from hier_peft.training.output_folder import OutputFolder
 from hier_peft.training.recipes import Recipe
+from hier_peft.training.searches import fit_searches
 
 Flags = list[str] | Mapping[str, Any]
 """A command line, or the settings by name."""
@@ -26,7 +27,8 @@ class Preflight(NamedTuple):
 
     @property
     def ranks_to_start(self) -> int:
-        return 1 if self.options.dry_run or "WORLD_SIZE" in os.environ else self.hardware.processes
+        is_idle = self.options.dry_run or not self.options.train_data
+        return 1 if is_idle or "WORLD_SIZE" in os.environ else self.hardware.processes
 
 
 def preflight(recipe: Recipe, flags: Flags, description: str | None = None) -> Preflight:
@@ -38,6 +40,7 @@ def preflight(recipe: Recipe, flags: Flags, description: str | None = None) -> P
     hardware = Hardware.find(settings.values.get("use_cpu", False))
     fit_to_hardware(settings, hardware)
     fit_splits(settings)
+    fit_searches(settings, recipe)
     options: RecipeArguments = settings.build(RecipeArguments)
     options.hierarchy_config()
     if settings.values.get("push_to_hub") and "checkpoint" in settings.values.get("hub_strategy", ""):

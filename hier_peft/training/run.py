@@ -3,7 +3,7 @@
 import copy
 import math
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 from peft import LoraConfig
@@ -22,7 +22,7 @@ from hier_peft.seen import SeenTheorems
 from hier_peft.terminal import handling_stop_signals, warn
 from hier_peft.training.arguments import RecipeArguments
 from hier_peft.training.continuing import take_adapters_settings
-from hier_peft.training.corpus import fit_tagger, load_corpus
+from hier_peft.training.corpus import Corpus, fit_tagger, load_corpus
 from hier_peft.training.guard import Guard
 from hier_peft.training.half_precision import Precision
 from hier_peft.training.preflight import Flags, preflight
@@ -36,7 +36,7 @@ from hier_peft.training.resuming import (
     settings_kept_on_resuming,
 )
 from hier_peft.training.saving import naming_file_errors, save_result
-from hier_peft.training.trainer import StepTrainer, final_evaluation, showing_steps
+from hier_peft.training.trainer import RecipeTrainer, StepTrainer, final_evaluation, showing_steps
 from hier_peft.training.training_arguments import build_training_arguments
 
 
@@ -48,17 +48,18 @@ class Run:
         self._settings, self.hardware, self.options, self._folder = preflight(self.recipe, flags)
         self.is_sharded = bool(self._settings.values.get("deepspeed"))
         self._saved = SavedModel.find(self.options.model_name_or_path, {})
-        if self._saved.is_adapter:
-            if self.is_sharded and not self.recipe.trains_adapter:
-                raise HierPeftError("DeepSpeed cannot start from an adapter. Merge it first, with `hier-peft merge`.")
-            earlier = saved_config(self._saved.name)
-            take_adapters_settings(self._settings, self._saved, earlier, self.recipe.trains_adapter)
+        if self._saved.is_adapter and self.is_sharded and not self.recipe.trains_adapter:
+            raise HierPeftError("DeepSpeed cannot start from an adapter. Merge it first, with `hier-peft merge`.")
+        if self._saved.is_adapter or self.recipe.trl_method:
+            keeps_adapter = self._saved.is_adapter and self.recipe.trains_adapter
+            take_adapters_settings(self._settings, self._saved, saved_config(self._saved.name), keeps_adapter)
         named_checkpoint = self._settings.values.get("resume_from_checkpoint")
         resumed, data_rules = resumed_run(self._folder, named_checkpoint, self.options.overwrite_output_dir)
         if resumed and self._settings.is_default("hierarchy_weight"):
             self._settings.change("hierarchy_weight", str(resumed.weight), "as the run that is resumed began")
         self.options = self._settings.build(RecipeArguments)
-        self.args = build_training_arguments(self._settings, self.hardware, self.options.dry_run)
+        kind = self.recipe.trainer_arguments
+        self.args: Any = build_training_arguments(kind, self._settings, self.hardware, self.options.dry_run)
         self._precision = Precision(self._settings, self.options, self.args)
 
         named = self._read_data(resumed, data_rules)
@@ -66,9 +67,8 @@ class Run:
         self.model_config = self._checked_model_config()
 
         self._identity = self._identify(data_rules)
-        steps_an_epoch = math.ceil(len(self.corpus.train) / self._batch_size)
         epochs, steps = self.args.num_train_epochs, self.args.max_steps
-        self._steps = steps if steps > 0 else math.ceil(epochs * steps_an_epoch)
+        self._steps = steps if steps > 0 else math.ceil(epochs * math.ceil(self._steps_an_epoch))
         overwrites = self.options.overwrite_output_dir
         self.checkpoint = find_checkpoint(self._folder, self.args.resume_from_checkpoint, overwrites, self._steps)
         if self.checkpoint:
@@ -136,20 +136,19 @@ class Run:
             target_modules="all-linear" if targets in (None, ["all-linear"]) else targets,
         )
 
-    def make_trainer(self, model: Any) -> StepTrainer:
+    def make_trainer(self, model: Any, *rewards: Any) -> RecipeTrainer:
+        """`rewards` are for GRPO."""
         if self._saved.is_adapter and self.recipe.trains_adapter:
             self._saved.load_adapter_weights(model)
         # The Trainer would push the whole folder.
         self._pushes, self.args.push_to_hub = self._pushes or self.args.push_to_hub, False
         with self._claim():  # The Trainer would meet a read-only folder with a traceback.
-            trainer = StepTrainer(
-                model, self.args, self.tokenizer, train_dataset=self.corpus.train, eval_dataset=self.corpus.eval
-            )
+            trainer = self._new_trainer(model, *rewards)
         if self._pushes:
             trainer.add_callback(Pusher(trainer))
         return trainer
 
-    def train(self, trainer: StepTrainer) -> dict[str, float]:
+    def train(self, trainer: RecipeTrainer) -> dict[str, float]:
         """Train or resume, evaluate, save, and push if asked to. Returns the final metrics."""
         regularizers = [c for c in trainer.callback_handler.callbacks if isinstance(c, HierarchyRegularizer)]
         for regularizer in regularizers:
@@ -163,19 +162,42 @@ class Run:
             metrics = self._take_steps(trainer)
             if self.corpus.eval is not None:
                 metrics |= final_evaluation(trainer)
+            if self.recipe.trl_method and "ref" in getattr(trainer.model, "peft_config", ()):
+                cast(Any, trainer.model).delete_adapter("ref")  # TRL's copy of the adapter that the run began with
             save_result(trainer, self._folder, metrics, self._identity)
         self.say(f"Saved to {self._folder.path}.")
         for pusher in (c for c in trainer.callback_handler.callbacks if isinstance(c, Pusher)):
             pusher.push_result(self._folder.path)
         if self.corpus.eval is not None:
             flow = f", flow loss {metrics['eval_flow_loss']:.3g}" if "eval_flow_loss" in metrics else ""
-            self.say(f"On {len(self.corpus.eval):,} held-out examples: LM loss {metrics['eval_loss']:.4g}{flow}.")
+            self.say(f"On {len(self.corpus.eval):,} held-out examples: {self._describe_evaluation(metrics)}{flow}.")
         return metrics
+
+    def _load_corpus(self, seen: SeenTheorems, data_rules: int) -> Corpus:
+        return load_corpus(self.options, self.tokenizer, self.args.seed, seen, data_rules)
+
+    @property
+    def _steps_an_epoch(self) -> float:
+        return len(self.corpus.train) / self._batch_size
+
+    @property
+    def _trainer_data(self) -> dict[str, Any]:
+        return {
+            "processing_class": self.tokenizer,
+            "train_dataset": self.corpus.train,
+            "eval_dataset": self.corpus.eval,
+        }
+
+    def _new_trainer(self, model: Any, *rewards: Any) -> RecipeTrainer:
+        return StepTrainer(model, self.args, **self._trainer_data)
+
+    def _describe_evaluation(self, metrics: dict[str, float]) -> str:
+        return f"LM loss {metrics['eval_loss']:.4g}"
 
     def _claim(self) -> AbstractContextManager[None]:
         return self._folder.claimed() if self.args.process_index == 0 else nullcontext()
 
-    def _take_steps(self, trainer: StepTrainer) -> dict[str, float]:
+    def _take_steps(self, trainer: RecipeTrainer) -> dict[str, float]:
         def begin() -> None:
             if self.args.should_save:
                 self._folder.begin(self._identity, self.options.overwrite_output_dir)
@@ -200,7 +222,7 @@ class Run:
         trained_with = resumed or saved_config(self._saved.name)
         self.tokenizer = self._saved.load_tokenizer(self.options.trust_remote_code, trained_with)
         seen = SeenTheorems().read(*self._saved.seen_files())
-        self.corpus = load_corpus(self.options, self.tokenizer, self.args.seed, seen, data_rules)
+        self.corpus = self._load_corpus(seen, data_rules)
         if self.corpus.eval is None and self.args.eval_strategy != "no":
             raise HierPeftError(
                 "Nothing is held out to evaluate on. Give --eval_data or an --eval_fraction above 0, or pass "

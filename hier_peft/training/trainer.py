@@ -19,7 +19,21 @@ from hier_peft.terminal import progress, warn
 from hier_peft.training.packing import PackingCollator
 
 
-class StepTrainer(Trainer):
+class RecipeTrainer(Trainer):
+    """What a run needs of any trainer."""
+
+    all_losses_finite: Any = True
+
+    def try_shortcuts(self) -> None:
+        """Every rank must call this at the same point, once the model is ready to run."""
+
+    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        loss = super().training_step(*args, **kwargs)
+        self.all_losses_finite = loss.isfinite() & self.all_losses_finite
+        return loss
+
+
+class StepTrainer(RecipeTrainer):
     def __init__(self, model: Any, args: Any, processing_class: Any, **kwargs: Any) -> None:
         config = model.config.get_text_config()
         self.packer = PackingCollator(
@@ -28,13 +42,11 @@ class StepTrainer(Trainer):
             one_row="flash" in (config._attn_implementation or ""),
         )
         self.selects_logits = False
-        self.all_losses_finite: Any = True
         self._has_tried_shortcuts = False
         super().__init__(model, args, data_collator=self.packer, processing_class=processing_class, **kwargs)
         config.use_cache = False  # With a cache, packed examples would see each other.
 
     def try_shortcuts(self) -> None:
-        """Every rank must call this at the same point, once the model is ready to run."""
         if self._has_tried_shortcuts:
             return
         self._has_tried_shortcuts = True
@@ -56,11 +68,6 @@ class StepTrainer(Trainer):
             return super().get_eval_dataloader(*args, **kwargs)
         finally:
             self.data_collator = collator
-
-    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        loss = super().training_step(*args, **kwargs)
-        self.all_losses_finite = loss.isfinite() & self.all_losses_finite
-        return loss
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if not self.selects_logits:

@@ -10,7 +10,7 @@ from hier_peft.training.arguments import Settings
 from hier_peft.training.hardware import Hardware, set_up_deepspeed
 
 
-def build_training_arguments(settings: Settings, hardware: Hardware, dry_run: bool) -> TrainingArguments:
+def build_training_arguments(kind: type, settings: Settings, hardware: Hardware, dry_run: bool) -> TrainingArguments:
     values = settings.values
     # accelerate refuses a DeepSpeed config beside its own options, which are in the settings by now.
     hidden = {"ACCELERATE_CONFIG_DS_FIELDS": ""}
@@ -21,8 +21,9 @@ def build_training_arguments(settings: Settings, hardware: Hardware, dry_run: bo
         set_up_deepspeed(values, on_cpu=hardware.kind == "cpu")
     if token := values.pop("hub_token", None):
         os.environ["HF_TOKEN"] = token  # Trainer would pickle it into training_args.bin, and push that.
+    values.setdefault("bf16", False)  # TRL would turn it on.
     with patch_environment(**hidden):
-        args: TrainingArguments = settings.build(TrainingArguments)
+        args: TrainingArguments = settings.build(kind)
     if not (args.bf16 or args.fp16) and args.mixed_precision in ("bf16", "fp16"):
         args.mixed_precision = "no"  # It came from the launcher, and a flag has turned it off.
     if args.deepspeed and (mismatches := args.hf_deepspeed_config.mismatches):

@@ -1,0 +1,4 @@
+# What recipes/dpo.py changes in lora.yaml. TRL's own defaults hold for the rest, such as beta.
+output_dir: runs/dpo
+learning_rate: 5.0e-5
+activation_checkpointing: false
