@@ -30,8 +30,13 @@ def find_examples(batch: Mapping[str, Any], tokenizer: Any) -> list[ExampleToken
     if batch.get(LEVELS_KEY) is not None:
         is_real &= _given_levels(batch) != NO_LEVEL
     if isinstance(mask, torch.Tensor) and mask.ndim == 2:
-        is_real &= mask.ne(0).cpu().numpy()
-        examples = [ExampleTokens(row, np.flatnonzero(real)) for row, real in enumerate(is_real)]
+        # Axolotl numbers the examples that it packs into a row.
+        numbers = mask.long().cpu().numpy() * is_real
+        examples = [
+            ExampleTokens(row, np.flatnonzero(own == number))
+            for row, own in enumerate(numbers)
+            for number in np.unique(own[own != 0])
+        ]
     else:
         _refuse_lookahead(mask)
         examples = []

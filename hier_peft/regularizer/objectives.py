@@ -43,6 +43,8 @@ class _Grpo(Objective):
     name, sequences_a_row, fixed_scale = "GRPO", None, 1.0
 
     def sequences(self, inputs: Batch) -> Batch:
+        if "prompt_ids" not in inputs:
+            raise HierPeftError(f"This GRPO trainer's batches are not TRL's, so it is not supported: {list(inputs)}.")
         return {
             "input_ids": torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1),
             "attention_mask": torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], dim=1),

@@ -80,7 +80,7 @@ def _carry_out(recipe: Recipe, flags: Flags, checked: Preflight, train: Callable
         model, place = checked.options.model_name_or_path, checked.folder.path
         note(*checked.settings.notes, f"There is nothing to train on, so {place} gets {model} unchanged.")
         if is_main_rank() and not checked.options.dry_run:
-            carry_over(model, checked.folder)
+            carry_over(checked.options, checked.folder)
         return
     run: Run = recipe.run_class(recipe, flags)
     run.say(*run.plan())

@@ -3,14 +3,16 @@
 import shutil
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
+from hier_peft.config import CONFIG_NAME
 from hier_peft.errors import HierPeftError
 from hier_peft.files import writing
-from hier_peft.models.public_files import public_files
-from hier_peft.models.saved import loading
+from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from hier_peft.models.card_file import CARD_NAME
+from hier_peft.models.quantization import QUANTIZATION_NAME
+from hier_peft.models.saved import SavedModel
+from hier_peft.seen import SEEN_NAME
 from hier_peft.sources.folders import FOUND_STEPS_NAME, PAIRS_NAME
-from hier_peft.training.arguments import Settings
+from hier_peft.training.arguments import RecipeArguments, Settings
 from hier_peft.training.output_folder import OutputFolder
 from hier_peft.training.recipes import Recipe
 
@@ -31,15 +33,18 @@ def fit_searches(settings: Settings, recipe: Recipe) -> None:
     settings.values["train_data"] = kept[0] if len(kept) == 1 else kept
 
 
-def carry_over(model: str, folder: OutputFolder) -> None:
+def carry_over(options: RecipeArguments, folder: OutputFolder) -> None:
     """Make the model the result as it is, so that a loop of searching and training can go on from `folder`."""
-    with loading(model):
-        source = Path(model if Path(model).is_dir() else snapshot_download(model))
-    if not (names := public_files(source, model)):
-        raise HierPeftError(f"There is nothing to train on, and {model} has no weights in safetensors to pass on.")
+    saved, trusts = SavedModel.find(options.model_name_or_path, {}), options.trust_remote_code
+    files = {name: saved.file(name) for name in (CONFIG_NAME, SEEN_NAME, QUANTIZATION_NAME, CARD_NAME)}
     with folder.claimed(), writing(folder.path):
         folder.start_draft()
-        for name in filter(lambda name: (source / name).is_file(), names):
-            (folder.draft / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / name, folder.draft / name)
-        folder.finish({"model": model})
+        if saved.is_adapter:
+            files |= {name: saved.file(name, saved.subfolder) for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS)}
+        else:
+            saved.load_base(trust_remote_code=trusts).save_pretrained(folder.draft)
+        saved.load_tokenizer(trusts, None).save_pretrained(folder.draft)
+        for name, file in files.items():
+            if file and not (name == CARD_NAME and (folder.draft / name).exists()):
+                shutil.copyfile(file, folder.draft / name)
+        folder.finish({"model": options.model_name_or_path})
