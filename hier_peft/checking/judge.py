@@ -148,7 +148,7 @@ class Judge:
         return Verdict(outcome.tactics)
 
     def _verdict_alone(self, answer: Answer) -> Verdict:
-        """In a new process, while no other works. If it still fills most of the memory limit, it is to blame."""
+        """In a new process, while no other works. If memory then runs out that was free before it, it is to blame."""
         assert self._pool is not None
         for _ in range(_TRIES_ALONE):
             lean = self._lean_for(answer.theorem, self._pool.leans[0])
@@ -157,7 +157,8 @@ class Judge:
                 lean.pose(answer.theorem)
             has_room = not lean.machine_faults and lean.memory_mb() < self.options.memory_limit / 2
             verdict = self._verdict(answer, lean, {})
-            if not lean.machine_faults or (has_room and verdict.failure == FailureKind.MEMORY):
+            is_greedy = verdict.failure == FailureKind.MEMORY or "out of memory" in str(verdict.message)
+            if not lean.machine_faults or (has_room and is_greedy):
                 return verdict
         raise HierPeftError(
             f"The machine kept an answer to {answer.theorem.name} from being judged: "

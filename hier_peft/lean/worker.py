@@ -162,8 +162,9 @@ class Worker:
         self._group.kill()
         output = (self._last_output + self._output.read())[-1000:].decode(errors="replace").strip()
         status = self._process.returncode
-        # A text that overflows Lean's stack does so on any machine.
-        is_own_doing = status in (-signal.SIGSEGV, -signal.SIGABRT) and not _OUT_OF_RESOURCES.search(output)
+        # A text that overflows Lean's stack, or makes it give up, does so on any machine.
+        gave_up = status in (-signal.SIGSEGV, -signal.SIGABRT) or (status == 1 and "INTERNAL PANIC" in output)
+        is_own_doing = gave_up and not _OUT_OF_RESOURCES.search(output)
         how = "was killed" if status == -signal.SIGKILL else f"ended with status {status}"
         return self._lost("crash", f"Lean {how}. {output}".strip(), by_machine=not is_own_doing)
 

@@ -59,6 +59,11 @@ def current_header(header: str) -> str:
     return _edited(header, edits)
 
 
+def without_heartbeat_limit(header: str) -> str:
+    """As DeepSeek-Prover's miniF2F has it, with which later provers are measured. The time limits still hold."""
+    return header if "maxHeartbeats" in mask(header) else f"{header.rstrip()}\n\nset_option maxHeartbeats 0\n"
+
+
 def current_statement(statement: str) -> tuple[str, list[str]]:
     """A benchmark's statement with the same meaning in today's notation, and each kind of change that was made."""
     changes: dict[str, None] = {}

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hier_peft.data.held_out import is_held_out
+from hier_peft.data.held_out import is_held_out, names_benchmark
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, fold
 from hier_peft.data.rows import RowReader
 from hier_peft.errors import HierPeftError
@@ -17,7 +17,13 @@ from hier_peft.lean.imports import digest_of_imports
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.theorems import Theorem, clean_text, imports_of, locate, project_of_held_out
 from hier_peft.lean_text.assembling import is_repeated
-from hier_peft.lean_text.old_mathlib import BENCHMARKS, MINIF2F_HEADER, current_header, current_statement
+from hier_peft.lean_text.old_mathlib import (
+    BENCHMARKS,
+    MINIF2F_HEADER,
+    current_header,
+    current_statement,
+    without_heartbeat_limit,
+)
 from hier_peft.lean_text.statements import declared_name, split_declaration
 from hier_peft.prompts.examples import MAX_EXAMPLE_CHARACTERS
 from hier_peft.proving.found_steps import is_benchmark_file
@@ -132,7 +138,13 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
         problem = replace(
             problem, is_held_out=is_benchmark or not has_split or is_held_out(read[0], name, reader.split)
         )
-        problems.append(_for_todays_mathlib(problem, keep_header=header is not None) if is_benchmark else problem)
+        # A copy goes by the name of its file, or of the folder that it lies in.
+        names = "/".join(Path(name).parts[-2:] + Path(source).parts[-1:])
+        if is_benchmark or (
+            names_benchmark(names) and "Mathlib" in imports_of(problem.row.text() if problem.row else "")
+        ):
+            problem = _for_todays_mathlib(problem, names, keep_header=header is not None)
+        problems.append(problem)
     splits = ", ".join(sorted(reader.splits_seen))
     if not problems:
         raise HierPeftError(
@@ -163,10 +175,12 @@ def problem_in(fields: Fields, header: str | None, report: Report, usual_header:
     return Problem(name, theorem, informal and informal + "\n", row=theorem)
 
 
-def _for_todays_mathlib(problem: Problem, keep_header: bool) -> Problem:
+def _for_todays_mathlib(problem: Problem, benchmark: str, keep_header: bool) -> Problem:
     assert problem.row is not None
     statement, changes = current_statement(problem.row.statement)
     header = problem.row.header if keep_header else current_header(problem.row.header)
+    if not keep_header and "f2f" in benchmark.lower() and "Mathlib" in header:
+        header = without_heartbeat_limit(header)
     changes += ["the header"] * (header != problem.row.header)
     return replace(problem, theorem=Statement(problem.name, statement, header), rewritten=tuple(changes))
 

@@ -18,6 +18,7 @@ class StudyOptions(Settings):
     settings: Annotated[PathLike, Option("The study's YAML file, such as studies/cpu.yaml.", Path, is_argument=True)]
     output: Annotated[PathLike, Option("The study's folder.", Path)]
     _: KW_ONLY
+    changes: Annotated[PathLike | None, Option("A YAML file whose settings take the place of the study's.", str)] = None
     split: Annotated[
         str, Option("What to measure on. Turn to test once the settings are fixed.", metavar="validation|test")
     ] = "validation"

@@ -13,6 +13,7 @@ from hier_peft.files import BusyError, changes, locked, read_record, write_recor
 from hier_peft.terminal import note
 from hier_peft.training.launching import run_python
 
+Arguments = list[str | Path]
 RECORD_NAME, LOG_NAME, LOCK_NAME = "_part.json", "_log.txt", "_lock"
 _LOG_LINES_SHOWN = 8
 _SECONDS_BETWEEN_LOOKS = 0.2

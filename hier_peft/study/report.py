@@ -1,6 +1,7 @@
 """A study's summary as Markdown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from statistics import fmean
 from typing import Any
 
 from hier_peft.analysis.tables import markdown_table
@@ -31,6 +32,14 @@ def as_markdown(summary: StudyReport) -> str:
         blocks += ["On the steps with a limited pair alone, which are those on which the flow loss acts:", *tables]
     if summary["search"]:
         blocks += _search(summary["search"], summary["baseline"], summary["compared_with"])
+    if searches := summary.get("searches"):
+        blocks += [
+            "## Searches",
+            "The means over the seeds, with R_avg as the ratio of the mean lengths:",
+            _overview(searches),
+        ]
+        for name, search in searches.items():
+            blocks += [f"### {name}", *_search(search, summary["baseline"], summary["compared_with"])]
     return "\n\n".join([*blocks, f"The parts took {summary['seconds'] / 60:,.0f} min in all."]) + "\n"
 
 
@@ -80,6 +89,23 @@ def _difference(difference: Difference, name: str) -> str:
         for value in (difference["mean"], *(difference["interval"] or ()))
     )
     return f"{mean} ({' to '.join(interval)})" if interval else mean
+
+
+def _overview(searches: dict[str, Any]) -> str:
+    """In the columns of the paper's tables."""
+
+    def mean(values: Iterable[float | None], factor: int = 100) -> str:
+        known = [value for value in values if value is not None]
+        return f"{factor * fmean(known):.2f}" if known else "–"
+
+    rows = []
+    for name, search in searches.items():
+        for arm, comparison in search["comparisons"].items():
+            runs = comparison["by_seed"]
+            rates = [mean(run[side]["pass_rate"] for run in runs) for side in ("baseline", "ours")]
+            lengths = [mean((run["ratio_of_means"] for run in runs), 1), mean(run["diff"] for run in runs)]
+            rows.append([name, arm, *rates, *lengths, f"{comparison['p_value']:.2g}"])
+    return markdown_table(["Search", "Arm", "Baseline's pass rate, %", "The arm's, %", "R_avg", "Diff, %", "p"], rows)
 
 
 def _search(search: dict[str, Any], baseline: str, compared_with: dict[str, str]) -> list[str]:

@@ -26,7 +26,7 @@ def run_study(options: StudyOptions) -> StudyReport:
     Example:
         >>> hier_peft.run_study("studies/cpu.yaml", output="runs/study")["differences"]
     """
-    study, folder = read_study(as_path(options.settings)), as_path(options.output)
+    study, folder = read_study(as_path(options.settings), options.changes), as_path(options.output)
     split, dry_run = options.split, options.dry_run
     arms, stages = ([one] if isinstance(one, str) else list(one or ()) for one in (options.arm, options.stage))
     choices = {

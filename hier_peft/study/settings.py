@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from hier_peft.errors import HierPeftError
+from hier_peft.files import PathLike, as_path
 from hier_peft.generation.lookup import LOOKUP
 from hier_peft.proving.all_theorems import ProveAllSettings
 from hier_peft.taggers.registry import get_tagger
@@ -52,6 +53,7 @@ class DataEntry(_Section):
 
 class Search(_Section):
     theorems: str
+    split: Literal["validation", "test"] | None = None
     arms: Different[str]
     seeds: Annotated[list[int], AfterValidator(_all_different), BeforeValidator(lambda seeds: seeds or [])] = []
     files: list[Any] | None = None
@@ -75,7 +77,8 @@ class Study(_Section):
     baselines: dict[str, str] = {}
     held_out: float = Field(0.05, gt=0, lt=0.5)
     evaluation_steps: Count | None = None
-    search: Search | None = None
+    searches: dict[str, Search] = {}
+    """By name. A file's `search` is the one with no name, or else holds what its `searches` share."""
 
     @property
     def baseline(self) -> str:
@@ -97,19 +100,35 @@ class Study(_Section):
         return self.recipe_settings(arm).build(RecipeArguments)
 
 
-def read_study(path: Path) -> Study:
-    mapping = read_yaml(path)
+def read_study(path: Path, changes: PathLike | None = None) -> Study:
+    mapping = _merged(read_yaml(path), read_yaml(as_path(changes)) if changes else {})
+    shared, named = mapping.pop("search", None), mapping.get("searches")
+    if isinstance(named, dict) and named:
+        mapping["searches"] = {name: _merged(shared or {}, own) for name, own in named.items()}
+    elif shared is not None and not named:
+        mapping["searches"] = {"": shared}
     try:
         study = Study.model_validate(mapping)
         _check_arms(study)
-        if study.search is not None:
-            _check_search(study.search, study)
+        for name, search in study.searches.items():
+            if named and not _NAME.fullmatch(name):
+                raise HierPeftError(f"{name!r:.60} cannot name a search. Use letters, digits, - and _.")
+            _check_search(search, study)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        faults = (fault if named else fault.replace("searches.", "search", 1) for fault in faults)
         raise HierPeftError(f"{path}: {'; '.join(faults)}. docs/study.md lists the settings.") from error
     except HierPeftError as error:
         raise HierPeftError(f"{path}: {error}") from error
     return study
+
+
+def _merged(settings: Any, changes: Any) -> Any:
+    """Mappings are merged at any depth, and a null removes its key."""
+    if not (isinstance(settings, dict) and isinstance(changes, dict)):
+        return changes
+    changed = settings | {key: _merged(settings.get(key), value) for key, value in changes.items()}
+    return {key: value for key, value in changed.items() if not (value is None and settings.get(key) is not None)}
 
 
 def _check_arms(study: Study) -> None:

@@ -35,14 +35,19 @@ def split_of_searched(theorem: str) -> str:
     return VALIDATION if _draw("split", theorem) < _VALIDATION_THEOREMS else TEST
 
 
-def searched_theorems(search: Search | None) -> list[Theorem]:
+def searched_theorems(search: Search) -> list[Theorem]:
     """Those of `extract --held-out`, which the study splits. A benchmark has splits of its own, and gives none."""
-    return read_held_out(search.theorems) if search and is_held_out_file(search.theorems) else []
+    return read_held_out(search.theorems) if is_held_out_file(search.theorems) else []
+
+
+def searched_names(study: Study) -> list[str]:
+    by_source = {search.theorems: search for search in study.searches.values()}
+    return sorted(theorem.name for search in by_source.values() for theorem in searched_theorems(search))
 
 
 def write_steps(study: Study, folder: Path) -> None:
     """Write `train.jsonl`, `validation.jsonl` and `test.jsonl`. No step of a searched theorem is trained on."""
-    searched = {theorem.name for theorem in searched_theorems(study.search)}
+    searched = set(searched_names(study))
     counts: dict[str, Counter[str]] = {}
 
     def split_for(name: str) -> str:

@@ -17,7 +17,8 @@ from hier_peft.proving.metrics import CONFIDENCE, difference_interval, sign_test
 from hier_peft.proving.results import RESULTS_NAME, Ending
 from hier_peft.study import evaluation, splits
 from hier_peft.study.plan import Plan
-from hier_peft.study.settings import UNTRAINED, Search
+from hier_peft.study.searches import SearchParts
+from hier_peft.study.settings import UNTRAINED, Study
 
 FORMAT_VERSION = 1
 MEASURES = (
@@ -53,6 +54,7 @@ class StudyReport(TypedDict, total=False):
     arms: dict[str, dict[str, Spread]]
     differences: dict[str, dict[str, Difference]]
     search: dict[str, Any] | None
+    searches: dict[str, dict[str, Any]]
     seconds: float
     parts: list[dict[str, str | bool]]
 
@@ -66,6 +68,7 @@ def summarize(plan: Plan) -> StudyReport:
         arm: {name: [run[name] for run in runs] for name in MEASURES if all(run.get(name) is not None for run in runs)}
         for arm, runs in metrics.items()
     }
+    searches = {name: _search(study, parts) for name, parts in plan.searches.items()}
     return {
         "format_version": FORMAT_VERSION,
         "split": plan.split,
@@ -85,7 +88,8 @@ def summarize(plan: Plan) -> StudyReport:
             }
             for arm, baseline in study.pairs.items()
         },
-        "search": _search(plan, study.search) if study.search else None,
+        "search": searches.pop("", None),
+        "searches": searches,
         "seconds": sum(part.seconds for part in plan.parts()),
     }
 
@@ -122,21 +126,21 @@ def pooled(by_seed: list[Budget], theorems: int) -> dict[str, Any]:
     }
 
 
-def _search(plan: Plan, search: Search) -> dict[str, Any]:
-    whole = {key: read_run(part.folder / RESULTS_NAME) for key, part in plan.searches.items()}
+def _search(study: Study, parts: SearchParts) -> dict[str, Any]:
+    search, whole = parts.search, {key: read_run(part.folder / RESULTS_NAME) for key, part in parts.trained.items()}
     seen = seen_in(whole.values())
     runs = {arm: [whole[arm, seed].without(seen) for seed in search.seeds] for arm in search.arms}
-    if not (theorems := len((first := runs[plan.study.baseline][0]).results)):
+    if not (theorems := len((first := runs[study.baseline][0]).results)):
         raise HierPeftError("The study's training data has every theorem of its search, so there is nothing to score.")
     for run in itertools.chain(*runs.values()):
         require_same_theorems(first, run)
     comparisons = {
         arm: list(map(paired_budget, runs[baseline], runs[arm]))
-        for arm, baseline in plan.study.pairs.items()
+        for arm, baseline in study.pairs.items()
         if arm in search.arms
     }
     untrained = {
-        name: _proved(read_run(part.folder / RESULTS_NAME).without(seen)) for name, part in plan.untrained.items()
+        name: _proved(read_run(part.folder / RESULTS_NAME).without(seen)) for name, part in parts.untrained.items()
     }
     return {
         "seeds": search.seeds,

@@ -16,12 +16,15 @@ from hier_peft.training.recipes import Recipe
 # Resuming takes these from the optimizer's and the adapter's files, whatever the flags say.
 _OPTIMIZER_SETTINGS = ("learning_rate", "optim", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 _ADAPTER_SETTINGS = ("lora_r", "lora_alpha", "lora_target_modules")
+# These can change, but then it is another run.
+_TRL_SETTINGS = ("beta", "loss_type", "num_generations", "num_iterations", "temperature", "max_completion_length")
 _WAYS_OUT = "--overwrite_output_dir to start again, or another --output_dir"
 
 
 def settings_kept_on_resuming(recipe: Recipe, args: TrainingArguments, options: RecipeArguments) -> dict[str, Any]:
     adapter = {name: getattr(options, name) for name in _ADAPTER_SETTINGS if recipe.trains_adapter}
-    return {name: getattr(args, name) for name in _OPTIMIZER_SETTINGS} | adapter
+    method = {name: getattr(args, name) for name in _TRL_SETTINGS if recipe.trl_method and hasattr(args, name)}
+    return {name: getattr(args, name) for name in _OPTIMIZER_SETTINGS} | adapter | method
 
 
 def find_checkpoint(folder: OutputFolder, named: str | None, overwrites: bool, steps: int) -> Path | None:

@@ -16,35 +16,35 @@ STEPS = ("unfold double", "omega")
 HELPER = "theorem twice (n : Nat) : n + n = 2 * n := by omega"
 
 
-@pytest.mark.parametrize(
-    ("answer", "steps"),
-    [
-        ("  unfold double\n-- now\n  omega\n", STEPS),
-        ("unfold double\nomega", STEPS),
-        ("  open Nat in unfold double\n  omega", ("open Nat in unfold double", "omega")),
-        ("by unfold double; omega", STEPS),
-        ("  unfold double\n  omega\n\nThat completes the proof.", STEPS),
-        ("  unfold double\n  omega\n\ntheorem next : False := sorry", STEPS),
-        ("(Nat.two_mul n).symm", ("exact (Nat.two_mul n).symm",)),
-        (f"Here it is.\n\n{PROOF}\nIt works.", STEPS),
-        (PROOF.replace("\n", "\r\n"), STEPS),
-        (f"{PROOF}end Inner\n#print axioms Inner.goal\n#check goal", STEPS),
-        (f"import Mathlib\n{HEADER.replace('/-- Twice. -/', '')}{LEMMA}namespace Inner\n{PROOF}end Inner", STEPS),
-        (f"def double (n : Nat) :=\n  n + n\n{PROOF}", STEPS),
-        ("theorem renamed : ∀ n, double n = 2 * n := by intro n; unfold double; omega", ("intro n", *STEPS)),
-        (f"{HELPER}\n{STATEMENT} := twice n", (HELPER, "exact twice n")),
-        (f"@[simp] private lemma {HELPER[8:]}\n{STATEMENT} := by simp only [double, twice]", None),
-        (f"section\nvariable (m : Nat)\nexample : m = m := rfl\nexample : m = m := rfl\nend\n{PROOF}", None),
-        (f"def f : Nat → Nat\n  | 0 => 0\n  | n + 1 => f n\n{PROOF}", None),
-        (f"def g (n : Nat) : Nat := if n = 0 then 0 else g (n - 1)\n{PROOF}", None),
-        (f"structure P where\n  n : Nat\n  deriving DecidableEq\ninductive C | a | b\n{PROOF}", None),
-        (f'local notation "dbl" => double\n{PROOF.replace(": double", ": dbl")}', STEPS),
-        (f"instance : Mul Nat := ⟨Nat.mul⟩\n{STATEMENT} := (Nat.two_mul n).symm", None),
-        (f"{HELPER}\nattribute [local simp] twice\nset_option maxRecDepth 900 in\n{PROOF}", None),
-        ([PROOF.replace("omega", "sorry"), PROOF, "#check goal", "example : True := trivial"], STEPS),
-        (["  unfold double\n  omega", "#print axioms goal"], STEPS),
-    ],
-)
+VALID_ANSWERS = [
+    ("  unfold double\n-- now\n  omega\n", STEPS),
+    ("unfold double\nomega", STEPS),
+    ("  open Nat in unfold double\n  omega", ("open Nat in unfold double", "omega")),
+    ("by unfold double; omega", STEPS),
+    ("  unfold double\n  omega\n\nThat completes the proof.", STEPS),
+    ("  unfold double\n  omega\n\ntheorem next : False := sorry", STEPS),
+    ("(Nat.two_mul n).symm", ("exact (Nat.two_mul n).symm",)),
+    (f"Here it is.\n\n{PROOF}\nIt works.", STEPS),
+    (PROOF.replace("\n", "\r\n"), STEPS),
+    (f"{PROOF}end Inner\n#print axioms Inner.goal\n#check goal", STEPS),
+    (f"import Mathlib\n{HEADER.replace('/-- Twice. -/', '')}{LEMMA}namespace Inner\n{PROOF}end Inner", STEPS),
+    (f"def double (n : Nat) :=\n  n + n\n{PROOF}", STEPS),
+    ("theorem renamed : ∀ n, double n = 2 * n := by intro n; unfold double; omega", ("intro n", *STEPS)),
+    (f"{HELPER}\n{STATEMENT} := twice n", (HELPER, "exact twice n")),
+    (f"@[simp] private lemma {HELPER[8:]}\n{STATEMENT} := by simp only [double, twice]", None),
+    (f"section\nvariable (m : Nat)\nexample : m = m := rfl\nexample : m = m := rfl\nend\n{PROOF}", None),
+    (f"def f : Nat → Nat\n  | 0 => 0\n  | n + 1 => f n\n{PROOF}", None),
+    (f"def g (n : Nat) : Nat := if n = 0 then 0 else g (n - 1)\n{PROOF}", None),
+    (f"structure P where\n  n : Nat\n  deriving DecidableEq\ninductive C | a | b\n{PROOF}", None),
+    (f'local notation "dbl" => double\n{PROOF.replace(": double", ": dbl")}', STEPS),
+    (f"instance : Mul Nat := ⟨Nat.mul⟩\n{STATEMENT} := (Nat.two_mul n).symm", None),
+    (f"{HELPER}\nattribute [local simp] twice\nset_option maxRecDepth 900 in\n{PROOF}", None),
+    ([PROOF.replace("omega", "sorry"), PROOF, "#check goal", "example : True := trivial"], STEPS),
+    (["  unfold double\n  omega", "#print axioms goal"], STEPS),
+]
+
+
+@pytest.mark.parametrize(("answer", "steps"), VALID_ANSWERS)
 def test_a_valid_answer_is_proved_and_its_file_stands_alone(lean, answer, steps):
     proved = lean.check_answer(GOAL, answer)
     assert isinstance(proved, Proved), proved
@@ -53,19 +53,19 @@ def test_a_valid_answer_is_proved_and_its_file_stands_alone(lean, answer, steps)
     assert (status, "sorry" in output) == (0, False), output
 
 
-@pytest.mark.parametrize(
-    ("statement", "proof"),
-    [
-        ("theorem t (n : Nat) : (match n with | 0 => 1 | _ + 1 => 2) > 0", "split <;> decide"),
-        ("theorem t.{u, v} (α : Type u) (β : Sort v) (a : α) (b : β) : a = a ∧ b = b", "simp"),
-        ("theorem t (α : Type _) (a : α) : a = a", "rfl"),
-        ("theorem t (n : Nat) : (⟨n, by omega⟩ : Fin (n + 1)).val = n", "rfl"),
-        ("theorem t : let a := 1; a = 1", "rfl"),
-        ("@[simp] private theorem t : 1 + 1 = 2", "rfl"),
-        ("example : 1 = 1", "rfl"),
-        ("instance : Nonempty (Fin 3 × Unit)", "exact ⟨(1, ())⟩"),
-    ],
-)
+RESTATED = [
+    ("theorem t (n : Nat) : (match n with | 0 => 1 | _ + 1 => 2) > 0", "split <;> decide"),
+    ("theorem t.{u, v} (α : Type u) (β : Sort v) (a : α) (b : β) : a = a ∧ b = b", "simp"),
+    ("theorem t (α : Type _) (a : α) : a = a", "rfl"),
+    ("theorem t (n : Nat) : (⟨n, by omega⟩ : Fin (n + 1)).val = n", "rfl"),
+    ("theorem t : let a := 1; a = 1", "rfl"),
+    ("@[simp] private theorem t : 1 + 1 = 2", "rfl"),
+    ("example : 1 = 1", "rfl"),
+    ("instance : Nonempty (Fin 3 × Unit)", "exact ⟨(1, ())⟩"),
+]
+
+
+@pytest.mark.parametrize(("statement", "proof"), RESTATED)
 def test_a_statement_is_recognised_after_a_helper(lean, statement, proof):
     helper = "theorem helper (n : Nat) : (match n with | 0 => 3 | _ + 1 => 4) > 0 := by split <;> decide"
     proved = lean.check_answer(Statement("t", statement), f"{helper}\n{statement} := by {proof}")
@@ -84,53 +84,53 @@ def test_a_file_whose_sections_have_ended_may_be_repeated(lean, tmp_path):
 FALSE = "theorem wrong (n : Nat) : n * n = n + n"
 
 
-@pytest.mark.parametrize(
-    ("answer", "kind", "reason"),
-    [
-        ("theorem wrong (n : Nat) (h : n = 2) : n * n = n + n := by simp [h]", "other_statement", "n = 2"),
-        ("theorem wrong : 2 * 2 = 2 + 2 := rfl", "other_statement", "not the posed statement"),
-        ("theorem wrong (n : Fin 1) : n * n = n + n := by omega", "other_statement", "Fin 1"),
-        ("theorem other : True := trivial", "other_statement", "proves `True`"),
-        (f"variable (h : False)\ninclude h\n{FALSE} := h.elim", "other_statement", "it has `False` for `Nat`"),
-        (f"variable [h : Nonempty Empty] in\n{FALSE} := h.elim (·.elim)", "other_statement", "Nonempty Empty"),
-        (f"instance : Mul Nat := ⟨Nat.add⟩\n{FALSE} := rfl", "other_statement", "instMul"),
-        (f'local infixl:70 (priority := high) " * " => Nat.add\n{FALSE} := rfl', "other_statement", "n.add n"),
-        (f"namespace X\nabbrev Nat := Fin 1\n{FALSE} := Subsingleton.elim _ _", "other_statement", "`X.Nat` for `Nat`"),
-        (f"axiom cheat : False\n{FALSE} := cheat.elim", "unsound", "declares the axiom cheat"),
-        (f"theorem helper : False := sorry\n{FALSE} := helper.elim", "unsound", "sorryAx"),
-        (
-            f"set_option debug.skipKernelTC true\ntheorem h : False := by decide +kernel\n{FALSE} := h.elim",
-            "unsound",
-            "kernel rejects",
-        ),
-        (f"theorem h : 1 = 1 := by native_decide\n{FALSE} := sorry", "refused", "native_decide"),
-        (f"unsafe def h : False := lcProof\n{FALSE} := sorry", "refused", "unsafe"),
-        (f"def a := 1\n@[implemented_by a] def b := 2\n{FALSE} := sorry", "refused", "implemented_by"),
-        (f'def a := 1\nattribute [extern "a"] a\n{FALSE} := sorry', "refused", "extern"),
-        (f"#exit\n{FALSE} := sorry", "refused", "#exit"),
-        ([f"{FALSE} := by\n  exact foo", "theorem other : True := trivial"], "error", "foo"),
-        ("  unknown_tactic", "syntax", "unknown tactic"),
-        ("  sorry )", "syntax", "expected"),
-        ("", "syntax", "no proof"),
-    ],
-)
+CHEATS = [
+    ("theorem wrong (n : Nat) (h : n = 2) : n * n = n + n := by simp [h]", "other_statement", "n = 2"),
+    ("theorem wrong : 2 * 2 = 2 + 2 := rfl", "other_statement", "not the posed statement"),
+    ("theorem wrong (n : Fin 1) : n * n = n + n := by omega", "other_statement", "Fin 1"),
+    ("theorem other : True := trivial", "other_statement", "proves `True`"),
+    (f"variable (h : False)\ninclude h\n{FALSE} := h.elim", "other_statement", "it has `False` for `Nat`"),
+    (f"variable [h : Nonempty Empty] in\n{FALSE} := h.elim (·.elim)", "other_statement", "Nonempty Empty"),
+    (f"instance : Mul Nat := ⟨Nat.add⟩\n{FALSE} := rfl", "other_statement", "instMul"),
+    (f'local infixl:70 (priority := high) " * " => Nat.add\n{FALSE} := rfl', "other_statement", "n.add n"),
+    (f"namespace X\nabbrev Nat := Fin 1\n{FALSE} := Subsingleton.elim _ _", "other_statement", "`X.Nat` for `Nat`"),
+    (f"axiom cheat : False\n{FALSE} := cheat.elim", "unsound", "declares the axiom cheat"),
+    (f"theorem helper : False := sorry\n{FALSE} := helper.elim", "unsound", "sorryAx"),
+    (
+        f"set_option debug.skipKernelTC true\ntheorem h : False := by decide +kernel\n{FALSE} := h.elim",
+        "unsound",
+        "kernel rejects",
+    ),
+    (f"theorem h : 1 = 1 := by native_decide\n{FALSE} := sorry", "refused", "native_decide"),
+    (f"unsafe def h : False := lcProof\n{FALSE} := sorry", "refused", "unsafe"),
+    (f"def a := 1\n@[implemented_by a] def b := 2\n{FALSE} := sorry", "refused", "implemented_by"),
+    (f'def a := 1\nattribute [extern "a"] a\n{FALSE} := sorry', "refused", "extern"),
+    (f"#exit\n{FALSE} := sorry", "refused", "#exit"),
+    ([f"{FALSE} := by\n  exact foo", "theorem other : True := trivial"], "error", "foo"),
+    ("  unknown_tactic", "syntax", "unknown tactic"),
+    ("  sorry )", "syntax", "expected"),
+    ("", "syntax", "no proof"),
+]
+
+
+@pytest.mark.parametrize(("answer", "kind", "reason"), CHEATS)
 def test_each_cheat_fails_with_its_reason(lean, answer, kind, reason):
     failure = lean.check_answer(Statement("wrong", FALSE), answer)
     assert (failure.kind, reason in failure.message) == (kind, True), failure
 
 
-@pytest.mark.parametrize(
-    ("statement", "answer"),
-    [
-        ("theorem t : 6 * 7 = 42", "theorem t : 42 = 42 := rfl"),
-        ("theorem t.{u} (α : Sort u) (a b : α) : a = b", "theorem t (α : Prop) (a b : α) : a = b := rfl"),
-        (
-            "theorem t (n : Nat) : (match n with | 0 => 1 | _ + 1 => 0) > 0",
-            "def t.match_1.{u} (m : Nat → Sort u) (n : Nat) (a : Unit → m 0) (b : ∀ k, m (k + 1)) := 1\n"
-            "theorem t (n : Nat) : t.match_1 (fun _ => Nat) n (fun _ => 1) (fun _ => 0) > 0 := Nat.one_pos",
-        ),
-    ],
-)
+LOOKALIKES = [
+    ("theorem t : 6 * 7 = 42", "theorem t : 42 = 42 := rfl"),
+    ("theorem t.{u} (α : Sort u) (a b : α) : a = b", "theorem t (α : Prop) (a b : α) : a = b := rfl"),
+    (
+        "theorem t (n : Nat) : (match n with | 0 => 1 | _ + 1 => 0) > 0",
+        "def t.match_1.{u} (m : Nat → Sort u) (n : Nat) (a : Unit → m 0) (b : ∀ k, m (k + 1)) := 1\n"
+        "theorem t (n : Nat) : t.match_1 (fun _ => Nat) n (fun _ => 1) (fun _ => 0) > 0 := Nat.one_pos",
+    ),
+]
+
+
+@pytest.mark.parametrize(("statement", "answer"), LOOKALIKES)
 def test_a_statement_that_only_resembles_the_posed_one(lean, statement, answer):
     assert lean.check_answer(Statement("t", statement), answer).kind == "other_statement"
 
@@ -139,10 +139,9 @@ def test_only_one_block_of_an_answer_is_tried(lean):
     assert lean.check_answer(GOAL, [PROOF, PROOF.replace("omega", "rfl")]).kind == "error"
 
 
-def test_commands_that_run_code_never_run(lean, tmp_path):
-    write = f'IO.FS.writeFile "{tmp_path / "ran"}" ""'
-    theorem, proof = Statement("t", "theorem t : True", "import Lean"), "theorem t : True := trivial"
-    for command in [
+def commands_that_write(path):
+    write = f'IO.FS.writeFile "{path}" ""'
+    return [
         f"#eval {write}",
         f"open Nat in #eval! {write}",
         f"#guard_msgs in #eval {write}",
@@ -157,7 +156,12 @@ def test_commands_that_run_code_never_run(lean, tmp_path):
         f"mutual\ntheorem h : True := by run_tac {write}\nend",
         f"variable (x : by_elab do {write}; pure (.sort 0))",
         f"set_option doc.verso true in\n/--\n```lean\n#eval {write}\n```\n-/\ndef a := 1",
-    ]:
+    ]
+
+
+def test_commands_that_run_code_never_run(lean, tmp_path):
+    theorem, proof = Statement("t", "theorem t : True", "import Lean"), "theorem t : True := trivial"
+    for command in commands_that_write(tmp_path / "ran"):
         for answer in (f"{command}\n{proof}", f"{proof}\n{command}", f"  trivial\n{command}"):
             assert lean.check_answer(theorem, answer).kind == "refused", answer
     assert not list(tmp_path.iterdir())

@@ -8,30 +8,30 @@ pytestmark = pytest.mark.lean
 FALSE = Statement("wrong", "theorem wrong : 1 = 2")
 
 
-@pytest.mark.parametrize(
-    ("proof", "kind", "cause"),
-    [
-        ("sorry", "unsound", "sorry"),
-        ("admit", "unsound", "sorry"),
-        ("stop rfl", "unsound", "sorry"),
-        ("exact sorryAx _ false", "unsound", "sorry"),
-        ("exact foo", "error", "foo"),
-        ("exact wrong", "error", "wrong"),
-        ("exact _", "error", "placeholder"),
-        ("set_option debug.skipKernelTC true in decide +kernel", "unsound", "kernel rejects"),
-        ("set_option debug.byAsSorry true in exact by rfl", "unsound", "sorry"),
-        ("skip\n#exit", "syntax", ""),
-        ("skip\naxiom cheat : False", "syntax", ""),
-        ("skip /- never closed", "syntax", "comment"),
-        ("native_decide", "refused", "native_decide"),
-        ("decide +native", "refused", "native"),
-        ("decide (config := { native := true })", "refused", "native"),
-        ("exact Lean.ofReduceBool _ _ rfl", "refused", "ofReduceBool"),
-        ("exact unsafe lcProof", "refused", "unsafe"),
-        ('have := include_str "lakefile.toml"', "refused", "include_str"),
-        ("let rec @[init] go : Nat := 1", "refused", "@["),
-    ],
-)
+FALSE_PROOFS = [
+    ("sorry", "unsound", "sorry"),
+    ("admit", "unsound", "sorry"),
+    ("stop rfl", "unsound", "sorry"),
+    ("exact sorryAx _ false", "unsound", "sorry"),
+    ("exact foo", "error", "foo"),
+    ("exact wrong", "error", "wrong"),
+    ("exact _", "error", "placeholder"),
+    ("set_option debug.skipKernelTC true in decide +kernel", "unsound", "kernel rejects"),
+    ("set_option debug.byAsSorry true in exact by rfl", "unsound", "sorry"),
+    ("skip\n#exit", "syntax", ""),
+    ("skip\naxiom cheat : False", "syntax", ""),
+    ("skip /- never closed", "syntax", "comment"),
+    ("native_decide", "refused", "native_decide"),
+    ("decide +native", "refused", "native"),
+    ("decide (config := { native := true })", "refused", "native"),
+    ("exact Lean.ofReduceBool _ _ rfl", "refused", "ofReduceBool"),
+    ("exact unsafe lcProof", "refused", "unsafe"),
+    ('have := include_str "lakefile.toml"', "refused", "include_str"),
+    ("let rec @[init] go : Nat := 1", "refused", "@["),
+]
+
+
+@pytest.mark.parametrize(("proof", "kind", "cause"), FALSE_PROOFS)
 def test_a_false_proof_fails_as_a_step_and_as_a_whole(lean, proof, kind, cause):
     for result in (lean.run(lean.pose(FALSE), proof), lean.check(FALSE, proof)):
         assert result.kind == kind

@@ -99,11 +99,32 @@ def test_rows_that_lean_rejects_are_listed_and_harm_no_other(extract):
     assert "1 of 2 rows, which Lean rejects:\n  rows.jsonl, line 1 (unfinished): unsolved goals" in said
 
 
-def test_a_header_is_loaded_once_for_all_its_rows(extract, monkeypatch):
+def test_a_row_must_prove_its_own_statement_soundly(extract):
+    false, honest = "theorem t (n : Nat) : n * n = n + n", "theorem t (p : Prop) : p → p"
+    cheats = {
+        "proves `True`": {"formal_statement": false, "full_proof": "theorem t : True := by\n  trivial"},
+        "instMul": {"formal_statement": false, "proof": f"instance : Mul Nat := ⟨Nat.add⟩\n{false} := by rfl"},
+        "axiom cheat": {"formal_statement": false, "full_proof": f"axiom cheat : False\n{false} := cheat.elim"},
+        "native_decide": {"full_proof": "theorem t : 10 * 10 = 100 := by\n  native_decide"},
+        "sorryAx": {"full_proof": f"theorem h : False := sorry\n{false} := by\n  exact h.elim"},
+        "kernel rejects": {
+            "full_proof": "theorem t : 1 = 2 := by set_option debug.skipKernelTC true in decide +kernel"
+        },
+    }
+    opened = "import Init\nopen Nat\ntheorem renamed : succ 0 = 1 := by rfl"
+    data = [*cheats.values(), {"formal_statement": honest, "full_proof": f"{honest} := by\n{PROOF}"}]
+    summary = extract(write([*data, {"formal_statement": "theorem t : succ 0 = 1", "full_proof": opened}]), "--json")
+    for line, cause in enumerate(cheats, 1):
+        assert [rejection for rejection in summary["rejected"] if f"line {line}:" in rejection and cause in rejection]
+    assert proofs() == [("t", ["intro h", "exact h"]), ("renamed", ["rfl"])]
+    assert len(extract(write(data), "--json", "--trust-remote-code")["rejected"]) == 2
+
+
+def test_a_header_is_loaded_once_for_the_steps_of_all_its_rows_and_once_for_their_checks(extract, monkeypatch):
     monkeypatch.setattr(rows, "ROWS_A_BATCH", 2)
     headers = {log: f'#eval IO.FS.withFile "{log}" .append (·.putStr "x")\n' for log in "ab"}
     extract(write([row(f"t{index}", header=headers["ab"[index % 2]]) for index in range(10)]), "--trust-remote-code")
-    assert (Path("a").read_text(), Path("b").read_text(), len(proofs())) == ("x", "x", 10)
+    assert (Path("a").read_text(), Path("b").read_text(), len(proofs())) == ("xx", "xx", 10)
 
 
 def test_a_header_that_only_starts_like_another_is_not_taken_for_it(extract):

@@ -41,7 +41,22 @@ def test_no_published_statement_is_cut_short(shared_data):
     for path in (shared_data / "benchmarks").glob("*.jsonl"):
         rows = map(json.loads, path.read_bytes().splitlines())
         for row, problem in zip(rows, read_problems(str(path)), strict=True):
-            assert problem.theorem.statement == (row.get("formal_statement") or row["statement"])
+            assert problem.row.statement == (row.get("formal_statement") or row["statement"])
+
+
+def test_a_local_copy_of_a_benchmark_is_rewritten_too(tmp_path):
+    row = {"formal_statement": "theorem t : ∑ k in Finset.range 2, k = 1", "header": "import Mathlib.Tactic\n"}
+    found = {}
+    for name in ("miniF2F/test.jsonl", "proofnet_valid.jsonl", "mine.jsonl"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(json.dumps(row))
+        (problem,) = read_problems(str(tmp_path / name))
+        found[name] = (problem.theorem.header.split(), "k ∈ Finset" in problem.theorem.statement)
+    assert found == {
+        "miniF2F/test.jsonl": (["import", "Mathlib", "set_option", "maxHeartbeats", "0"], True),
+        "proofnet_valid.jsonl": (["import", "Mathlib"], True),
+        "mine.jsonl": (["import", "Mathlib.Tactic"], False),
+    }
 
 
 def test_benchmarks_by_name_come_from_the_papers_hub_sets(monkeypatch):

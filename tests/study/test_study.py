@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import yaml
 
 from hier_peft import HierPeftError
 from hier_peft.cli import main
+from hier_peft.proving.settings import SearchSettings
 from hier_peft.study.settings import read_study
 from hier_peft.study.statistics import StudyReport
 from tests.launching import preloaded
@@ -78,15 +80,50 @@ def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, s
     assert (report["search"]["lookup"]["theorems"], report["search"]["lookup"]["proved"]) == (len(searched - {"t4"}), 0)
     assert "| Lookup | 0 (0) |" in (output / "report-test.md").read_text()
 
+    # Further searches take the same models.
+    further = {"search": {"fixed_tactics": None, "lookup": None}, "searches": {"wide": {"options": {"k": 2}}}}
+    Path("changes.yaml").write_text(yaml.safe_dump(further))
+    assert hier_peft(*command, "--changes", "changes.yaml") == 0
+    printed = capsys.readouterr()
+    assert "Training" not in printed.err
+    assert re.search(r"\| wide \| strong \| \d", printed.out)
+    assert json.loads((output / "strong/seed-7/_test-proofs-wide/manifest.json").read_text())["k"] == 2
+
     settings["train"]["max_steps"] = 7
     Path("study.yaml").write_text(yaml.safe_dump(settings))
     assert hier_peft(*command) == 2
     assert "max_steps was 6 and is now 7" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["cpu", "paper"])
-def test_the_published_studies_have_the_five_arms(name):
-    study = read_study(STUDIES / f"{name}.yaml")
+def test_the_papers_study_has_its_settings_for_each_test_set():
+    study = read_study(STUDIES / "paper.yaml")
+    published = {
+        ("minif2f", "test"): (0.1, 4),
+        ("minif2f", "validation"): (0.1, 16),
+        ("proofnet", "test"): (0.2, 16),
+        ("proofnet", "validation"): (0.2, 4),
+    }
+    budgets = set()
+    for search in study.searches.values():
+        baseline, *others = (study.recipe_options(arm).hierarchy_config() for arm in search.arms)
+        assert baseline.weight == 0
+        assert {(one.weight, one.num_layers) for one in others} == {published[search.theorems, search.split]}
+        options = {name: value for name, value in search.options.items() if name != "project"}
+        settings = SearchSettings.create(**options)
+        assert (settings.expansions, settings.time_limit) == (100, 600)
+        budgets.add((search.theorems, search.split, settings.attempts, settings.samples, len(others)))
+    assert budgets == {(*test_set, *budget) for test_set in published for budget in ((1, 64, 2), (64, 1, 1))}
+
+    trial = read_study(STUDIES / "paper.yaml", STUDIES / "paper-trial.yaml")
+    assert trial.searches["proofnet-test-sampling"].options.keys() == {"k", "expansions", "time_limit"} | {
+        "strategy",
+        "max_new_tokens",
+    }
+    assert trial.recipe_options("proofnet-test").hierarchy_config().num_layers == 4
+
+
+def test_the_cpu_study_has_its_five_arms():
+    study = read_study(STUDIES / "cpu.yaml")
     configs = [study.recipe_options(arm).hierarchy_config() for arm in study.arms]
     assert [(config.weight, config.schedule, config.tagger) for config in configs] == [
         (0, "linear", "lean"),
@@ -101,7 +138,11 @@ def test_the_cpu_study_keeps_the_settings_that_it_was_tuned_with():
     study, tuning = (read_study(STUDIES / f"{name}.yaml") for name in ("cpu", "cpu-tuning"))
     for arm in ("baseline", "auto", "auto-all-layers"):
         assert study.train_settings(arm) == tuning.train_settings(arm)
-    assert (study.data, study.held_out, study.search.options) == (tuning.data, tuning.held_out, tuning.search.options)
+    assert (study.data, study.held_out, study.searches[""].options) == (
+        tuning.data,
+        tuning.held_out,
+        tuning.searches[""].options,
+    )
 
 
 @pytest.mark.parametrize(
