@@ -58,9 +58,8 @@ def main():
     warm = BATCH * len(seconds[1:]) / sum(seconds[1:])
     print(f"Answers a second: {cold:.1f} with a `lean` for each, {warm:.0f} warm, which is {warm / cold:.0f}×")
     for batches in range(0, len(memory), max((len(memory) - 1) // 5, 1)):
-        print(
-            f"After {BATCH * batches:,} warm answers: Python {memory[batches][0]:.0f} MB, Lean {memory[batches][1]:.0f} MB"
-        )
+        python, lean = memory[batches]
+        print(f"After {BATCH * batches:,} warm answers: Python {python:.0f} MB, Lean {lean:.0f} MB")
 
 
 if __name__ == "__main__":

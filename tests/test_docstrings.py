@@ -23,7 +23,7 @@ from tests.serving import hub_handler, serving
 from tests.tiny import make_model
 
 THEOREMS = "".join(f"theorem mine{n} (a : Nat) : a < a + {n} := by omega\n" for n in range(1, 40))
-NEED_LEAN = ("extract", "fill", "prove", "prove_all")
+NEED_LEAN = ("extract", "fill", "prove", "prove_all", "check", "LeanReward")
 
 
 def examples():
@@ -53,6 +53,7 @@ def files(tmp_path_factory, run_recipe, tiny_base, steps_file):
     texts = {
         **dict.fromkeys(("steps.jsonl", "steps.held_out.jsonl"), steps_file.read_text()),
         "steps.theorems.jsonl": json.dumps({"statement": "theorem mine : True", "header": "prelude\nimport Init.Core"}),
+        "answers.jsonl": json.dumps({"formal_statement": "theorem mine : True", "answer": "trivial"}),
         "studies/cpu.yaml": yaml.safe_dump(study),
         "MyProject/MyProject.lean": THEOREMS + "example : True := by sorry\n",
     }

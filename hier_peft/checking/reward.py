@@ -20,7 +20,7 @@ _WARNINGS = 10
 
 
 class LeanReward:
-    """A reward function for TRL: 1.0 for an answer that proves its row's theorem in Lean, and 0.0 for any other.
+    """A reward function for TRL's `GRPOTrainer`: 1.0 for an answer that Lean accepts, and 0.0 for any other.
 
     The rows need the column `formal_statement`, and `header` for imports. A fault of the machine raises
     `HierPeftError`, so it never counts as a wrong answer.
@@ -34,7 +34,8 @@ class LeanReward:
 
     Example:
         >>> with hier_peft.LeanReward(workers=8) as reward:
-        ...     GRPOTrainer(model, reward, args, train_dataset=statements).train()
+        ...     reward(completions=["trivial", "sorry"], formal_statement=["theorem t : True := by"] * 2)
+        [1.0, 0.0]
     """
 
     def __init__(

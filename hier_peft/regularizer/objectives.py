@@ -18,7 +18,8 @@ class Objective:
     sequences_a_row: int | None = 1
     """How many a row of the data gives a batch, each kind in a block of its own. None if they are sampled."""
     fixed_scale: float | None = None
-    """What `weight="auto"` measures the flow term against, if not against the trainer's loss."""
+    """What `weight="auto"` measures the flow term against, where the trainer's loss is about ln 2 or 0 whatever the
+    data. docs/method.md says how each was chosen."""
 
     @property
     def loss_key(self) -> str:
@@ -34,13 +35,11 @@ class Objective:
 
 
 class _Dpo(Objective):
-    name, sequences_a_row = "DPO", 2
-    # The loss starts at ln 2 whatever the data. Its gradient, like GRPO's, is that of an LM loss of about this size.
-    fixed_scale = 1.0
+    name, sequences_a_row, fixed_scale = "DPO", 2, 1.0
 
 
 class _Grpo(Objective):
-    name, sequences_a_row, fixed_scale = "GRPO", None, 1.0
+    name, sequences_a_row, fixed_scale = "GRPO", None, 0.1
 
     def sequences(self, inputs: Batch) -> Batch:
         if "prompt_ids" not in inputs:

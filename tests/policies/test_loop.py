@@ -227,7 +227,7 @@ def test_grpo_raises_leans_reward_on_two_ranks(tiny_base):
     ]
     flags = {"prompt_format": "deepseek-prover-steps", "eval_fraction": 0, "max_steps": 60, "learning_rate": 1e-2}
     flags |= {"train_split": None, "eval_split": None, "eval_strategy": "no", "load_best_model_at_end": False}
-    data = write_rows(Path("steps.jsonl"), steps)
+    data, flags["hierarchy_tagger"] = write_rows(Path("steps.jsonl"), steps), "lean"
     hier_peft.train("pythia_full", model=tiny_base, train_data=data, output="start", total_batch_size=4, **flags)
     write_rows(Path("rows.jsonl"), [{"formal_statement": text} for text in statements])
     arguments = "--model start --train_data rows.jsonl --output out --max_steps 12 --learning_rate 1e-2 --workers 1 "

@@ -137,7 +137,7 @@ def test_auto_acts_and_a_resumed_run_is_the_same_run(tmp_path, kind):
     logs = [entry for entry in trainer.state.log_history if "loss" in entry]
     first, last = (sum(entry["flow_loss"] for entry in part) for part in (logs[:6], logs[-6:]))
     assert last < 0.5 * first
-    assert 0.05 < logs[6]["hierarchy_weight"] * first / 6 < 1
+    assert 0.05 < logs[6]["hierarchy_weight"] * first / 6 / {"dpo": 1, "grpo": 0.1}[kind] < 1
 
     trainer.evaluate()
     trainer.save_model(tmp_path / "saved")
