@@ -3,7 +3,7 @@
     python -m benchmarks.grpo_drills --output runs/grpo-drills --seeds 1 2 3
 
 Each seed fine-tunes a small decoder from scratch without the flow loss, and then gives it to the recipe. The model has
-a vocabulary of its own, since on a CPU TRL computes every position's logits, which with Pythia's would take 90% of a
+a vocabulary of its own, since on a CPU TRL computes every position's logits, which with Pythia's takes most of a
 step. The same command resumes.
 """
 
@@ -23,7 +23,7 @@ from hier_peft.training.output_folder import is_finished
 
 FORMAT = "deepseek-prover-steps"
 FINE_TUNING = {"max_steps": 1500, "total_batch_size": 8, "learning_rate": 2e-3, "hierarchy_weight": 0}
-GRPO = {"max_steps": 150, "learning_rate": 3e-4, "total_batch_size": 64, "max_completion_length": 64}
+GRPO = {"max_steps": 150, "learning_rate": 1e-3, "total_batch_size": 64, "max_completion_length": 64}
 SHARE_AT_EACH_END = 0.1
 
 
