@@ -29,7 +29,7 @@ from hier_peft.lean import ProofState, find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean_text.proofs import outside_brackets
 from hier_peft.lean_text.syntax import COMMENT, mask
-from hier_peft.toolchain.processes import run_to_end
+from hier_peft.toolchain.modules import module_of
 
 KINDS = ("whole", "inner")
 THEOREM = re.compile(
@@ -97,7 +97,7 @@ def stock_try(copies, toolchain, arguments):
     def attempt(path, _):
         key, holes = digest(copies[path], arguments.seconds), {}
         if journal.get(key) is None:
-            with HoleLean(toolchain, path, copies[path], toolchain.module_of(path)) as lean:
+            with HoleLean(toolchain, path, copies[path], module_of(toolchain, path)) as lean:
                 for hole in (
                     hole for command in lean.walk() if command.has_holes and not lean.errors for hole in lean.holes()
                 ):
@@ -118,10 +118,7 @@ def stock_try(copies, toolchain, arguments):
 
 def complaints(path, toolchain):
     """What stock Lean says with the project's options, but for `sorry`."""
-    given = [
-        f"-Dweak.{name}={json.dumps(value).strip(chr(34))}" for name, value in toolchain.module_of(path)[1].items()
-    ]
-    done = run_to_end([toolchain.lean, "--json", *given, path], toolchain.environment, toolchain.project)
+    done = module_of(toolchain, path).run_lean(toolchain, path, "--json")
     messages = (json.loads(line) for line in done.stdout.splitlines() if line.startswith("{"))
     said = Counter(
         f"{one['severity']}: {one['data'].splitlines()[0]}" for one in messages if "`sorry`" not in one["data"]

@@ -68,7 +68,8 @@ def measure(kind, name, rows, count):
     totals = regularizer._step.totals
     print(
         f"{kind}, {count} steps: plain {statistics.median(seconds['plain']):.2f} s, "
-        f"ours {time_ratio(seconds, 'ours')}; the loss acted on {totals.limited_examples / totals.examples:.0%} of the sequences"
+        f"ours {time_ratio(seconds, 'ours')}; "
+        f"the loss acted on {totals.limited_examples / totals.examples:.0%} of the sequences"
     )
     if kind == "GRPO":
         rest = {side: [a - b for a, b in zip(seconds[side], sampling[side][1:], strict=True)] for side in trainers}

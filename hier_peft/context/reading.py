@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from hier_peft.context.outline import Outline, outline_of
-from hier_peft.lean.client import STATEMENT_OPTIONS, Lean
+from hier_peft.lean.client import Lean
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import RECORDING_OPTIONS, Recorded, record_last
-from hier_peft.toolchain.finding import Options
+from hier_peft.toolchain.modules import Options, module_of
 
 # No build has vouched for a row, so the kernel checks it. It is elaborated as a search would pose it.
-_ROW_OPTIONS: Options = RECORDING_OPTIONS | STATEMENT_OPTIONS | {"debug.skipKernelTC": False}
+_ROW_OPTIONS: Options = RECORDING_OPTIONS | {"debug.skipKernelTC": False}
 
 
 class Reader:
@@ -27,15 +27,16 @@ class Reader:
     def open_file(self, path: Path, text: str, label: str) -> Source:
         """`text` is all of a project's file, or its start. Messages call it `label`."""
         if not self._goes_on_with(path, text, len(text.encode()) + 1):
-            module, options = self.lean.toolchain.module_of(path)
-            self.source = self.lean.open_text(text, label, module, options | RECORDING_OPTIONS, is_trusted=True)
+            module = module_of(self.lean.toolchain, path).with_options(RECORDING_OPTIONS)
+            self.source = self.lean.open_text(text, label, module, is_trusted=True)
         self._opened = path
         return self.source
 
     def open_row(self, text: str, label: str, statement_end: int) -> Source:
         """The theorem whose statement ends at that byte is read again, even if the row before had it too."""
         if not self._goes_on_with(True, text, statement_end):
-            self.source = self.lean.open_text(text, label, "_stdin", _ROW_OPTIONS, self.lean.trust_remote_code)
+            module = self.lean.module_for_row(text).with_options(_ROW_OPTIONS)
+            self.source = self.lean.open_text(text, label, module, self.lean.trust_remote_code)
         self._opened = True
         return self.source
 

@@ -9,8 +9,10 @@ from hier_peft.errors import HierPeftError
 from hier_peft.filling.patch import LeanText
 from hier_peft.lean_text.syntax import HOLE_WORD
 from hier_peft.proving.lean_files import files_below
-from hier_peft.toolchain.finding import LeanNotFoundError, Options, Toolchain, find_toolchain
+from hier_peft.toolchain.finding import LeanNotFoundError, Toolchain, find_toolchain
+from hier_peft.toolchain.modules import Module, module_of
 from hier_peft.toolchain.projects import build_fingerprint, project_around
+from hier_peft.toolchain.versions import UnsupportedLeanError, require_axioms_known
 
 _MAY_BE_HOLE = re.compile(HOLE_WORD.pattern.encode())
 
@@ -28,9 +30,9 @@ class FileWithHoles:
         return self.text.path
 
     @functools.cached_property
-    def module(self) -> tuple[str, Options]:
+    def module(self) -> Module:
         """Raises `MissingImportError`."""
-        return self.toolchain.module_of(self.path)
+        return module_of(self.toolchain, self.path)
 
 
 def files_with_holes(roots: list[Path], project: Path | None) -> tuple[list[FileWithHoles], list[str]]:
@@ -42,9 +44,10 @@ def files_with_holes(roots: list[Path], project: Path | None) -> tuple[list[File
             text = LeanText(path)
             if sorries := [found.start() for found in _MAY_BE_HOLE.finditer(text.text.encode())]:
                 toolchain = toolchain_of(project or project_around(path))
+                require_axioms_known(toolchain.version, text.text, str(path))
                 files.append(FileWithHoles(text, toolchain, fingerprint_of(toolchain.project), sorries))
         except HierPeftError as error:
-            if len(paths) == 1 or isinstance(error, LeanNotFoundError):
+            if len(paths) == 1 or isinstance(error, LeanNotFoundError | UnsupportedLeanError):
                 raise
             errors.append(str(error))
     return files, list(dict.fromkeys(errors))

@@ -14,7 +14,8 @@ from hier_peft.lean.source import Command, Source
 from hier_peft.lean.theorems import FileTheorem, Theorem
 from hier_peft.lean.worker import Reply, RequestError
 from hier_peft.prompts.examples import ProofContext
-from hier_peft.toolchain.finding import Options, Toolchain
+from hier_peft.toolchain.finding import Toolchain
+from hier_peft.toolchain.modules import Module
 
 _EARLIER_PROOF_BYTES = 2000
 _BY = re.compile(r"\A:=(?:\s*by\b)?")
@@ -43,7 +44,7 @@ class Filling:
 class HoleLean(Lean):
     """It stands at one command at a time, after all earlier ones as they were filled. A crash loses none of that."""
 
-    def __init__(self, toolchain: Toolchain, path: Path, text: str, module: tuple[str, Options], **limits: Any) -> None:
+    def __init__(self, toolchain: Toolchain, path: Path, text: str, module: Module, **limits: Any) -> None:
         super().__init__(toolchain, **limits)
         self.path, self.data, self._module = path, text.encode(), module
         self.position = 0
@@ -164,7 +165,7 @@ class HoleLean(Lean):
     def _here(self) -> Source:
         worker = self.worker()
         if self._source_now is None or self._source_now.worker is not worker:
-            source = self.open_text(self.data.decode(), str(self.path), *self._module, is_trusted=True)
+            source = self.open_text(self.data.decode(), str(self.path), self._module, is_trusted=True)
             self._errors = []
             for position in range(self.position):
                 self._errors.append(source.elaborate_last()["errors"])

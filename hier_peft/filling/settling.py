@@ -17,6 +17,7 @@ from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.worker import RequestError
 from hier_peft.terminal import progress
 from hier_peft.toolchain.finding import MissingImportError, Toolchain
+from hier_peft.toolchain.modules import module_of
 from hier_peft.toolchain.scratch import ScratchBuild
 
 Found = dict[FileWithHoles, list[HoleResult] | str]
@@ -105,7 +106,7 @@ class _Attempt:
         if build is None or not (is_affected or (content and any(path in imports for imports in self.graph.values()))):
             return
         try:
-            module = file.module if file else build.original.module_of(path)
+            module = file.module if file else module_of(build.original, path)
         except MissingImportError:
             return  # It does not build as it is.
         if (errors := build.compile(path, module, content)) is None:

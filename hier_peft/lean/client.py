@@ -29,15 +29,15 @@ from hier_peft.lean.results import (
 from hier_peft.lean.sketches import Hole, SketchGoal, holes_in
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import record_last
-from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, locate
+from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, imports_of, locate
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
 from hier_peft.settings import checked
-from hier_peft.toolchain.finding import MissingImportError, Options, Toolchain, find_toolchain
+from hier_peft.toolchain.finding import MissingImportError, Toolchain, find_toolchain
+from hier_peft.toolchain.modules import Module, module_importing, module_of
+from hier_peft.toolchain.versions import UnsupportedLeanError, require_axioms_known
 
 MAX_PROOF_CHARS = 100_000
 MAX_OPEN_SOURCES = 64
-# Without this, a statement that uses an unknown `ℕ` would be about any type of that name.
-STATEMENT_OPTIONS: Options = {"autoImplicit": False}
 
 _NEEDS_INDEX = re.compile(r"\b(?:exact|apply|try)\?")
 _BUILDS_INDEX = "have : ∀ a b : Nat, Nat.gcd a b = Nat.gcd b a := by intros; exact?"
@@ -281,9 +281,9 @@ class Lean:
             self.starts += 1
         return self._worker
 
-    def open_text(self, text: str, file: str, module: str, options: Options, is_trusted: bool) -> Source:
+    def open_text(self, text: str, file: str, module: Module, is_trusted: bool) -> Source:
         """A process imports only once, so a text with other imports than its first gets a new one."""
-        arguments = (self.toolchain, text, file, module, options, self.load_timeout, is_trusted)
+        arguments = (self.toolchain, text, file, module, self.load_timeout, is_trusted)
         try:
             return Source.open(self.worker(), *arguments)
         except RequestError as error:
@@ -292,16 +292,21 @@ class Lean:
         self.close()
         return Source.open(self.worker(), *arguments)
 
+    def module_for_row(self, text: str) -> Module:
+        # Without this, a statement that uses an unknown `ℕ` would be about any type of that name.
+        return module_importing(self.toolchain, imports_of(text)).with_options({"autoImplicit": False})
+
     def _source(self, key: Statement | str) -> Source:
         self.worker()
         if key not in self._sources and not (isinstance(key, Statement) and self._takes_over_header(key)):
             if isinstance(key, Statement):
-                text, file, module, options = key.text(), key.name, "_stdin", STATEMENT_OPTIONS
+                text, file, module = key.text(), key.name, self.module_for_row(key.text())
             else:
                 path = self.path_of(key)
-                text, file, (module, options) = read_text(path), key, self.toolchain.module_of(path)
+                text, file, module = read_text(path), key, module_of(self.toolchain, path)
+            require_axioms_known(self.toolchain.version, text, file)
             is_trusted = self.trust_remote_code or not isinstance(key, Statement)
-            self._sources[key] = self.open_text(text, file, module, options, is_trusted)
+            self._sources[key] = self.open_text(text, file, module, is_trusted)
             if len(self._sources) > MAX_OPEN_SOURCES:
                 self._sources.popitem(last=False)[1].close()
         self._sources.move_to_end(key)
@@ -323,7 +328,7 @@ class Lean:
         """The theorem's text, elaborated up to it, and its command there."""
         try:
             source = self._source(theorem if isinstance(theorem, Statement) else theorem.path)
-        except MissingImportError:
+        except (MissingImportError, UnsupportedLeanError):
             raise
         except HierPeftError as error:
             raise TheoremError(f"{theorem.name}: {error}") from None

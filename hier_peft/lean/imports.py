@@ -1,7 +1,6 @@
 """What Lean texts import from a project: the files, and a fingerprint by which a change to them is noticed."""
 
 import hashlib
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
@@ -10,14 +9,14 @@ from pathlib import Path
 from hier_peft.files import digest
 from hier_peft.lean.theorems import imports_of
 from hier_peft.toolchain.finding import Toolchain
-from hier_peft.toolchain.projects import project_around
+from hier_peft.toolchain.projects import package_around
 
 _KEYWORDS = {"prelude", "module", "public", "meta", "import", "all"}
 
 
 def digest_of_imports(texts: Iterable[str], toolchain: Toolchain) -> str:
     """It covers imports of imports, and leaves out Lean's own library, for which the version stands."""
-    built, sources = (_folders(toolchain, variable) for variable in ("LEAN_PATH", "LEAN_SRC_PATH"))
+    built, sources = (toolchain.folders(variable) for variable in ("LEAN_PATH", "LEAN_SRC_PATH"))
     waiting = {module for text in texts for module in _modules(text)}
     hashes: dict[str, list[str]] = {}
     while waiting:
@@ -40,8 +39,8 @@ def sources_in_project(modules: Iterable[str], toolchain: Toolchain, importer: P
         topic = list(importer.relative_to(toolchain.sources).with_suffix("").parts[:3])
         folders, modules = [toolchain.sources], (module for module in modules if module.split(".")[:3] == topic)
     elif project := toolchain.project:
-        inside = (folder.resolve() for folder in _folders(toolchain, "LEAN_SRC_PATH"))
-        folders = [one for one in inside if project_around(one) == project]
+        inside = (folder.resolve() for folder in toolchain.folders("LEAN_SRC_PATH"))
+        folders = [one for one in inside if package_around(one) == project]
     else:
         return []
     return [file.resolve() for module in modules if (file := _find(folders, module, ".lean"))]
@@ -49,7 +48,7 @@ def sources_in_project(modules: Iterable[str], toolchain: Toolchain, importer: P
 
 def import_graph(paths: Iterable[Path], toolchain: Toolchain) -> dict[Path, set[Path]]:
     """Each file with those among them that it imports directly, by a quick reading. It comes after them."""
-    folders, graph = [*_folders(toolchain, "LEAN_SRC_PATH"), toolchain.sources], {path: set[Path]() for path in paths}
+    folders, graph = [*toolchain.folders("LEAN_SRC_PATH"), toolchain.sources], {path: set[Path]() for path in paths}
     for path, imported in graph.items():
         with suppress(OSError):  # Whoever reads it for its content will say so.
             files = (_find(folders, module, ".lean") for module in _modules(path.read_text("utf-8-sig", "replace")))
@@ -61,15 +60,6 @@ def import_graph(paths: Iterable[Path], toolchain: Toolchain) -> dict[Path, set[
 
 def _modules(text: str) -> set[str]:
     return {word for line in imports_of(text).split("\n") for word in line.partition("--")[0].split()} - _KEYWORDS
-
-
-def _folders(toolchain: Toolchain, variable: str) -> list[Path]:
-    folders = (
-        Path(toolchain.project or "", entry)
-        for entry in toolchain.environment.get(variable, "").split(os.pathsep)
-        if entry
-    )
-    return [folder for folder in folders if not folder.resolve().is_relative_to(toolchain.sysroot)]
 
 
 def _find(folders: list[Path], module: str, suffix: str) -> Path | None:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.worker import Reply, RequestError, Worker
-from hier_peft.toolchain.finding import MissingImportError, Options, Toolchain
+from hier_peft.toolchain.finding import MissingImportError, Toolchain
+from hier_peft.toolchain.modules import Module
 
 _DEFINITION_KEYWORDS = ("def", "abbrev", "instance", "opaque", "structure", "inductive", "class", "axiom")
 
@@ -73,13 +74,13 @@ class Source:
         toolchain: Toolchain,
         text: str,
         file: str,
-        module: str,
-        options: Options,
+        module: Module,
         timeout: float,
         is_trusted: bool,
     ) -> "Source":
+        fields = {"module": module.name, "options": module.option_texts(), "setup": module.setup_for(toolchain)}
         try:
-            opened = worker.request("open", timeout, text=text, file=file, module=module, options=[*options.items()])
+            opened = worker.request("open", timeout, text=text, file=file, **fields)
         except RequestError as error:
             if error.kind == "missing_import":
                 raise _missing_import(str(error), file, toolchain) from None

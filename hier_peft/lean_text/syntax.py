@@ -31,6 +31,11 @@ def mask(text: str) -> str:
     return "".join(map(_mask_between_tokens, _SPECIAL_TOKEN.split(text)))
 
 
+def is_module(text: str) -> bool:
+    """Whether a file takes part in Lean's module system."""
+    return re.match(rf"[\s{COMMENT}]*+module\b", mask(text)) is not None
+
+
 def _mask_between_tokens(text: str) -> str:
     parts: list[str] = []
     done = position = 0

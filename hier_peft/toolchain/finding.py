@@ -1,21 +1,19 @@
 """Finding Lean: the user's Lake project, else `lean` on the PATH, else the one in our cache."""
 
 import contextlib
-import json
 import os
 import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_path
 from hier_peft.toolchain.processes import run_to_end
 from hier_peft.toolchain.projects import is_project, pinned_toolchain, require_dependencies
 from hier_peft.toolchain.versions import note_if_newer, require_supported
-
-Options = dict[str, bool | int | str]
 
 _NEEDED_VARIABLE = re.compile(
     r"PATH|HOME|USER|LANG|LC_\w+|TZ|TMPDIR|XDG_CACHE_HOME|(LEAN|LAKE|ELAN)(_\w+)?|(LD|DYLD)_LIBRARY_PATH|NIX_LD\w*"
@@ -59,6 +57,10 @@ class Toolchain:
     version: str
     project: Path | None = None
     environment: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    rebuilt: set[str] = field(default_factory=set, repr=False, compare=False)
+    """The modules that a scratch build has on its search path, in place of the project's."""
+    known_setups: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False, compare=False)
+    """What Lake has said of a header's imports."""
 
     @property
     def lean(self) -> Path:
@@ -69,26 +71,11 @@ class Toolchain:
         """The folder with the sources of `Init` and `Std`."""
         return self.sysroot / "src" / "lean"
 
-    def module_of(self, path: Path) -> tuple[str, Options]:
-        """The module name and the options with which Lake, or Lean's own build, elaborates this file."""
-        path = path.resolve()
-        if path.is_relative_to(self.sources):
-            return ".".join(path.relative_to(self.sources).with_suffix("").parts), {}
-        if self.project is None:
-            return "_stdin", {}
-        lake = _find_lake(self.environment["PATH"])
-        done = run_to_end([lake, "setup-file", "--no-build", path], self.environment, self.project)
-        if done.returncode != 0:
-            raise MissingImportError(
-                "",
-                f"{path}: its imports are not built. Run `lake build` in {self.project}. "
-                f"Lake said:\n{done.stderr.strip()}",
-            )
-        setup = json.loads(done.stdout)
-        given = setup.get("options", setup.get("setupOptions", {}))  # The key before Lean 4.22.
-        # Lake marks with `weak.` the options that only some imports declare.
-        options = {name.removeprefix("weak."): value for name, value in given.items()}
-        return setup.get("name", "_stdin"), options
+    def folders(self, variable: str) -> list[Path]:
+        """Those of `LEAN_PATH` or `LEAN_SRC_PATH`, without Lean's own."""
+        entries = filter(None, self.environment.get(variable, "").split(os.pathsep))
+        folders = (Path(self.project or "", entry) for entry in entries)
+        return [folder for folder in folders if not folder.resolve().is_relative_to(self.sysroot)]
 
 
 def find_toolchain(project: PathLike | None = None) -> Toolchain:
@@ -100,8 +87,9 @@ def find_toolchain(project: PathLike | None = None) -> Toolchain:
         raise HierPeftError(f"{project} is not a Lake project: it has no lakefile.toml or lakefile.lean.")
     require_supported(pinned_toolchain(project), f"{project / 'lean-toolchain'} asks for")
     require_dependencies(project)
+    _require_installed(pinned_toolchain(project), project)
     # Started inside the project, elan's `lake` picks the version that lean-toolchain names.
-    listing = _output([_find_lake(), "env"], _needed(os.environ), project)
+    listing = _output([find_lake(), "env"], _needed(os.environ), project)
     settings = dict(line.split("=", 1) for line in listing.splitlines() if "=" in line)
     environment = _needed(os.environ | {name: value for name, value in settings.items() if value})
     toolchain = _describe(Path(settings["LEAN_SYSROOT"]) / "bin" / "lean", project, environment)
@@ -126,7 +114,7 @@ def _find_lean() -> Path:
     raise LeanNotFoundError("`lean` is not on the PATH. Install Lean with: hier-peft install-lean")
 
 
-def _find_lake(search_path: str | None = None) -> Path:
+def find_lake(search_path: str | None = None) -> Path:
     if found := shutil.which("lake", path=search_path):
         return Path(found).absolute()
     with contextlib.suppress(LeanNotFoundError):
@@ -148,6 +136,13 @@ def _describe(lean: Path, project: Path | None, environment: dict[str, str]) -> 
     # The toolchain's own C compiler and SAT solver live beside `lean`.
     search_path = os.pathsep.join([str(sysroot / "bin"), environment.get("PATH", os.defpath)])
     return Toolchain(sysroot, version, project, environment | {"PATH": search_path})
+
+
+def _require_installed(pin: str, project: Path) -> None:
+    """elan's `lake` would download it. A project that has been built has it."""
+    release, elan = re.search(r"v?(4\.\d+\.\d+\S*)$", pin), shutil.which("elan")
+    if release and elan and release[1] not in _output([elan, "toolchain", "list"], _needed(os.environ), None):
+        raise HierPeftError(f"{project} has not been built: elan lacks its Lean, {pin}. Run `lake build` there.")
 
 
 def _require_pinned_version(toolchain: Toolchain, project: Path) -> None:

@@ -110,11 +110,13 @@ MANIFEST = json.dumps(
         ({"lakefile.lean": 'require mathlib from git "…"'}, "Run `lake build`"),
         ({"lakefile.toml": "", "lake-manifest.json": MANIFEST}, "mathlib is missing. Run `lake build`"),
         ({"lakefile.toml": "", "lake-manifest.json": MANIFEST, ".lake/packages/mathlib/.git/HEAD": "b" * 40}, "commit"),
+        ({"lakefile.toml": "", "lean-toolchain": "leanprover/lean4:v4.31.0\n"}, "elan lacks its Lean"),
         ({"lakefile.toml": "", "lean-toolchain": "leanprover/lean4:v4.9.0-rc1\n"}, f"Lean 4.9, .* {SUPPORTED}"),
     ],
 )
 def test_lake_is_not_started_where_it_would_download(tmp_path, only_program, files, cause):
     only_program("lake", f"echo > '{tmp_path}/started'")
+    only_program("elan", "echo 'leanprover/lean4:v4.33.0 (default)'")
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / name).write_text(text, encoding="utf-8")

@@ -20,9 +20,8 @@ def stored (table : Std.HashMap Nat α) (request : Json) (key : String) : Reques
   table[← field request Nat key]?.getDM (throwThe IO.Error (.userError s!"no such {key}"))
 
 def optionsOf (request : Json) : IO Options := do
-  let pairs ← field request (Array (String × Json)) "options"
-  pairs.foldlM (init := {}) fun options (name, value) => do
-    return options.insert name.toName (← IO.ofExcept (fromJson? (α := LeanOptionValue) value)).toDataValue
+  let pairs ← field request (Array (String × String)) "options"
+  return pairs.foldl (init := {}) fun options (name, text) => options.insert name.toName (.ofString text)
 
 def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.CancelToken) : RequestM Json := do
   let text := field request String "text"
@@ -43,7 +42,7 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   match ← field request String "op" with
   | "open" =>
     let module := (← field request String "module").toName
-    let (first, imports) ← openSource (← text) (← field request String "file") module (← optionsOf request)
+    let (first, imports) ← openSource (← text) (← field request String "file") module (← optionsOf request) (request.getObjValD "setup")
     return json% { next: $(← keepPlace first), imports: $imports }
   | "reread" => return json% { next: $(← keepPlace ((← place).inText (← text))) }
   | "elaborate" =>
@@ -51,8 +50,8 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     let (after, blocks) ←
       if ← field request Bool "record" then record place cancel else (·, #[]) <$> place.elaborate place.command cancel
     let outline ← if ← field request Bool "outline" then outline place after cancel else pure {}
-    return json% {
-      next: $(← keepPlace (place.next after)), errors: $(← errorsOf after.messages), blocks: $blocks, outline: $outline }
+    let errors ← errorsOf (← place.withLints after.messages cancel)
+    return json% { next: $(← keepPlace (place.next after)), errors: $errors, blocks: $blocks, outline: $outline }
   | "modules" => return json% { modules: $((visibleModules (← place).state.env).map toString) }
   | "facts" => toJson <$> (← state).run (do factsOf (← Elab.Tactic.getMainGoal)) cancel
   | "last" => return json% { last: $(asLast? (← place)) }

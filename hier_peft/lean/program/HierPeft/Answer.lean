@@ -116,7 +116,7 @@ def checkFile (posedAt : Place) (header : List Place) (statement : String) (firs
       checkProof place cancel
       return { text, commands := #[byteRange place.command], steps }
     let after ← place.elaborate (nameExample place.command) cancel
-    failOnErrors "error" after.messages
+    failOnErrors "error" (← place.withLints after.messages cancel)
     commands := commands.push (byteRange place.command)
     if declares place.command then
       if !isNamed || hasNameOf reference.command place.command || place.command.isOfKind ``Parser.Command.mutual then

@@ -56,5 +56,6 @@ def checkProof (place : Place) (cancel : IO.CancelToken) : RequestM Unit := do
   let after ← place.elaborate (nameExample place.command) cancel
   failOnErrors "error" after.messages
   checkAdded place.state.env after.env
+  failOnErrors "error" (← place.withLints {} cancel)
 
 end HierPeft

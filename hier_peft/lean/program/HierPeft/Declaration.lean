@@ -103,14 +103,18 @@ where
   -- In `h.1.2`, a part has the kind and the start of the whole.
   isWhole (block stx : Syntax) := isBy block || block.getTailPos? == stx.getTailPos?
 
-/-- Lean forgets an `example` as soon as it is elaborated. As a `def` it leaves a constant to check. -/
+/-- Lean forgets an `example` as soon as it is elaborated. As a `def` it leaves a constant to check.
+That is private unless it says otherwise, as an `example` is even in a `public section`. -/
 def nameExample (command : Syntax) : Syntax :=
   command.rewriteBottomUp fun stx =>
     if stx.isOfKind ``Parser.Command.example then
       let name := mkIdentFrom stx[0] (.mkSimple s!"hier_peft_example_{(byteRange stx).1}")
       mkNode ``Parser.Command.definition
         #[mkAtomFrom stx[0] "def", mkNode ``Parser.Command.declId #[name, mkNullNode], stx[1], stx[2], mkNullNode]
+    else if stx.isOfKind ``Parser.Command.declaration && isNamed stx[1] && stx[0][2].isNone then
+      stx.setArg 0 (stx[0].setArg 2 (mkNullNode #[mkNode ``Parser.Command.private #[mkAtomFrom stx "private"]]))
     else stx
+where isNamed (definition : Syntax) := definition[1][0].getId.toString.startsWith "hier_peft_example_"
 
 /-- The term `sorry`, or the tactic `sorry`, `admit` or, on one line, `apply sorry`, whose term has no type to prove. -/
 def isHole (stx : Syntax) : Bool :=

@@ -44,7 +44,7 @@ def checkSyntax (old new : Syntax) (parts : Array Part) : RequestM Unit := do
 def failOnNewErrors (place : Place) (log : MessageLog) (cancel : IO.CancelToken) : RequestM Unit := do
   unless log.hasErrors do return
   let textsOf (log : MessageLog) : IO (List String) := (log.toList.filter (·.severity matches .error)).mapM (·.data.toString)
-  let mut known ← textsOf (← place.elaborate (nameExample place.command) cancel).messages
+  let mut known ← textsOf (← place.withLints (← place.elaborate (nameExample place.command) cancel).messages cancel)
   for error in ← textsOf log do
     unless known.contains error do fail "error" error
     known := known.erase error
@@ -119,7 +119,7 @@ def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : 
   checkSyntax place.command filled.command parts
   let isExample := (place.command.find? (·.isOfKind ``Parser.Command.example)).isSome
   let new ← filled.elaborate (nameExample filled.command) cancel
-  failOnNewErrors place new.messages cancel
+  failOnNewErrors place (← filled.withLints new.messages cancel) cancel
   let added := addedConstants place.state.env new.env
   if added.isEmpty then
     fail "unsound" "its command declares nothing that the kernel could check"

@@ -72,36 +72,65 @@ def Place.run (place : Place) (action : Command.CommandElabM α) (cancel : IO.Ca
   | .ok result => return result
   | .error error => fail "error" (← error.toMessageData.toString)
 
+/-- Under `warningAsError` a `sorry` is an error. To us it is a hole, and no proof with one passes the axiom check. -/
+def exceptSorry (log : MessageLog) : MessageLog :=
+  log.toList.foldl (init := {}) fun kept message =>
+    kept.add (if message.data.hasTag (· == `hasSorry) then { message with severity := .warning } else message)
+
 def Place.elaborate (place : Place) (command : Syntax) (cancel : IO.CancelToken) : RequestM Command.State := do
   -- Unlike `elabCommandTopLevel`, this runs no linters.
   let (_, after) ← place.run (withLogging (Command.elabCommand command)) cancel
-  return { after with messages := place.parseErrors ++ after.messages }
+  return { after with messages := place.parseErrors ++ exceptSorry after.messages }
+
+/-- What `lake build` holds against the command, of which `log` is what was said without the linters.
+These count only under `warningAsError`, and there they get a pass of their own over the command as it is written. -/
+def Place.withLints (place : Place) (log : MessageLog) (cancel : IO.CancelToken) : RequestM MessageLog := do
+  unless warningAsError.get place.state.scopes.head!.opts do return log
+  let lint : Command.CommandElabM Unit := do
+    modify ({ · with infoState := { enabled := true } })
+    withLogging (Command.elabCommandTopLevel place.command)
+  let said := place.parseErrors ++ exceptSorry (← place.run lint cancel).2.messages
+  return if said.hasErrors then said else log
 
 /-- A process imports once: Lean cannot unload modules, and a second import would copy them into memory. -/
 initialize imported : IO.Ref (Option (String × Environment)) ← IO.mkRef none
 
-def importOnce (input : Parser.InputContext) (options : Options) (module : Name) : RequestM Environment := do
+def importOnce (input : Parser.InputContext) (module : Name) (setup : Json) : RequestM Environment := do
   -- Parsed again, since the header's type differs between versions of Lean and so cannot be written here.
   let (header, _) ← Parser.parseHeader input
   let tokens := toString (Syntax.rewriteBottomUp (·.setInfo .none) header)
   if let some (earlier, env) ← imported.get then
     if earlier == tokens then return env.setMainModule module else fail "other_imports" ""
   for dependency in headerToImports header do
+    if ((setup.getObjValD "importArts").getObjVal? dependency.module.toString).toBool then continue
     let file? ← (← searchPathRef.get).findWithExt "olean" dependency.module
     unless ← (file?.mapM (·.pathExists) <&> (·.getD false) : IO Bool) do
       fail "missing_import" dependency.module.toString
   unsafe enableInitializersExecution
-  let (env, log) ← processHeader header options {} input (trustLevel := 1024) (leakEnv := true)
+  let plain := processHeader header {} {} input (trustLevel := 1024) (leakEnv := true)
+  -- Lake describes a module in this way since Lean 4.22.
+  let asDescribed : IO (Environment × MessageLog) := by
+    first
+    | exact do
+        let setup : ModuleSetup ← IO.ofExcept (fromJson? setup)
+        setup.dynlibs.forM loadDynlib
+        processHeaderCore (HeaderSyntax.startPos header) (HeaderSyntax.imports header) (HeaderSyntax.isModule header) {} {}
+          input (trustLevel := 1024) (plugins := setup.plugins) (leakEnv := true) (arts := setup.importArts)
+    | exact plain
+  let (env, log) ← if setup.isNull then plain else asDescribed
   failOnErrors "error" log
   imported.set (some (tokens, env))
   return env.setMainModule module
 
 /-- The first place of a text, and the range of its imports. -/
-def openSource (text fileName : String) (module : Name) (options : Options) : RequestM (Place × Nat × Nat) := do
+def openSource (text fileName : String) (module : Name) (options : Options) (setup : Json) :
+    RequestM (Place × Nat × Nat) := do
   let input := inputOf text fileName
   let (header, parser, log) ← Parser.parseHeader input
   failOnErrors "syntax" log
-  let state := Command.mkState (← importOnce input options module) {} options
+  let env ← importOnce input module setup
+  -- Only now are the imports' own options known.
+  let state := Command.mkState env {} (← Language.Lean.reparseOptions options)
   return (Place.parse input parser state, byteRange header)
 
 end HierPeft
