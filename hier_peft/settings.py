@@ -100,10 +100,14 @@ def job(settings: Callable[Keywords, Chosen]) -> Callable[[Callable[[Chosen], Ou
     """Turn a function of the settings into one that takes their fields, and add those to its help."""
     kind = cast(type[Settings], settings)
     options, signature = list(options_of(kind)), inspect.signature(kind)
+    aliases = {alias.lstrip("-"): field.name for field, _, option in options for alias in option.aliases}
 
     def decorate(run: Callable[[Chosen], Outcome]) -> Callable[Keywords, Outcome]:
         @functools.wraps(run)
         def function(*args: Keywords.args, **keywords: Keywords.kwargs) -> Outcome:
+            for alias in keywords.keys() & aliases.keys():
+                if keywords.setdefault(aliases[alias], value := keywords.pop(alias)) is not value:
+                    raise HierPeftError(f"{alias} is another name for {aliases[alias]}. Give one of them.")
             kind.refuse_unknown(keywords)
             return run(settings(*args, **keywords))
 

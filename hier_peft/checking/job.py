@@ -15,6 +15,7 @@ from hier_peft.errors import HierPeftError
 from hier_peft.extraction.settings import TheoremRowOptions
 from hier_peft.files import NamesPath, PathLike, as_name, as_path, digest, json_line, write_record, write_whole
 from hier_peft.journal import Journal
+from hier_peft.lean.results import CUT
 from hier_peft.proving.folder import RunFolder
 from hier_peft.proving.problems import Problem, digests_of
 from hier_peft.proving.results import ANSWERS, FORMAT_VERSION, UNPOSED, Ending, Result, read_answers, read_manifest
@@ -83,7 +84,9 @@ def check(settings: CheckSettings) -> Checked:
             advance(len(done))
 
             def record(index: int, verdict: Verdict) -> None:
-                name, number, _ = pending[index]
+                name, number, _, is_cut = pending[index]
+                if is_cut and not verdict.proof and verdict.failure not in UNPOSED:
+                    verdict = Verdict((), CUT.kind.value, CUT.message)
                 result = Result(name, bool(verdict.proof), list(verdict.proof), *verdict[1:], attempt=number)
                 Journal(folder.results_path).add(_row(result))
                 done[name, number] = result
@@ -101,7 +104,7 @@ def check(settings: CheckSettings) -> Checked:
 def _manifest(problems: Sequence[Problem], attempts: Sequence[Attempt], judge: Judge, report: Report) -> dict[str, Any]:
     """As that of a search which has sampled whole proofs, one an attempt."""
     most, options = max(attempt.number for attempt in attempts), judge.options
-    answers = digest([digest(name, answer.code) for name, _, answer in attempts])
+    answers = digest([digest(name, answer.code) for name, _, answer, _ in attempts])
     return {
         "format_version": 1,
         "k": most,

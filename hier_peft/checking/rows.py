@@ -4,11 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any, NamedTuple, cast
 
 from hier_peft.checking.judge import Answer
 from hier_peft.data.layouts import Fields, describe, parse_columns
 from hier_peft.data.rows import RowReader
+from hier_peft.data.suggesting import suggested_columns
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.settings import TheoremRowOptions
 from hier_peft.lean.theorems import Statement, Theorem
@@ -26,6 +28,7 @@ class Attempt(NamedTuple):
     name: str
     number: int
     answer: Answer
+    is_cut: bool = False
 
 
 def answer_code(answer: Any, opening: str = "") -> tuple[str, ...]:
@@ -47,7 +50,7 @@ def read_attempts(source: Any, options: TheoremRowOptions, report: Report) -> tu
     """The different theorems, and every answer in its order. A row may hold a list of answers."""
     named = [role for role in parse_columns(options.columns) if role in _ANSWER_ROLES]
     problems: dict[Theorem, Problem] = {}
-    answers: list[Answer] = []
+    answers: list[tuple[Answer, bool]] = []
     for name, place, read in RowReader(
         open_source(source, options.split), options.split, options.columns, report, ROLES
     ):
@@ -56,7 +59,9 @@ def read_attempts(source: Any, options: TheoremRowOptions, report: Report) -> tu
                 raise read
             problem = problem_in(read[0], options.header, report)
             theorem = cast(Statement, problems.setdefault(problem.theorem, problem).theorem)
-            answers += [Answer(theorem, answer_code(one)) for one in _answers_in(read[0], named, report)]
+            given, reasons = _answers_in(read[0], named, report), _as_list(read[0].value("finish_reason"))
+            for one, reason in zip(given, chain(reasons, repeat(None)), strict=False):
+                answers.append((Answer(theorem, answer_code(one)), reason == "length"))
         except BadRow as fault:
             raise HierPeftError(f"{name}, {place}: {fault}.") from None
     if not answers:
@@ -66,21 +71,25 @@ def read_attempts(source: Any, options: TheoremRowOptions, report: Report) -> tu
     distinct = named_apart(list(problems.values()), report)
     names, counts = {problem.theorem: problem.name for problem in distinct}, Counter[Statement]()
     attempts = []
-    for answer in answers:
+    for answer, is_cut in answers:
         counts[answer.theorem] += 1
-        attempts.append(Attempt(names[answer.theorem], counts[answer.theorem], answer))
+        attempts.append(Attempt(names[answer.theorem], counts[answer.theorem], answer, is_cut))
     return distinct, attempts
 
 
 def _answers_in(fields: Fields, named: list[str], report: Report) -> list[Any]:
     role = next((role for role in (*named, *_ANSWER_ROLES) if role in fields.column_of), None)
     if role is None:
-        raise BadRow(f"no answer in the columns {list(fields.row)!r:.200}; name yours as in --columns answer=COLUMN")
+        perhaps = suggested_columns(fields, [("answer",)])
+        raise BadRow(f"no answer in the columns {list(fields.row)!r:.200}; name yours, perhaps as in {perhaps}")
     if role != "answer" or not fields.column_of.keys().isdisjoint(_ANSWER_ROLES[1:]):
         report.note(f"the answers are those of {fields.column_of[role]!r}; --columns answer=COLUMN takes another")
-    if not fields.value("statement"):
+    if not fields.value("statement") and fields.value("full_proof"):
         report.note("rows with no statement of their own are checked against the one that their proof has")
-    value = fields.value(role)
+    return _as_list(fields.value(role))
+
+
+def _as_list(value: Any) -> list[Any]:
     if isinstance(value, str) and value.startswith(('["', '[{"', "[[{")):
         with suppress(ValueError, RecursionError):  # A table's cell holds a list as JSON.
             value = json.loads(value)

@@ -22,6 +22,7 @@ _FAILURES = {
     "memory": "ran out of memory",
     "crash": "crashed Lean",
     "too_large": "were too long",
+    "cut": "were cut at the limit of tokens",
     "statement": "answered a statement that does not elaborate",
     "rests_on_sorry": "answered a statement that rests on a `sorry`",
 }

@@ -21,6 +21,7 @@ _FAILURES: dict[str, str] = {
     Ending.EXHAUSTED: "ran out of states",
     Ending.BUDGET: "used up the budget",
     Ending.TIME: "ran out of time",
+    Ending.CUT: "got only replies that were cut",
 }
 
 
@@ -55,6 +56,8 @@ def _describe(summary: Summary) -> str:
         ]
     if failures := [f"{count:,} {_FAILURES.get(kind, kind)}" for kind, count in summary["failures"].items()]:
         lines.append(f"Of the others, {', '.join(failures)}.")
+    if cut := summary["cut_replies"]:
+        lines.append(f"Replies that were cut at the limit of tokens, which --max-new-tokens raises: {cut:,}.")
     if len(steps := summary["steps_by_source"]) > 1:
         lines.append(f"The proofs' steps by source: {', '.join(f'{name} {count:,}' for name, count in steps.items())}.")
     if summary["pairs"] is not None:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from hier_peft.data.layouts import Fields, Layout, as_text, describe, fold
+from hier_peft.data.pisa import extracted_steps, steps_by_problem
+from hier_peft.data.suggesting import suggested_columns
 from hier_peft.lean_text.assembling import assemble
 from hier_peft.lean_text.statements import (
     before_last_theorem,
@@ -15,6 +17,7 @@ from hier_peft.lean_text.statements import (
     open_statement,
     split_declaration,
 )
+from hier_peft.prompts.answers import code_in_answer, statement_in_prompt
 from hier_peft.prompts.background import as_entry
 from hier_peft.prompts.context import context_from_text
 from hier_peft.prompts.examples import REASONING_KEYS, Example, ProofContext
@@ -23,6 +26,7 @@ from hier_peft.sources.report import BadRow
 _ROLE_ALIASES = {"human": "user", "gpt": "assistant"}
 _PREMISE_MARK = re.compile(r"<a>([^<>\s]++)</a>")
 _END_TOKEN = "<|endoftext|>"
+_PRINTED_GOAL_KEYS = ("pp", "ppgoal", "goalstate", "pretty")
 _STEP_KEYS = {"statebefore": "state_before", "tactic": "tactic"}
 
 
@@ -31,15 +35,35 @@ def examples_of(fields: Fields, layout: Layout) -> Iterator[Example | BadRow]:
     if layout.main_role is None:
         raise BadRow(
             f"its columns {list(fields.row)!r:.300} fit no known layout. It needs a state and a tactic, a statement "
-            "and a proof, a prompt and a completion, or messages; name yours as in --columns state=COLUMN,tactic=COLUMN"
+            "and a proof, a prompt and a completion, or messages; name yours, perhaps as in "
+            + suggested_columns(fields, [("state", "tactic"), ("statement", "proof"), ("prompt", "completion")])
         )
     return _BY_MAIN_ROLE[layout.main_role](fields)
 
 
 def _step(fields: Fields) -> Iterator[Example]:
-    goals = fields.value("state")  # REPLs give a state as a list of goals
-    state = "\n\n".join(as_text(goal, "a goal") for goal in goals) if isinstance(goals, list) else fields.text("state")
-    yield Example("step", state.strip(), fields.target("tactic").strip(), fields.theorem, context=_own_context(fields))
+    state, tactic = _state(fields).strip(), fields.target("tactic").strip()
+    yield Example("step", state, tactic, fields.theorem, context=_own_context(fields))
+
+
+def _state(fields: Fields) -> str:
+    """REPLs give a state as a list of goals, and some tracers each goal as a record."""
+    goals = fields.value("state")
+    if isinstance(goals, str) and goals.startswith(('["', "[]", "[{")):
+        with suppress(BadRow):
+            goals = fields.items("state")
+    if not isinstance(goals, list | Mapping):
+        return fields.text("state")
+    return "\n\n".join(map(_goal, goals if isinstance(goals, list) else [goals]))
+
+
+def _goal(goal: Any) -> str:
+    if not isinstance(goal, Mapping):
+        return as_text(goal, "a goal")
+    printed = [value for key, value in goal.items() if fold(key) in _PRINTED_GOAL_KEYS and isinstance(value, str)]
+    if not printed:
+        raise BadRow(f"a goal has the keys {list(goal)!r:.200}, and none of them is `pp`, the goal as Lean prints it")
+    return as_text(printed[0], "a goal")
 
 
 def _own_context(fields: Fields) -> ProofContext | None:
@@ -80,7 +104,7 @@ def _traced_steps(fields: Fields) -> Iterator[Example | BadRow]:
             traced = Fields(step, {"state": "state_before", "tactic": "tactic"})
             # Early LeanDojo releases mark the premises inside the tactic.
             tactic = _PREMISE_MARK.sub(r"\1", traced.target("tactic").strip())
-            yield Example("step", traced.text("state").strip(), tactic, theorem)
+            yield Example("step", _state(traced).strip(), tactic, theorem)
         except BadRow as fault:
             yield BadRow(f"step {number}: {fault}")
 
@@ -157,6 +181,16 @@ def _completion(fields: Fields) -> Iterator[Example]:
     yield step or Example("prompt", prompt, completion, fields.theorem)
 
 
+def as_whole_proof(example: Example) -> Example | None:
+    """A prompt or a chat with a statement in a fence, as that statement and the answer's proof."""
+    if example.kind not in ("prompt", "chat") or not (asked := statement_in_prompt(example.question)):
+        return None
+    statement, is_fence_open = asked
+    code = code_in_answer(example.target or "", may_close_fence=is_fence_open)[-1]
+    row = {"statement": statement, "proof": code, "theorem": example.theorem}
+    return replace(next(_theorem(Fields(row, {role: role for role in row}))), is_held_out=example.is_held_out)
+
+
 def _pair(fields: Fields) -> Iterator[Example]:
     def side(role: str) -> Example:
         holds_question = isinstance(fields.value(role), list) and not isinstance(fields.value("prompt"), list)
@@ -224,6 +258,8 @@ def _conversation(messages: list[Any], theorem: str) -> Example:
 
 _BY_MAIN_ROLE: dict[str, Callable[[Fields], Iterator[Example | BadRow]]] = {
     "steps": _traced_steps,
+    "transitions": extracted_steps,
+    "problems": steps_by_problem,
     "state": _step,
     "messages": _chat,
     "prompt": _completion,

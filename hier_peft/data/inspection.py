@@ -16,10 +16,11 @@ from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_name
 from hier_peft.lean_text.statements import before_last_theorem
 from hier_peft.levels import AUTO, Level
-from hier_peft.prompts.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE
+from hier_peft.prompts.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE, advice_for_tagger
 from hier_peft.prompts.encoding import Encoded, Encoder
 from hier_peft.prompts.examples import Example, ProofContext
 from hier_peft.prompts.formats import PROMPT_FORMATS, get_prompt_format
+from hier_peft.prompts.published import PUBLISHED
 from hier_peft.prompts.tokenizer import load_tokenizer
 from hier_peft.settings import Count, Option, job
 from hier_peft.sources.opening import Data, open_source
@@ -210,15 +211,14 @@ class _Tally:
         if not limited:
             return (
                 "The flow loss will do nothing on this data. It penalises attention to an earlier token of a higher "
-                "level, and here the levels of every example already rise from context to goal. Only a later goal with "
-                "its own locals or name, a type declared after another local, or a state below its theorem gives it "
-                "something to act on."
-            )
+                "level, and here the levels of every example already rise from context to goal. "
+                + advice_for_tagger(tagger)
+            ).strip()
         reach = (
             f"The flow loss acts on {limited:,} of {examples:,} examples ({limited / examples:.1%}), and on "
             f"{counts['limited_tokens'] / counts['tokens']:.1%} of all tokens."
         )
-        return reach + (" That is little: expect next to no effect. States with all their goals give more." * is_weak)
+        return reach + f" That is little: expect next to no effect. {advice_for_tagger(tagger)}".rstrip() * is_weak
 
 
 def _load_tokenizer(name: "PathLike | PreTrainedTokenizerBase | None", trust_remote_code: bool) -> tuple[Any, str]:
@@ -246,7 +246,7 @@ def _is_untagged(example: Example, levels: list[int], tagger: Tagger) -> bool:
 def _as_prompted(examples: Iterable[Example], prompt_format: str | None, report: Report) -> Iterator[Example]:
     """A step prover meets a benchmark's statement as its first goal."""
     for example in examples:
-        if example.first_goal and prompt_format not in (DEEPSEEK, DEEPSEEK_BARE, "chat"):
+        if example.first_goal and prompt_format not in (DEEPSEEK, DEEPSEEK_BARE, "chat", *PUBLISHED):
             report.note("each statement is inspected as its first goal")
             header = before_last_theorem(example.text)
             context = ProofContext(example.theorem, header, example.text.removeprefix(header).strip(), ())

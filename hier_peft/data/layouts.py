@@ -12,6 +12,8 @@ from hier_peft.sources.report import BadRow
 # For each role, the columns that play it, the likeliest first.
 COLUMNS_BY_ROLE = {
     "steps": ("traced_tactics",),
+    "transitions": ("translations", "transitions"),
+    "problems": ("problems",),
     "state": ("state_before", "state", "tactic_state", "proof_state", "goal", "goals"),
     "tactic": ("tactic", "next_tactic", "step", "proof_step"),
     "theorem": ("full_name", "theorem_name", "theorem", "decl_id", "decl", "name", "problem_id", "id", "theory"),
@@ -28,6 +30,7 @@ COLUMNS_BY_ROLE = {
     "chosen": ("chosen",),
     "rejected": ("rejected",),
     "answer": ("answer",),
+    "finish_reason": ("finish_reason", "finish_reasons"),
     "instruction": ("instruction",),
     "system": ("system", "system_prompt"),
     "history": ("history",),
@@ -52,6 +55,8 @@ _LAYOUTS = (
     ("whole proofs", ("full_proof",), ("header", "informal_prefix", "statement")),
     ("whole proofs", ("statement", "proof"), ("header", "informal_prefix")),
     ("statements", ("statement",), ("header", "informal_prefix", "state")),
+    ("PISA theories", ("transitions",), ()),
+    ("PISA problems", ("problems",), ()),
     ("LLMSTEP text", ("text",), ()),
 )
 # In steps from `hier-peft extract`, these give each step its place in the proof.

@@ -53,6 +53,8 @@ def _examples(reader: RowReader, skip_bad_rows: bool) -> Iterator[Placed]:
         if not isinstance(read, BadRow) and is_held_out(read[0], name, reader.split):
             report.held_out_rows += 1
             items = [item if isinstance(item, BadRow) else replace(item, is_held_out=True) for item in items]
+        elif any(isinstance(item, Example) and item.is_held_out for item in items):
+            report.held_out_rows += 1
         for item in items:
             try:
                 if isinstance(item, BadRow):

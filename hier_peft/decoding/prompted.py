@@ -54,6 +54,9 @@ class PromptedModel:
     def text_of(self, answer: Tokens) -> str:
         return decode_continuation(self.tokenizer, answer[:-1] if answer[-1] in self._end_ids else answer)
 
+    def is_cut(self, max_new_tokens: int, answer: Tokens) -> bool:
+        return len(answer) >= max_new_tokens and not self._has_ended(answer)
+
     def _has_ended(self, tokens: Tokens) -> bool:
         # No token is shorter than a byte.
         return tokens[-1] in self._end_ids or any(

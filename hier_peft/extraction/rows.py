@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from hier_peft.context.reading import Reader
 from hier_peft.context.retriever import Retriever
+from hier_peft.data.converting import as_whole_proof
 from hier_peft.data.reading import read_placed_examples
 from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
@@ -49,11 +50,13 @@ class RowBatch:
 def read_proof_rows(source: str, settings: ExtractSettings, report: Report) -> Iterator[ProofRow]:
     header = settings.header
     examples = read_placed_examples(source, settings.split, settings.columns, settings.skip_bad_rows, report)
-    for file, place, example in examples:
+    for file, place, read in examples:
+        example = as_whole_proof(read) or read
         if example.kind != "proof":
             raise HierPeftError(
                 f"{file}, {place}: it holds a {example.kind}, not a whole proof. Extraction needs the columns "
-                "formal_statement and formal_proof, or full_proof; name yours as in --columns statement=A,proof=B."
+                "formal_statement and formal_proof, or full_proof, or a prompt with the statement in a fence; "
+                "name yours as in --columns statement=A,proof=B."
             )
         if example.target is None:
             report.drop_example(NO_PROOF)

@@ -48,7 +48,7 @@ class FillSettings(PoolOptions, SearchOptions, HelpingSourceOptions):
     time_limit: Annotated[
         Positive | None,
         Option(f"Seconds for a hole. Default: {SECONDS_A_HOLE:g}, or 600 with a model or a list.", panel="Search"),
-    ] = None  # type: ignore[assignment]
+    ] = None
     check_importers: Annotated[bool, Option("Compile the project's files that import a changed one.")] = True
 
 
@@ -100,7 +100,7 @@ def fill(settings: FillSettings) -> FillOutcome:
     """
     paths, output, project = settings.paths, settings.output, settings.project
     source = TacticSource(**settings.sources(), poses_goals=settings.strategy == WHOLE_PROOF)
-    usual_limit = SECONDS_A_HOLE if source.model is None and not source.tactics else SearchOptions.time_limit
+    usual_limit = SECONDS_A_HOLE if source.model is None and not source.tactics else None
     search = replace(settings, time_limit=settings.time_limit or usual_limit).for_source(source, settings.k)
     search = replace(search, strategy=BEST_FIRST) if source.poses_goals else search  # That is for the other sources.
     roots = [as_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]

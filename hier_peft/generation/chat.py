@@ -42,12 +42,9 @@ class ChatGenerator:
         if len(request.failures) >= self.rounds:
             return []
         messages = conversation(request.text, request.context or ProofContext(), request.failures, request.prefix)
-        code = code_in_reply(
-            self._served.ask("chat/completions", {"messages": messages}, self._content, request.on_wait)
-        )
-        return [Candidate(code, 0.0, code=Code((code,)), source=CHAT)]
+        return [self._served.ask("chat/completions", {"messages": messages}, self._answer, request.on_wait)]
 
-    def _content(self, body: bytes) -> str:
+    def _answer(self, body: bytes) -> Candidate:
         try:
             reply = json.loads(body)
             content, usage = reply["choices"][0]["message"]["content"] or "", reply.get("usage") or {}
@@ -61,4 +58,5 @@ class ChatGenerator:
             self.usage.requests += 1
             self.usage.prompt_tokens += tokens[0]
             self.usage.completion_tokens += tokens[1]
-        return text
+        code, is_cut = code_in_reply(text), reply["choices"][0].get("finish_reason") == "length"
+        return Candidate(code, 0.0, code=Code((code,)), source=CHAT, is_cut=is_cut)

@@ -78,10 +78,17 @@ class Candidate:
     """How much of the limit for a tactic it gets."""
     opening: str = field(default="", compare=False, repr=False)
     """At `Stage.WHOLE`: a tactic to run before it."""
+    is_cut: bool = field(default=False, compare=False)
+    """Whether the model was stopped at the limit of tokens."""
 
     @classmethod
-    def read(cls, question: Question, generated_text: str, log_probability: float, tokens: int = 1) -> Self:
-        return cls(question.parse(generated_text), log_probability, tokens, question.code_in(generated_text))
+    def read(
+        cls, question: Question, generated_text: str, log_probability: float, tokens: int = 1, is_cut: bool = False
+    ) -> Self:
+        is_cut = is_cut and not (question.ends_early and question.is_answered(generated_text))
+        return cls(
+            question.parse(generated_text), log_probability, tokens, question.code_in(generated_text), is_cut=is_cut
+        )
 
 
 class PromptTooLongError(HierPeftError):

@@ -146,7 +146,10 @@ class LocalGenerator:
         answers = []
         for request, hypotheses in zip(requests, self.decode(requests), strict=True):
             read = partial(Candidate.read, request.question(self.format))
-            candidates = [read(self._prompted.text_of(tokens), total, len(tokens)) for tokens, total in hypotheses]
+            is_cut = partial(self._prompted.is_cut, request.settings.max_new_tokens)
+            candidates = [
+                read(self._prompted.text_of(tokens), total, len(tokens), is_cut(tokens)) for tokens, total in hypotheses
+            ]
             answers.append(candidates if candidates or request.is_given_up else None)
         return answers
 

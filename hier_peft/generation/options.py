@@ -14,6 +14,7 @@ from hier_peft.settings import Count, Option, Settings
 if TYPE_CHECKING:
     from hier_peft.generation.sources import Model
 
+SERVER_SECONDS = 300.0
 _option = partial(Option, panel="Tactics")
 
 
@@ -52,7 +53,10 @@ class SourceOptions(Settings):
         PathLike | None,
         _option("With a server: the model's tokenizer, so that prompts go as the token ids of training.", str),
     ] = None
-    server_timeout: Annotated[float, Field(gt=0, le=86400), _option("Seconds for a whole reply.")] = 300.0
+    server_timeout: Annotated[
+        Annotated[float, Field(gt=0, le=86400)] | None,
+        _option(f"Seconds for a whole reply. Default: {SERVER_SECONDS:g}, or more for a published prover."),
+    ] = None
     server_retries: Annotated[int, Field(ge=0, le=100), _option("Further tries before the run stops.")] = 4
 
 

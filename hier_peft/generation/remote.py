@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hier_peft.errors import HierPeftError
+from hier_peft.generation import ollama
 from hier_peft.generation.endpoint import BadRequest, Endpoint, TryAgain
 from hier_peft.generation.generator import Candidate, Request
 from hier_peft.generation.served_names import ServedModel
@@ -25,6 +26,13 @@ NEUTRAL_SAMPLING = {
     "repeat_penalty": 1.0,  # llama.cpp's name for it
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
+}
+# What a request can do without, and at what loss. If a refusal names none, the first to go is the least missed.
+_DISPENSABLE = {
+    **dict.fromkeys(NEUTRAL_SAMPLING, "its own default holds"),
+    "n": "each sample is asked for alone",
+    "seed": "this run cannot be repeated exactly",
+    "logprobs": "all tactics count as equally likely",
 }
 # How byte-level vocabularies spell a space and a line break.
 _UNDECODED_SPACE = re.compile(r"[ĠĊ][ĠĊ!-~]")
@@ -58,7 +66,8 @@ class ServerGenerator:
         self.seen_theorems = SeenTheorems()
         # What the server turns out to take.
         self._most_at_once: int | None = None
-        self._sampling = dict(NEUTRAL_SAMPLING)
+        self._refused: set[str] = set()
+        self._is_ollama: bool | None = None
         self._sends_ids = prompt_format.tokenizer is not None
 
     def describe(self) -> dict[str, Any]:
@@ -76,48 +85,71 @@ class ServerGenerator:
 
     def _draw(self, request: Request, drawn: list[Candidate], at_once: int) -> list[Candidate]:
         question = request.question(self.format)
+        if self._is_ollama is None:
+            self._is_ollama = self._served.retrying(lambda: ollama.is_ollama(self._endpoint, self._served.timeout))
         # Some servers ignore `n`, and llama.cpp refuses more than it has slots.
         while missing := request.count - len(drawn):
             count = min(missing, at_once, self._most_at_once or missing)
             body = self._body(request, question) | {"n": count, "seed": request.seed + len(drawn)}
+            body = {name: value for name, value in body.items() if name not in self._refused}
             try:
                 drawn = drawn + self._complete(body, question, request.on_wait)[: 1 if at_once == 1 else missing]
             except BadRequest as refusal:
                 self._give_way(body, refusal)
+        self._say_what_is_lacking()
         return drawn
 
     def _body(self, request: Request, question: Question) -> dict[str, Any]:
         settings, prompt = request.settings, question.format
         return {
-            "prompt": prompt.prompt_ids(question.text) if self._sends_ids else prompt.prompt(question.text),
+            "prompt": prompt.prompt_ids(question.text)
+            if self._sends_ids and not self._is_ollama
+            else prompt.prompt(question.text),
             "max_tokens": settings.max_new_tokens,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
-            **self._sampling,
+            **NEUTRAL_SAMPLING,
             "logprobs": 1,
             **({"stop": list(self.format.stop_strings)} if self.format.stop_strings else {}),
         }
 
     def _give_way(self, body: dict[str, Any], refusal: BadRequest) -> None:
         """Leave out of later requests what this one may have been refused for, or raise if nothing is left."""
-        if unknown := [name for name in NEUTRAL_SAMPLING if name in body and name in str(refusal)]:
-            self._sampling = {name: value for name, value in self._sampling.items() if name not in unknown}
-            warn(f"The server does not take {', '.join(unknown)}, so its own default holds.")
-        elif body["n"] > 1:
-            self._most_at_once = body["n"] // 2
+        sent, count = [name for name in _DISPENSABLE if name in body], body.get("n", 1)
+        words = re.findall(r"\w+", re.sub(r"\\.", " ", str(refusal)))
+        # A server that names `n` may only want a smaller one.
+        if named := [name for name in sent if name in words and (name != "n" or count == 1)]:
+            self._do_without(named)
+        elif count > 1:
+            self._most_at_once = count // 2
         elif not isinstance(body["prompt"], str):
             self._sends_ids, self._most_at_once = False, None
             warn(f"Prompts go as text, which the server may tokenize otherwise than training did, because {refusal}")
+        elif sent:
+            self._do_without([name for name in sent if name in NEUTRAL_SAMPLING] or sent[:1])
         else:
             raise refusal
 
+    def _do_without(self, names: list[str]) -> None:
+        self._refused |= set(names)
+        self._most_at_once = 1 if "n" in self._refused else None
+
+    def _say_what_is_lacking(self) -> None:
+        """Only once the server has answered, which shows that these were the cause."""
+        for loss in dict.fromkeys(_DISPENSABLE[name] for name in _DISPENSABLE if name in self._refused):
+            names = [name for name in _DISPENSABLE if name in self._refused and _DISPENSABLE[name] == loss]
+            warn(f"The server does not take {', '.join(names)}, so {loss}.")
+        if self._most_at_once and "n" not in self._refused:
+            warn(f"The server refused a larger n, so it is asked for {self._most_at_once} at a time.")
+
     def _complete(self, body: dict[str, Any], question: Question, on_wait: Callable[[float], None]) -> list[Candidate]:
-        return self._served.ask("completions", body, lambda reply: self._candidates(reply, question), on_wait)
+        route, body = (ollama.ROUTE, ollama.as_request(body)) if self._is_ollama else ("completions", body)
+        return self._served.ask(route, body, lambda reply: self._candidates(reply, question), on_wait)
 
     def _candidates(self, reply: bytes, question: Question) -> list[Candidate]:
         try:
-            choices = json.loads(reply)["choices"]
-            candidates = [_candidate(choice, question) for choice in choices]
+            choices = ollama.choices_in(reply) if self._is_ollama else json.loads(reply)["choices"]
+            candidates = [_candidate(choice, question, "logprobs" not in self._refused) for choice in choices]
         except (ValueError, LookupError, TypeError, AttributeError):
             candidates = []
         if not candidates:
@@ -135,8 +167,8 @@ class ServerGenerator:
         return candidates
 
 
-def _candidate(choice: dict[str, Any], question: Question) -> Candidate:
-    text = choice["text"] or ""
+def _candidate(choice: dict[str, Any], question: Question, asks_logprobs: bool) -> Candidate:
+    text, is_cut = choice["text"] or "", choice.get("finish_reason") == "length"
     reported = choice.get("logprobs") or {}
     values = reported.get("token_logprobs") or [token["logprob"] for token in reported.get("content") or []]
     if question.ends_early:
@@ -146,10 +178,10 @@ def _candidate(choice: dict[str, Any], question: Question) -> Candidate:
         values = values[: next((count for count, so_far in texts if question.is_answered(so_far)), None)]
     values = [float(value) for value in values if value is not None]
     if values and math.isfinite(sum(values)):
-        return Candidate.read(question, text, sum(values), len(values))
-    if text.strip():
+        return Candidate.read(question, text, sum(values), len(values), is_cut)
+    if text.strip() and asks_logprobs:
         warn("The server sends no log-probabilities, so all tactics count as equally likely.")
-    return Candidate.read(question, text, -1.0)
+    return Candidate.read(question, text, -1.0, is_cut=is_cut)
 
 
 def _are_copies(candidates: list[Candidate], request: Request) -> bool:

@@ -66,4 +66,7 @@ class ServedModel:
                 raise self.endpoint.refusal(reply, route)
             return read(reply.body)
 
+        return self.retrying(attempt)
+
+    def retrying(self, attempt: Callable[[], Outcome]) -> Outcome:
         return self.endpoint.retrying(attempt, self.retries, self.first_pause)

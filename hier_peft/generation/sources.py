@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
-from hier_peft.config import saved_config
+from hier_peft.config import HierarchyConfig, saved_config
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_name, as_path
 from hier_peft.generation.automation import AUTOMATION, Automation
@@ -18,11 +18,12 @@ from hier_peft.generation.generator import FixedTactics, Generator
 from hier_peft.generation.goal_as_theorem import GoalAsTheorem
 from hier_peft.generation.lookup import LOOKUP, Lookup
 from hier_peft.generation.merging import Merged
-from hier_peft.generation.options import SourceOptions
+from hier_peft.generation.options import SERVER_SECONDS, SourceOptions
 from hier_peft.generation.remote import ServerGenerator
 from hier_peft.generation.served_names import ServedModel
 from hier_peft.hub import find_file
-from hier_peft.prompts.formats import get_prompt_format
+from hier_peft.prompts.formats import get_prompt_format, is_chat_format
+from hier_peft.prompts.published import PUBLISHED, SLOWEST_TOKENS_A_SECOND, published_format
 from hier_peft.prompts.tokenizer import load_tokenizer
 from hier_peft.seen import SEEN_NAME
 from hier_peft.settings import Option
@@ -70,6 +71,32 @@ class TacticSource(SourceOptions):
     def has_beam(self) -> bool:
         return self.server is None and getattr(self.model, "has_beam", True)
 
+    @cached_property
+    def format_name(self) -> str | None:
+        """Of the model's prompts, as far as one can tell without loading it."""
+        if self.prompt_format or self.chat or self.model is None:
+            return self.prompt_format
+        if not isinstance(self.model, str | os.PathLike):
+            return getattr(
+                getattr(self.model, "prompt_format", None) or getattr(self.model, "format", None), "name", None
+            )
+        return (self._saved and self._saved.prompt_format) or published_format(as_name(self.model))
+
+    @cached_property
+    def _saved(self) -> HierarchyConfig | None:
+        # A served name may look like one on the hub and be another model.
+        own = str(self.model) if Path(str(self.model)).is_dir() else None
+        places = (
+            (own, as_name(self.tokenizer) if self.tokenizer else None) if self.server else (as_name(str(self.model)),)
+        )
+        return next(filter(None, map(saved_config, filter(None, places))), None)
+
+    @property
+    def reply_seconds(self) -> float:
+        """How long a published prover may take for a reply."""
+        published = PUBLISHED.get(self.format_name or "")
+        return published.max_new_tokens / SLOWEST_TOKENS_A_SECOND if published else 0.0
+
     @property
     def list_length(self) -> int | None:
         return len(self.generator.tactics) if self.tactics and isinstance(self.generator, FixedTactics) else None
@@ -93,7 +120,7 @@ class TacticSource(SourceOptions):
         if self.server and self.chat:
             endpoint = Endpoint(self.server, os.environ.get(API_KEY_VARIABLE))
             note(f"Goals, their declarations and related parts of your project are sent to {endpoint.url}.")
-            served = ServedModel(endpoint, str(self.model), self.server_timeout, self.server_retries)
+            served = ServedModel(endpoint, str(self.model), self.server_timeout or SERVER_SECONDS, self.server_retries)
             return ChatGenerator(served, self.chat_rounds)
         if self.server:
             return self._on_server(self.server, str(self.model))
@@ -102,12 +129,11 @@ class TacticSource(SourceOptions):
     def _on_server(self, url: str, model: str) -> Generator:
         source = as_name(self.tokenizer) if self.tokenizer else None
         folder = model if Path(model).is_dir() else None
-        saved = next(filter(None, map(saved_config, filter(None, (folder, source)))), None)
-        name = self.prompt_format or (saved and saved.prompt_format)
+        saved, name = self._saved, self.format_name
         if not name:
             raise HierPeftError("A server does not say how its model is prompted. Name that with --prompt-format.")
-        # A served name may look like one on the hub and be another model, so only a chat template makes us look there.
-        if source is None and (name == "chat" or Path(model, "tokenizer_config.json").is_file()):
+        # Only the need for a chat template makes us look for the served name on the hub.
+        if source is None and (is_chat_format(name) or Path(model, "tokenizer_config.json").is_file()):
             source = model
         try:
             tokenizer = load_tokenizer(source, self.trust_remote_code, trained_with=saved) if source else None
@@ -116,9 +142,8 @@ class TacticSource(SourceOptions):
             raise HierPeftError(f"{error}{hint}") from error
         prompt = get_prompt_format(name, tokenizer)
         key = os.environ.get(API_KEY_VARIABLE)
-        generator = ServerGenerator(
-            url, model, prompt, api_key=key, timeout=self.server_timeout, retries=self.server_retries
-        )
+        timeout = self.server_timeout or max(SERVER_SECONDS, self.reply_seconds)
+        generator = ServerGenerator(url, model, prompt, api_key=key, timeout=timeout, retries=self.server_retries)
         generator.seen_theorems.read(*(find_file(place, SEEN_NAME) for place in (folder, source) if place))
         return generator
 

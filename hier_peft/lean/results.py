@@ -58,6 +58,8 @@ class FailureKind(StrEnum):
     CRASH = "crash"
     TOO_LARGE = "too_large"
     OTHER_STATEMENT = "other_statement"
+    CUT = "cut"
+    """The reply reached its limit of tokens, and what there is of it is no proof."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ class Failure:
 
     def __bool__(self) -> bool:
         return False
+
+
+CUT = Failure(FailureKind.CUT, "the reply was cut at its limit of tokens")
 
 
 class TheoremError(HierPeftError):

@@ -183,8 +183,8 @@ def _usage(folder: Path, adapter: Path, training: Training, model: Any) -> str:
     with suppress(HierPeftError):  # A misspelt format must not cost the save.
         if training.example_format:
             prompt_format = get_prompt_format(training.example_format, training.tokenizer)
-            return usage(loading, prompt_format, training.tokenizer, training.config.start_token)
-    return usage(loading, None, training.tokenizer, training.config.start_token)
+            return usage(loading, prompt_format, training.tokenizer, training.config)
+    return usage(loading, None, training.tokenizer, training.config)
 
 
 def says_base_is_local(card: Path) -> bool:

@@ -14,11 +14,12 @@ from hier_peft.files import as_name, as_path, writing
 from hier_peft.models.card import copy_card_for_merged_model
 from hier_peft.models.card_file import CARD_NAME
 from hier_peft.models.embeddings import merged
-from hier_peft.models.precision import HALF_PRECISIONS, in_sound_precision
+from hier_peft.models.precision import HALF_PRECISIONS, in_sound_precision, needs_half_precision
 from hier_peft.models.prover import Prover
 from hier_peft.models.quantization import QUANTIZATION_NAME, load_quantization
 from hier_peft.models.saved import SavedModel
 from hier_peft.prompts.formats import get_prompt_format
+from hier_peft.prompts.published import published_format
 from hier_peft.seen import seen_by
 from hier_peft.terminal import warn
 
@@ -58,7 +59,7 @@ def load_prover(
     saved = SavedModel.find(as_name(name_or_path), model_options, base_model, base_revision)
     settings = saved_config(saved.name, **saved.hub_options)
     config = settings or HierarchyConfig()
-    config = config.updated(prompt_format=prompt_format or config.prompt_format)
+    config = config.updated(prompt_format=prompt_format or config.prompt_format or published_format(saved.name))
     options: dict[str, Any] = {"device_map": _default_devices(trainable)}
     if saved.is_adapter and quantized and (quantization := saved.file(QUANTIZATION_NAME)):
         options["quantization_config"] = load_quantization(quantization)
@@ -68,15 +69,16 @@ def load_prover(
     trains_all = trainable and not saved.is_adapter
     dtype = chosen or ("auto" if torch.cuda.is_available() and not trains_all else torch.float32)
 
-    def load(dtype: object) -> Any:
-        model = saved.load_base(dtype=dtype, trust_remote_code=trust_remote_code, **options)
+    def load(dtype: object, **changes: Any) -> Any:
+        model = saved.load_base(dtype=dtype, trust_remote_code=trust_remote_code, **options | changes)
         return saved.with_adapter(model, trainable) if saved.is_adapter else model
 
     model = load(dtype)
     tokenizer = saved.load_tokenizer(trust_remote_code, settings)
     if check_precision:
+        plain = {"attn_implementation": None} if needs_half_precision(model.config._attn_implementation) else {}
         model = in_sound_precision(
-            model, lambda: load(torch.float32), tokenizer, is_chosen=chosen not in (None, "auto")
+            model, lambda: load(torch.float32, **plain), tokenizer, is_chosen=chosen not in (None, "auto")
         )
     if trains_all and model.dtype in HALF_PRECISIONS:
         warn(f"Weights in {model.dtype} lose small updates. Load them in float32, and train with bf16=True.")

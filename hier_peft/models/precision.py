@@ -66,6 +66,11 @@ def token_losses(
     return losses
 
 
+def needs_half_precision(attention: str | None) -> bool:
+    """FlashAttention refuses float32, so a float32 copy must have the default attention."""
+    return "flash" in (attention or "")
+
+
 def has_room_for_float32(parameters: int, device: torch.device) -> bool:
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
     return parameters * _BYTES_A_PARAMETER < free

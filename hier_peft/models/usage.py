@@ -5,13 +5,20 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from hier_peft.config import HierarchyConfig
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.formats import PromptFormat
+from hier_peft.prompts.published import PUBLISHED
 from hier_peft.prompts.tokenizer import encode, start_ids, with_start
+from hier_peft.taggers.guess import family_of
 
 REPOSITORY_PLACEHOLDER = "this-folder-or-repository"
 _NAMING_BASE = 'config.base_model_name_or_path = "your-copy-of-the-base"'
-_STATE = "p q : Prop\nh : p ∧ q\n⊢ q ∧ p"
+_STATES = {
+    "lean": "p q : Prop\nh : p ∧ q\n⊢ q ∧ p",
+    "coq": f"1 goal\n\n  p, q : Prop\n  h : p /\\ q\n  {'=' * 28}\n  q /\\ p",
+    "isabelle": "proof (prove)\nusing this:\n  p \\<and> q\n\ngoal (1 subgoal):\n 1. q \\<and> p",
+}
 _CONTEXT = ProofContext(name="swap", declaration="theorem swap (p q : Prop) (h : p ∧ q) : q ∧ p := by", proof_so_far=())
 _LOADING = re.compile(r"(?s)(?<=```python\n)from (?:peft|transformers) import .*?\ntokenizer = .*?\)(?=\r?\n)")
 _NAMED = re.compile(r'''(?m)^((?:model|tokenizer|config) = \w+\.from_pretrained\((?:base, )?)"(?:[^"\\]|\\.)*"''')
@@ -57,12 +64,16 @@ class Loading:
         return "\n".join([*lines, f"tokenizer = AutoTokenizer.from_pretrained({source})"])
 
 
-def usage(loading: Loading, prompt_format: PromptFormat | None, tokenizer: Any, start_token: bool | None) -> str:
+def usage(loading: Loading, prompt_format: PromptFormat | None, tokenizer: Any, config: HierarchyConfig) -> str:
+    family = family_of(config.tagger)
+    state, start_token = _STATES.get(family, _STATES["lean"]), config.start_token
+    context = ProofContext(_CONTEXT.name) if family in ("coq", "isabelle") else _CONTEXT
     if prompt_format is None:
-        prompt, lead = _STATE, "Its prompt format was not recorded, so wrap this proof state as your training data did:"
+        prompt, lead = state, "Its prompt format was not recorded, so wrap this proof state as your training data did:"
     else:
-        prompt, lead = prompt_format.at(_CONTEXT).prompt(_STATE, tokenizer), "It answers a prompt such as this one:"
-    text, options = _as_trained(prompt, tokenizer, start_token, bool(prompt_format and prompt_format.name == "chat"))
+        asked = str(_CONTEXT.declaration) if prompt_format.name in PUBLISHED else state
+        prompt, lead = prompt_format.at(context).prompt(asked, tokenizer), "It answers a prompt such as this one:"
+    text, options = _as_trained(prompt, tokenizer, start_token, bool(prompt_format and prompt_format.is_chat))
     stop = "".join(f".split({_literal(stop)})[0]" for stop in (prompt_format.stop_strings if prompt_format else ()))
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", prompt)))
     return "\n".join(

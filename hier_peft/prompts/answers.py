@@ -2,8 +2,8 @@
 
 import re
 
-from hier_peft.lean_text.statements import declared_name
-from hier_peft.lean_text.syntax import mask
+from hier_peft.lean_text.statements import declared_name, is_statement
+from hier_peft.lean_text.syntax import STATE_COMMENT, mask
 from hier_peft.prompts.chat import END_OF_THINK, THINK
 
 FENCE = "```"
@@ -32,6 +32,14 @@ def code_in_answer(answer: str, may_close_fence: bool = False) -> list[str]:
     if may_close_fence and not first[1] and (len(later) % 2 == 0 or later[0][1]):
         return [*_fenced(text[first.end() :]), text[: first.start()]]
     return _fenced(text)
+
+
+def statement_in_prompt(prompt: str) -> tuple[str, bool] | None:
+    """The header and theorem in a prompt's last fence, and whether that is left open for the answer to go on in."""
+    blocks = list(_CODE_BLOCK.finditer(prompt))
+    code = blocks[-1]["code"] if blocks else ""
+    # With a state, the prompt asks for one step, or for the rest of a proof.
+    return (code, blocks[-1].end("code") == len(prompt)) if is_statement(code) and STATE_COMMENT not in code else None
 
 
 def with_first_line_aligned(code: str) -> str | None:

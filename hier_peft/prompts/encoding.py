@@ -124,7 +124,7 @@ class Encoder:
                 self.report.prompt_formats.append(self.format.name)
             filled = self.format.at(self._context(example))
             return filled.prompt(text, tokenizer), "" if target is None else filled.completion(text, target, tokenizer)
-        if example.kind == "prompt" and self.format.name != "chat":
+        if example.kind == "prompt" and not self.format.is_chat:
             self.report.note("the rows hold finished prompts, which are used as they are, in no prompt format")
             self._saw(lambda: self._finder.of_prompt(text))
             return text, target or ""

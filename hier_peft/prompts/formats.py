@@ -14,6 +14,7 @@ from hier_peft.prompts.answers import FENCE, before_end_token, code_in_answer
 from hier_peft.prompts.background import entry_ends
 from hier_peft.prompts.chat import chat_completion, chat_prompt, turn
 from hier_peft.prompts.examples import ProofContext
+from hier_peft.prompts.published import PUBLISHED
 from hier_peft.prompts.tokenizer import encode, start_ids, with_start
 from hier_peft.taggers.behind_context import OPENING, frame_of
 from hier_peft.taggers.framing import split_template
@@ -41,7 +42,7 @@ TEMPLATES = {
         "---\nTACTIC: <|im_end|>\n<|im_start|>assistant\n{tactic}<|im_end|>"
     ),
 }
-PROMPT_FORMATS = (*TEMPLATES, DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE, "chat")
+PROMPT_FORMATS = (*TEMPLATES, DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE, "chat", *PUBLISHED)
 CONTEXT_FIELDS = ("name", "declaration", "proof_so_far", "context")
 _TOKENS_FOR_TACTIC = 128
 
@@ -61,6 +62,8 @@ class PromptFormat:
     """Whether the answer to a state may be a whole theorem."""
     opens_proofs_with_state = False
     """Whether a model that is to write a whole proof is shown the first state."""
+    is_chat = False
+    """Whether the tokenizer's chat template frames its prompts."""
 
     def __init__(self, name: str, tokenizer: Any = None) -> None:
         self.name = name
@@ -256,7 +259,7 @@ def deepseek_layout_of(example_text: str) -> str | None:
 class _ChatFormat(PromptFormat):
     """One user turn in the tokenizer's chat template. A proof is answered with the whole theorem in a fence."""
 
-    may_restate_theorem = True
+    may_restate_theorem = is_chat = True
 
     def prompt(self, state_or_statement: str, tokenizer: Any = None) -> str:
         return chat_prompt(self._tokenizer(tokenizer), self._question(state_or_statement))
@@ -295,15 +298,54 @@ class _ChatFormat(PromptFormat):
         return [{"role": "user", "content": content}]
 
 
+def _published_question(name: str, statement: str) -> str:
+    text, is_source = _normal_form(statement)
+    if not is_source:
+        raise HierPeftError(only_whole_proofs(name))
+    return PUBLISHED[name].ask(text)
+
+
+def only_whole_proofs(name: str) -> str:
+    return (
+        f"The prompt format {name} asks for the whole proof of a theorem, and shows no proof state. "
+        "Search with --strategy whole-proof, train on whole proofs, or name another --prompt-format."
+    )
+
+
+class _PublishedCompletion(PromptFormat):
+    stop_strings = (FENCE,)
+
+    def prompt(self, state_or_statement: str, tokenizer: Any = None) -> str:
+        return _published_question(self.name, state_or_statement)
+
+    def completion(self, state_or_statement: str, target: str, tokenizer: Any = None) -> str:
+        return f"{target}\n{FENCE}"
+
+
+class _PublishedChat(_ChatFormat):
+    def could_write(self, prompt: str) -> bool:
+        return False
+
+    def _question(self, state_or_statement: str) -> list[dict[str, str]]:
+        system = [turn("system", text)] if (text := PUBLISHED[self.name].system) else []
+        return [*system, turn("user", _published_question(self.name, state_or_statement))]
+
+
+def is_chat_format(name: str) -> bool:
+    return name == "chat" or (name in PUBLISHED and PUBLISHED[name].is_chat)
+
+
 def get_prompt_format(name_or_template: str | PromptFormat = "llmstep", tokenizer: Any = None) -> PromptFormat:
     """A format by name, or from a template such as `"STATE:\\n{state}\\nTACTIC:\\n{tactic}"`."""
     if isinstance(name_or_template, PromptFormat):
         return name_or_template
     if name_or_template in (DEEPSEEK, DEEPSEEK_STEPS, DEEPSEEK_BARE):
         return _DeepSeekFormat(name_or_template, tokenizer)
-    if name_or_template == "chat":
-        chat = _ChatFormat(name_or_template, tokenizer)
+    if is_chat_format(name_or_template):
+        chat = (_PublishedChat if name_or_template in PUBLISHED else _ChatFormat)(name_or_template, tokenizer)
         if tokenizer is not None:
-            chat.prompt("⊢ True")  # a missing template is refused now, not after the data has been read
+            chat.prompt("theorem t : True")  # a missing template is refused now, not after the data has been read
         return chat
+    if name_or_template in PUBLISHED:
+        return _PublishedCompletion(name_or_template, tokenizer)
     return _TemplateFormat(name_or_template, TEMPLATES.get(name_or_template, name_or_template), tokenizer)

@@ -9,6 +9,7 @@ from pathlib import Path
 from hier_peft.data.held_out import is_held_out, names_benchmark
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, fold
 from hier_peft.data.rows import RowReader
+from hier_peft.data.suggesting import suggested_columns
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.outputs import is_held_out_row
 from hier_peft.files import as_path, digest, read_text
@@ -25,6 +26,7 @@ from hier_peft.lean_text.old_mathlib import (
     without_heartbeat_limit,
 )
 from hier_peft.lean_text.statements import declared_name, split_declaration
+from hier_peft.prompts.answers import statement_in_prompt
 from hier_peft.prompts.examples import MAX_EXAMPLE_CHARACTERS
 from hier_peft.proving.found_steps import is_benchmark_file
 from hier_peft.proving.lean_files import names_lean_source, open_theorems
@@ -156,11 +158,11 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
 
 
 def problem_in(fields: Fields, header: str | None, report: Report, usual_header: str | None = None) -> Problem:
-    statement = _text(fields, "statement") or _text(fields, "full_proof")
+    statement = _text(fields, "statement") or _text(fields, "full_proof") or _asked_in_prompt(fields)
     if not statement:
         raise BadRow(
             f"no statement in the columns {list(fields.row)!r:.200}. Expected formal_statement, statement or "
-            "theoremStatement; name yours as in --columns statement=COLUMN"
+            "theoremStatement; name yours, perhaps as in " + suggested_columns(fields, [("statement",)])
         )
     if header is None:
         header = _text(fields, "header")
@@ -173,6 +175,14 @@ def problem_in(fields: Fields, header: str | None, report: Report, usual_header:
     informal = "" if is_repeated(informal, statement) else informal
     theorem = Statement(name, statement, header)
     return Problem(name, theorem, informal and informal + "\n", row=theorem)
+
+
+def _asked_in_prompt(fields: Fields) -> str:
+    turns = fields.value("prompt") or fields.value("messages")
+    turns = turns if isinstance(turns, list) else [{"content": turns}]
+    questions = [turn.get("content") for turn in turns if isinstance(turn, dict) and turn.get("role", "user") == "user"]
+    asked = questions and isinstance(questions[-1], str) and statement_in_prompt(clean_text(questions[-1]))
+    return asked[0] if asked else ""
 
 
 def _for_todays_mathlib(problem: Problem, benchmark: str, keep_header: bool) -> Problem:

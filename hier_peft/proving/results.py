@@ -33,6 +33,8 @@ class Ending(StrEnum):
     EXHAUSTED = "exhausted"
     BUDGET = "budget"
     TIME = "time"
+    CUT = "cut"
+    """Every reply reached its limit of tokens."""
     MACHINE = "machine"
     """Lean was killed or ran short of memory. That says nothing of the prover, so no run stores it."""
 
@@ -60,7 +62,8 @@ class Result:
     """A whole Lean file with the proof. A run keeps it in `proof_file`, not in the row."""
     reasons: dict[str, str] = field(default_factory=dict)
     """By the kinds in `rejected`: why the first whole answer failed, and why a prompt was too long."""
-
+    cut_replies: int = 0
+    """How many of the model's replies reached the limit of tokens, repeats included."""
     seen: bool = False
     """Whether the model has been trained on this theorem. If so, it counts in no pass rate."""
     sources: list[str] = field(default_factory=list)
@@ -115,6 +118,7 @@ class Summary(Tally):
     seen: list[str]
     steps_by_source: dict[str, int]
     failures: dict[str, int]
+    cut_replies: int
     not_elaborated: dict[str, str | None]
     rests_on_sorry: dict[str, str | None]
     rewritten: dict[str, list[str]]

@@ -146,6 +146,7 @@ class SearchRun:
             "seen": [name for name, result in results.items() if result.seen],
             "steps_by_source": Counter(source for result in scored for source in result.sources),
             "failures": Counter(str(result.failure) for result in scored if not result.proved),
+            "cut_replies": sum(result.cut_replies for result in scored),
             "not_elaborated": messages(Ending.STATEMENT),
             "rests_on_sorry": messages(Ending.RESTS_ON_SORRY),
             "rewritten": {problem.name: list(problem.rewritten) for problem in self.problems if problem.rewritten},

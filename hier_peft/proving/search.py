@@ -27,6 +27,7 @@ _MESSAGES = {
     Ending.EXHAUSTED: "no state was left to expand",
     Ending.BUDGET: "the budget was used up",
     Ending.TIME: "the time limit was reached",
+    Ending.CUT: "every reply was cut at its limit of tokens",
 }
 
 
@@ -89,6 +90,8 @@ def _run(trials: Trials, context: ProofContext | None, informal: str) -> None:
     result.failed = failed_steps(trials, root) if trials.plan.pair_format else []
     if isinstance(outcome, Proved):
         return
+    if outcome != Ending.TIME and result.rejected.keys() == {Ending.CUT} and len(trials.reached(root)) == 1:
+        outcome = Ending.CUT
     result.failure, result.message, result.closest = outcome, _MESSAGES[outcome], _closest(trials, root)
     if result.was_never_asked:
         result.message = f"every prompt was too long: {result.reasons[PROMPT_TOO_LONG]}"

@@ -9,6 +9,8 @@ from pydantic import Field
 
 from hier_peft.errors import HierPeftError
 from hier_peft.generation.settings import BEAM, MAX_SAMPLES, SAMPLE, Decoding
+from hier_peft.prompts.formats import only_whole_proofs
+from hier_peft.prompts.published import PUBLISHED
 from hier_peft.settings import Count, Option, Positive, Settings
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ WHOLE_PROOF: Strategy = "whole-proof"
 DEFAULT_K = 8
 Budgets = int | str | Sequence[int | str] | None
 TACTIC_TOKENS, PROOF_TOKENS = 128, 2048
+SECONDS_A_THEOREM = 600.0
 _option = partial(Option, panel="Search")
 Budget = Annotated[Count | None, _option("The budget K = attempts × samples.")]
 
@@ -33,7 +36,10 @@ class SearchOptions(Settings):
     attempts: Annotated[Count | None, _option("N, the independent attempts at a theorem or a hole.")] = None
     samples: Annotated[Count | None, _option("S, the candidates in one expansion.")] = None
     expansions: Annotated[Count, _option("T, the expansions in one attempt.")] = 100
-    time_limit: Annotated[Positive, _option("Seconds for a theorem or a hole.")] = 600.0
+    time_limit: Annotated[
+        Positive | None,
+        _option(f"Seconds for a theorem. Default: {SECONDS_A_THEOREM:g}, or more for a published prover."),
+    ] = None
     tactic_timeout: Annotated[Positive, _option("Seconds for a tactic.")] = 10.0
     decoding: Annotated[Decoding | None, _option("beam or sample. Default: beam, where it can be used.")] = None
     temperature: Annotated[Positive | None, _option("For sampling. Default: 1.")] = None
@@ -53,8 +59,14 @@ class SearchOptions(Settings):
             raise HierPeftError(
                 "Lookup and automation offer single steps, and neither they nor --chat take whole-proof."
             )
-        default_k = source.list_length or DEFAULT_K
-        return SearchSettings.create(k, default_k=default_k, beam=source.has_beam, **self.part(SearchOptions))
+        given = self.part(SearchOptions)
+        if published := PUBLISHED.get(name := source.format_name or ""):
+            if self.strategy != WHOLE_PROOF:
+                raise HierPeftError(only_whole_proofs(name))
+            own = {"max_new_tokens": published.max_new_tokens, "time_limit": SECONDS_A_THEOREM + source.reply_seconds}
+            own |= {} if self.decoding == BEAM else {"temperature": published.temperature, "top_p": published.top_p}
+            given |= {option: value for option, value in own.items() if given[option] is None}
+        return SearchSettings.create(k, default_k=source.list_length or DEFAULT_K, beam=source.has_beam, **given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +75,7 @@ class SearchSettings(SearchOptions):
 
     attempts: int = 1
     samples: int = DEFAULT_K
+    time_limit: float = SECONDS_A_THEOREM
     decoding: Decoding = BEAM
     temperature: float = 1.0
     top_p: float = 1.0

@@ -11,7 +11,7 @@ from hier_peft.files import digest
 from hier_peft.generation.generator import Candidate, Generator, PromptTooLongError, Request
 from hier_peft.generation.stages import Stage
 from hier_peft.lean import Failure, Lean, ProofState, Proved
-from hier_peft.lean.results import FailureKind
+from hier_peft.lean.results import CUT, FailureKind
 from hier_peft.lean.theorems import Theorem
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.questions import Code
@@ -92,7 +92,11 @@ class Trials:
         before = self.result.model_seconds
         try:
             with self.timed("model_seconds"):
-                return self.generator.generate(Request(text, count, seed, self.settings, context, first_state, **more))
+                answers = self.generator.generate(
+                    Request(text, count, seed, self.settings, context, first_state, **more)
+                )
+            self.result.cut_replies += sum(answer.is_cut for answer in answers)
+            return answers
         except PromptTooLongError as error:
             self.reject(PROMPT_TOO_LONG)
             self.result.reasons.setdefault(PROMPT_TOO_LONG, str(error))
@@ -131,13 +135,14 @@ class Trials:
                 answer = self.lean.tactics_in(state, answer.pieces[-1], answer.only_first_tactic)
         pieces = answer.pieces if isinstance(answer, Code) else (answer,)
         if not any(piece.strip() for piece in pieces):
-            self.reject("empty")
-            return Failure(FailureKind.SYNTAX, "the answer has no tactic")
+            self.reject(CUT.kind.value if candidate.is_cut else "empty")
+            return CUT if candidate.is_cut else Failure(FailureKind.SYNTAX, "the answer has no tactic")
         key = (state.tactics, answer)
         if key not in self.outcomes or self._deserves_longer(self.outcomes[key]):
             if not self.shared.is_paid_for or (key, self.plan.is_tidy) not in self.shared.outcomes:
                 self.result.tried[candidate.source] = self.result.tried.get(candidate.source, 0) + 1
-            self.outcomes[key] = self._outcome_of(state, key, pieces, candidate.share_of_timeout)
+            found = self._outcome_of(state, key, pieces, candidate.share_of_timeout)
+            self.outcomes[key] = CUT if candidate.is_cut and isinstance(found, Failure) else found
         if isinstance(outcome := self.outcomes[key], Failure):
             self.reject(outcome.kind.value)
             if is_whole:

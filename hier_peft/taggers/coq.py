@@ -2,7 +2,7 @@
 
 import re
 
-from hier_peft.lean_text.brackets import collapse_brackets
+from hier_peft.lean_text.brackets import BRACKETS, CLOSING, OPENING, collapse_brackets
 from hier_peft.levels import Level, Mark, Span
 from hier_peft.taggers.framing import after_lead, after_opener, tag_examples
 
@@ -12,6 +12,8 @@ _LOCAL = re.compile(rf"{_NAMES}\s*+:(?!:)")
 _NEXT_LOCAL = re.compile(rf"(?<=\S) {{3}}(?={_NAMES} :)")
 _RULE = re.compile(r"(?:={4,}+|_{4,}+(?:\(\d++/\d++\))?)\s*+$")
 _TURNSTILE = re.compile(r"⊢|\|-(?!>)")
+_LINE_TOKEN = re.compile(rf"[{BRACKETS},;]|::|:|{_TURNSTILE.pattern}")
+_NEXT_ENTRY = re.compile(rf"\s*+(?={_LOCAL.pattern})")
 _HEADER = re.compile(r"(?:^|< |>)\d++ (?:focused )?(?:sub)?goals?\b(?=\s*+$|,| \()")
 _FURTHER_GOAL = re.compile(r"(?:sub)?goal \d++(?: \([^()]*+\))*+(?: is:|:?\s*+$)", re.IGNORECASE)
 _GOAL_NAME = re.compile(r"\(\?[^()]*+\)")
@@ -32,6 +34,8 @@ def _state_marks(prompt: str) -> list[Mark]:
     lines = _lines(prompt)
     rules = [index for index, (_, _, content) in enumerate(lines) if _RULE.match(content)]
     rules = rules or [index for index, (_, _, content) in enumerate(lines) if _TURNSTILE.match(content)]
+    if not rules and (on_one_line := [mark for offset, _, content in lines for mark in _line_marks(offset, content)]):
+        return on_one_line
     marks: list[Mark] = []
     start = 0
     for rule in rules:
@@ -39,6 +43,33 @@ def _state_marks(prompt: str) -> list[Mark]:
         marks.append((lines[rule][0], Level.GOAL))
         start = rule + 1
     return marks + _marks_above(prompt, lines[start:], None, is_first=start == 0)
+
+
+def _line_marks(offset: int, line: str) -> list[Mark]:
+    """Of goals as Tactician writes them, `n, m : nat, H : n = m |- m = n`. A later goal may follow on the line."""
+    marks: list[Mark] = []
+    entries = [0] if _LOCAL.match(line) else []
+    depth, has_type = 0, False
+    for token in _LINE_TOKEN.finditer(line) if entries else ():
+        word = token[0]
+        depth = max(depth + (word in OPENING) - (word in CLOSING), 0)
+        if depth:
+            continue
+        if word == ":":
+            has_type = bool(entries)
+        elif (
+            word in ",;"
+            and (has_type or (word == ";" and not entries))
+            and (local := _NEXT_ENTRY.match(line, token.end()))
+        ):
+            entries.append(local.end())
+            has_type = False
+        elif _TURNSTILE.match(word) and entries:
+            ends = [*entries[1:], token.start()]
+            marks += [(offset + a, _local_level(line[a:b].rstrip(",; "))) for a, b in zip(entries, ends, strict=True)]
+            marks.append((offset + token.start(), Level.GOAL))
+            entries, has_type = [], False
+    return marks
 
 
 def _lines(prompt: str) -> list[_Line]:

@@ -40,9 +40,14 @@ def likelier_tagger(text: str, chosen: str) -> str | None:
     return prover
 
 
+def family_of(tagger: str) -> str:
+    """The prover that a built-in tagger is for. Any other tagger is a family of its own."""
+    return _FAMILIES.get(tagger, tagger)
+
+
 def language_of(tagger: str) -> str | None:
     """For a reader: what a built-in tagger is for."""
-    return {"lean": "Lean 4", "coq": "Coq (Rocq)", "isabelle": "Isabelle"}.get(_FAMILIES.get(tagger, ""))
+    return {"lean": "Lean 4", "coq": "Coq (Rocq)", "isabelle": "Isabelle"}.get(family_of(tagger))
 
 
 def narrowed(chosen: str, provers: Collection[str | None]) -> str:

@@ -31,7 +31,7 @@ def project_around(path: Path) -> Path | None:
     project = package = package_around(path)
     for folder in filter(is_project, package.parents if package else ()):
         with contextlib.suppress(HierPeftError):  # A broken project says nothing of those inside it.
-            if package in (dependency.folder.resolve() for dependency in _dependencies(folder)):
+            if any(dependency.folder.resolve() == package for dependency in _dependencies(folder)):
                 project = folder
     return project
 

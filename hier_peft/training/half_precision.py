@@ -13,7 +13,7 @@ from peft import prepare_model_for_kbit_training
 from transformers import AutoModelForCausalLM, TrainingArguments
 from transformers.integrations.deepspeed import set_hf_deepspeed_config, unset_hf_deepspeed_config
 
-from hier_peft.models.precision import PrecisionCheck, has_room_for_float32, token_losses
+from hier_peft.models.precision import PrecisionCheck, has_room_for_float32, needs_half_precision, token_losses
 from hier_peft.terminal import note, warn
 from hier_peft.training.arguments import RecipeArguments, Settings
 from hier_peft.training.launcher_settings import is_on
@@ -58,7 +58,7 @@ class Precision:
 
     @property
     def _needs_half(self) -> bool:
-        return "flash" in (self.options.attn_implementation or "")
+        return needs_half_precision(self.options.attn_implementation)
 
     @property
     def _is_chosen(self) -> bool:

@@ -1,9 +1,11 @@
 """A run's settings, fitted to the machine, after every check that needs neither the data nor the model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from transformers import integrations
 
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.terminal import is_main_rank
@@ -61,4 +63,16 @@ def preflight(recipe: Recipe, flags: Flags, description: str | None = None) -> P
         )
     if recipe.is_quantized:
         import_extra("bitsandbytes", "QLoRA")
+    _require_trackers(settings.values.get("report_to") or ())
     return Preflight(settings, hardware, options, folder)
+
+
+def _require_trackers(report_to: str | Sequence[str]) -> None:
+    """The Trainer would notice only after the model has been loaded."""
+    for name in {report_to} if isinstance(report_to, str) else report_to:
+        if name not in (*integrations.INTEGRATION_TO_CALLBACK, "all", "none"):
+            raise HierPeftError(
+                f"--report_to takes none or any of {', '.join(integrations.INTEGRATION_TO_CALLBACK)}, not {name!r}."
+            )
+        if not getattr(integrations, f"is_{name.removesuffix('_ml')}_available", lambda: True)():
+            raise HierPeftError(f"--report_to {name} needs a package that is not installed. Run: pip install {name}")

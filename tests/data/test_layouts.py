@@ -24,6 +24,8 @@ QUESTION, ANSWER = {"role": "user", "content": "⊢ p"}, {"role": "assistant", "
         ({"name": "t", "input": f"[GOAL]{STEP.text}[PROOFSTEP]", "output": "simp<|endoftext|>"}, STEP),
         ({"name": "t", "text": f"[GOAL]{STEP.text}[PROOFSTEP]simp"}, STEP),
         ({"goals": ["⊢ p", "⊢ q"], "tactic": "simp"}, Example("step", "⊢ p\n\n⊢ q", "simp")),
+        ({"goals": [{"pp": "⊢ p"}, {"pp": "⊢ q"}], "tactic": "simp"}, Example("step", "⊢ p\n\n⊢ q", "simp")),
+        ({"goals": '[{"pp": "⊢ p"}, {"pp": "⊢ q"}]', "tactic": "simp"}, Example("step", "⊢ p\n\n⊢ q", "simp")),
         ({"prompt": "⊢ p\n", "completion": " simp"}, Example("prompt", "⊢ p\n", " simp")),
         ({"instruction": "Go.", "input": "⊢ p", "output": "simp"}, Example("prompt", "Go.\n\n⊢ p", "simp")),
         ({"messages": [QUESTION, ANSWER]}, CHAT),
@@ -54,6 +56,36 @@ def test_the_user_names_the_columns(columns):
     assert list(read_examples(rows, columns=columns)) == [STEP]
 
 
+@pytest.mark.parametrize(
+    ("row", "columns"),
+    [
+        ({"goals": [{"pp": "⊢ p"}], "kind": "Lean.Parser.Tactic.simp", "ppTac": "simp"}, "tactic=ppTac"),
+        ({"prompt": "Prove it.", "weight": 1.0, "target": "simp"}, "completion=target"),
+        ({"next": "simp", "before": "⊢ p"}, "state=before,tactic=next"),
+        ({"code": "simp", "lean4": "theorem t : p := by"}, "statement=lean4,proof=code"),
+    ],
+)
+def test_the_columns_that_an_error_suggests_do(row, columns):
+    with pytest.raises(HierPeftError, match=f"--columns {columns}\\."):
+        list(read_examples([row]))
+    assert [example.target.strip() for example in read_examples([row], columns=columns)] == ["simp"]
+
+
+def test_pisas_files_give_the_steps_inside_proofs_by_lemma():
+    state = "proof (prove)\ngoal (1 subgoal):\n 1. {}".format
+    first = [["", 'lemma a:\n  "P"', 0, ""], [state("P"), "(* easy *)", 1, ""], [state("P"), "by simp", 1, ""]]
+    second = [["theorem a: P", 'lemma b: "Q"', 0, ""], [state("Q"), "by auto", 1, ""]]
+    expected = [
+        Example("step", state("P"), "by simp", 'lemma a: "P"'),
+        Example("step", state("Q"), "by auto", 'lemma b: "Q"'),
+    ]
+    theory = {"file_name": "A.thy", "problem_names": [], "translations": [*first, ["", "end", 0, ""], *second]}
+    assert list(read_examples([theory])) == expected
+    problems = [{"transitions": first, "split": "train"}, {"transitions": second, "split": "test"}]
+    found = list(read_examples([{"theory_file_path": "A.thy", "problems": problems}]))
+    assert (found, [step.is_held_out for step in found]) == (expected, [False, True])
+
+
 def test_named_columns_choose_the_layout():
     rows = [{"state": "⊢ p", "tactic": "simp", "code": PROOF.text + PROOF.target, "id": "t"}]
     assert list(read_examples(rows, columns="full_proof=code")) == [PROOF]
@@ -63,6 +95,8 @@ def test_named_columns_choose_the_layout():
     ("row", "columns", "message"),
     [
         ({"a": "x", "b": "y"}, None, r"\['a', 'b'\] fit no known layout.*--columns"),
+        ({"goals": [{"type": "p"}], "tactic": "simp"}, None, r"a goal has the keys \['type'\]"),
+        ({"translations": [["proof (prove)"]]}, None, "transition 1: it should be a list of a state and a command"),
         ({"a": "x", "b": "y"}, "state=a,tactic=c", "no column 'c'"),
         ({"a": "x", "b": "y"}, "a=state", "The roles are"),
         ({"traced_tactics": [{"state_before": "a", "tactic": "b"}, {"tactic": "c"}]}, None, "row 1: step 2: 'state_"),

@@ -14,15 +14,18 @@ def completions(*texts, logprobs=(-0.5, -0.25)):
 
 
 @contextlib.contextmanager
-def serving(answer, models=None):
+def serving(answer, models=None, greeting=None):
     """`answer(body)` gives a status, a reply and perhaps headers. Yields the address and the requests so far.
 
-    `models` are the cards that /v1/models lists. Without them the server has no such route.
+    `models` are the cards that /v1/models lists. Without them the server has no such route. `greeting` is
+    what it says at its root.
     """
     requests, closing = [], threading.Event()
 
     class Handler(loopback.QuietHandler):
         def do_GET(self):
+            if greeting and self.path == "/":
+                return self.reply(200, greeting)
             self.reply(200 if models and self.path == "/v1/models" else 404, {"object": "list", "data": models})
 
         def do_POST(self):

@@ -1,4 +1,4 @@
-"""How vLLM, SGLang and llama.cpp differ from the plain completions API. The mocks follow their source."""
+"""How vLLM, SGLang, llama.cpp and Ollama differ from the plain completions API. The mocks follow their source."""
 
 import json
 import warnings
@@ -142,3 +142,29 @@ def test_with_a_tokenizer_a_prompt_goes_as_the_ids_of_training(prove, options):
     with serving(lambda _: completions("exact True.intro")) as (url, requests):
         assert prove(url, *options, "--limit", "1")[0] == 0
     assert requests[0]["prompt"] == tokenizer.encode("[GOAL]p0 : Prop\n⊢ True[PROOFSTEP]")
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+@pytest.mark.parametrize("option", ["n", "seed", "logprobs"])
+def test_a_server_that_refuses_an_option_is_asked_without_it(option, is_named):
+    texts = iter("abc")
+
+    def answer(body):
+        if option in body:
+            return 400, {"error": f"Unsupported parameter: '{option}'.\nSee the manual." if is_named else "Bad request"}
+        return completions(*(next(texts) for _ in range(body.get("n", 1))), logprobs=[-1] * ("logprobs" in body))
+
+    with serving(answer) as (url, requests):
+        found, said = ask(url, count=3)
+    assert found == ["a", "b", "c"]
+    assert f"does not take {option}, so" in said
+    if is_named:
+        assert {"n", "seed", "logprobs", "top_k"} - requests[-1].keys() == {option}
+
+
+def test_ollama_gets_the_prompt_raw():
+    reply = {"response": "rfl", "done_reason": "stop", "logprobs": [{"token": "rfl", "logprob": -0.1}]}
+    with serving(lambda _: (200, reply), [{"id": "mine:latest"}], b"Ollama is running") as (url, requests):
+        assert ask(url, count=2, tokenizer=toy_tokenizers.byte_level()) == (["rfl", "rfl"], "")
+    sent = [(one["path"], one["raw"], one["prompt"], one["options"]["seed"]) for one in requests]
+    assert sent == [("/api/generate", True, "[GOAL]⊢ True[PROOFSTEP]", seed) for seed in (7, 8)]

@@ -12,6 +12,7 @@ from trl import SFTConfig, SFTTrainer
 
 from hier_peft import HierarchyWarning, add_hierarchy_loss, load_prover, merge_adapter
 from hier_peft.prompts.examples import ProofContext
+from hier_peft.taggers.guess import prover_of
 from tests.launching import run_python
 from tests.models.test_adapters import train
 from tests.regularizer.setups import ARGUMENTS, ROWS, TOKENIZER, make_lora, make_trainer
@@ -123,3 +124,12 @@ def test_the_card_says_when_the_loss_had_nothing_to_act_on(tmp_path, has_pairs):
     trainer.train()
     trainer.save_model()
     assert ("had nothing to act on" in card_in(tmp_path)) != has_pairs
+
+
+@pytest.mark.parametrize("tagger", ["coq", "isabelle"])
+def test_the_example_is_in_the_models_own_proof_language(tmp_path, tagger):
+    trainer = make_trainer(tmp_path, make_lora())
+    add_hierarchy_loss(trainer, tagger=tagger, prompt_format="llmstep")
+    trainer.save_model()
+    assert prover_of(re.search("```text\n(.*?)```", card_in(tmp_path), re.DOTALL)[1]) == tagger
+    assert "Lean" not in card_in(tmp_path)

@@ -4,6 +4,8 @@ import warnings
 
 import pytest
 import torch
+from transformers import AttentionInterface, PreTrainedModel
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from hier_peft import load_prover
 from hier_peft.generation.local import LocalGenerator
@@ -59,3 +61,18 @@ def test_without_room_the_check_is_left_out_and_that_is_said(tmp_path, load_on_g
 def test_weights_that_are_to_be_trained_are_in_float32(tmp_path, load_on_gpu):
     assert load_on_gpu(saved(tmp_path, is_fragile=False), trainable=True)[0] == torch.float32
     assert "lose small updates" in load_on_gpu(tmp_path, trainable=True, dtype="bfloat16")[1]
+
+
+def test_the_float32_copy_does_without_flash_attention(tmp_path, load_on_gpu, monkeypatch):
+    """FlashAttention needs a GPU. What stands in for it refuses float32, as it does."""
+
+    def half_only(module, query, *arguments, **keywords):
+        assert query.dtype != torch.float32
+        return sdpa_attention_forward(module, query, *arguments, **keywords)
+
+    monkeypatch.setitem(AttentionInterface._global_mapping, "flash_attention_2", half_only)
+    monkeypatch.setattr(
+        PreTrainedModel, "_check_and_adjust_attn_implementation", lambda _, name, *a, **k: name or "sdpa"
+    )
+    folder = saved(tmp_path, is_fragile=False)
+    assert load_on_gpu(folder, attn_implementation="flash_attention_2")[0] == torch.bfloat16

@@ -12,6 +12,7 @@ from hier_peft import HierarchyWarning, HierPeftError, get_tagger
 from hier_peft.data import get_prompt_format, prepare_dataset, read_examples
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.formats import PROMPT_FORMATS
+from hier_peft.prompts.published import PUBLISHED
 from hier_peft.sources.report import Report
 from hier_peft.taggers.tokens import has_limited_pair, token_levels
 from tests.conftest import DEMO_STEPS
@@ -123,7 +124,9 @@ def test_a_long_prompt_gives_up_its_header_and_its_earliest_steps_before_any_loc
     assert shortened[2].startswith(f"{CODE}{DECLARATION}\n  /- tactic state:\n    ⊢ p\n")
 
 
-@pytest.mark.parametrize("name", [*PROMPT_FORMATS, "State:\n{state}\nTactic:"])
+@pytest.mark.parametrize(
+    "name", [*(name for name in PROMPT_FORMATS if name not in PUBLISHED), "State:\n{state}\nTactic:"]
+)
 @pytest.mark.parametrize("later_goal", ["case right\nlast : q\n⊢ q", "first : p\nlast : q\n⊢ q", "⊢ r\n\nn : N\n⊢ q"])
 def test_a_shortened_state_keeps_a_limited_pair_in_every_format(name, later_goal):
     tokenizer = toy_tokenizers.chat()

@@ -16,6 +16,7 @@ from hier_peft.generation.remote import ServerGenerator
 from hier_peft.lean import Lean, find_toolchain
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.formats import PROMPT_FORMATS
+from hier_peft.prompts.published import PUBLISHED
 from hier_peft.proving import Candidate, Request
 from hier_peft.proving.problems import read_problems
 from hier_peft.proving.search import search
@@ -48,7 +49,10 @@ ROWS = [
         ("plain", "import Init.Data.List\n\nopen Nat\n\n", "-- Swap.\n"),
     ]
 ]
-FORMATS = [*PROMPT_FORMATS, "{name}\n{declaration}\n{proof_so_far}\n{state}\n=>{tactic}"]
+FORMATS = [
+    *(name for name in PROMPT_FORMATS if name not in PUBLISHED),
+    "{name}\n{declaration}\n{proof_so_far}\n{state}\n=>{tactic}",
+]
 
 
 class Replaying:

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from hier_peft import Level
+from hier_peft import Level, inspect_data
+from tests.taggers import toy_tokenizers
 from tests.taggers.labelled import assert_tagged, character_levels
 
 RULE = "=" * 28
@@ -29,6 +30,9 @@ GOAL = f"§tA, B : Type\n  §ix, y := 1 : nat\n  H : forall T : Type,\n      x =
         "§tA : Set\n§ia : A\n§g⊢ a = a",
         "§x1 goal\n\n  §tA : Type\n  §iH : forall a,",
         "§xNo more goals.",
+        "§x[GOAL]§ik : nat, §tElem : Type, §ixs : list Elem, H : length xs = k §g|- rev xs = xs[PROOFSTEP]auto.",
+        "§in, m : nat, H : forall a b : nat, exists c : nat, f (a, b : T) = c, §tT := nat : Set §g⊢ forall U : Type, U",
+        "§tA : Set; §il := a :: nil : list A §g|- True; §ih : A |-> B §g|- False",
     ],
 )
 @pytest.mark.parametrize("name", ["coq", "rocq"])
@@ -79,14 +83,32 @@ def test_headers_and_names(labelled):
     assert_tagged(labelled, "coq")
 
 
-@pytest.mark.coq
-def test_those_goals_are_what_coqtop_prints():
+def coqtop(script):
     if not shutil.which("coqtop"):
         assert os.environ.get("CI") != "true", "CI must install coq"
         pytest.skip("coqtop is not installed (Debian's package is coq)")
-    output = subprocess.run(["coqtop", "-q"], input=SCRIPT, capture_output=True, text=True, timeout=120).stdout
+    return subprocess.run(["coqtop", "-q"], input=script, capture_output=True, text=True, timeout=120).stdout
+
+
+@pytest.mark.coq
+def test_those_goals_are_what_coqtop_prints():
+    output = coqtop(SCRIPT)
     for labelled in PRINTED:
         assert re.sub("§.", "", labelled) in output
+
+
+@pytest.mark.coq
+def test_the_printing_that_our_advice_names_gives_the_loss_something_to_act_on():
+    start = "Goal forall n : nat, n + 0 = n. induction n."
+
+    def inspected(commands):
+        state = coqtop(f"{start} {commands}").removeprefix(coqtop(start).rstrip())
+        return inspect_data([{"state": state, "tactic": "reflexivity."}], tokenizer=toy_tokenizers.byte_level())
+
+    usual = inspected("Show.")
+    assert usual["limited_examples"] == 0
+    assert "Lean" not in usual["verdict"]
+    assert inspected(re.search("`(Show.*?)`", usual["verdict"])[1])["limited_examples"] == 1
 
 
 def test_every_iris_goal(shared_data):

@@ -3,6 +3,7 @@ import json
 import pytest
 from transformers import TrainingArguments
 
+import hier_peft
 from hier_peft import HierPeftError
 from hier_peft.training.arguments import CHECKPOINTING, SETTINGS, RecipeArguments, parse_settings
 from hier_peft.training.hardware import GIB, Hardware, fit_to_hardware
@@ -125,3 +126,10 @@ def test_a_released_run_resumes_although_its_examples_are_now_shortened_otherwis
     (tmp_path / "_run.json").write_text(json.dumps(record))
     run_recipe("lora", tmp_path, *flags, 2)
     assert (tmp_path / "checkpoint-2").is_dir()
+
+
+@pytest.mark.parametrize(("tracker", "message"), [("tensorboard", "pip install tensorboard"), ("tb", "not 'tb'")])
+def test_a_tracker_that_cannot_work_is_refused_before_any_work(tmp_path, monkeypatch, tracker, message):
+    monkeypatch.setattr("transformers.integrations.is_tensorboard_available", lambda: False)
+    with pytest.raises(HierPeftError, match=message):
+        hier_peft.train("lora", train_data="nowhere.jsonl", output_dir=tmp_path / "run", report_to=tracker)
