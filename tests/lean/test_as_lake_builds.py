@@ -99,7 +99,8 @@ def test_a_plug_in_is_loaded():
     write(
         {
             "lakefile.toml": 'name = "p"\n[[lean_lib]]\nname = "P"\nprecompileModules = true\nglobs = ["P.+"]\n',
-            "P/Native.lean": '@[export hier_twice] def twiceImpl (n : Nat) := 2 * n\n@[extern "hier_twice"] opaque twice : Nat → Nat\n',
+            "P/Native.lean": "@[export hier_twice] def twiceImpl (n : Nat) := 2 * n\n"
+            '@[extern "hier_twice"] opaque twice : Nat → Nat\n',
             "P/Use.lean": "import P.Native\n#guard twice 2 = 4\ntheorem t : 1 = 1 := by\n  rfl\n",
         }
     )
@@ -112,7 +113,8 @@ def test_a_file_of_a_dependency_belongs_to_the_project_that_fetched_it():
     requires = '[[require]]\nname = "{0}"\ngit = "{1}"\nrev = "main"\n'
     write(
         {
-            "dep/lakefile.toml": f'name = "dep"\n{requires.format("low", Path("low").resolve())}[[lean_lib]]\nname = "Dep"\n',
+            "dep/lakefile.toml": f'name = "dep"\n{requires.format("low", Path("low").resolve())}'
+            '[[lean_lib]]\nname = "Dep"\n',
             "dep/Dep.lean": "import Low\ntheorem t : seven = 7 := by\n  sorry\n",
             "app/lakefile.toml": f'name = "app"\n{requires.format("dep", Path("dep").resolve())}',
         }
@@ -202,7 +204,8 @@ def draw_lakefile(draw, name, requires):
         return "lakefile.toml", text
     needs = "".join(f'require {one} from "{one}"\n' for one in requires)
     return "lakefile.lean", (
-        f"import Lake\nopen Lake DSL\npackage {name} where\n{lean(*settings())}{needs}lean_lib {name} where\n{lean(*settings())}"
+        f"import Lake\nopen Lake DSL\npackage {name} where\n{lean(*settings())}{needs}"
+        f"lean_lib {name} where\n{lean(*settings())}"
     )
 
 

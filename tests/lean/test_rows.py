@@ -189,15 +189,19 @@ def test_a_file_grows_in_step_with_its_proofs(extract):
 
 
 def test_a_statement_inside_a_prompt(extract):
-    summary = extract(Path(__file__).parent / "cases/prompt_proofs.jsonl", "--columns", "completion=target", "--json")
+    summary = extract(
+        str(Path(__file__).parent / "cases/prompt_proofs.jsonl"), "--columns", "completion=target", "--json"
+    )
     assert summary["steps"] == 3
 
 
 def test_a_statement_inside_a_chat_must_be_the_one_that_is_proved(extract):
     def chat(proved):
         question = f"Complete it:\n```lean4\n{HEADER}theorem t (p : Prop) : p → p := by\n  sorry\n```\nPlan first."
-        answer = f"<think>```lean4\nsorry\n```</think>\n```lean4\n{HEADER}theorem t {proved} := by\n  simp\n```"
+        answer = (
+            f"<think>```lean4\nsorry\n```</think>\n```lean4\n{HEADER}theorem t {proved}\n```"
+        )
         return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
 
-    summary = extract(write([chat("(p : Prop) : p → p"), chat(": True")]), "--json")
+    summary = extract(write([chat("(p : Prop) : p → p := by\n  exact id"), chat(": True := by\n  exact .intro")]), "--json")
     assert (summary["steps"], len(summary["rejected"])) == (1, 1)

@@ -90,9 +90,9 @@ def test_a_published_prover_is_known_by_its_name(model):
     ],
 )
 def test_a_reply_that_was_cut_is_reported_as_that(answers, failure, rejected, capsys):
+    flags = "--model m --prompt-format kimina --tokenizer tokenizer --strategy whole-proof --k 2 --max-new-tokens 9"
     with serving(replies(*answers)) as (url, _), pytest.raises(SystemExit):
-        flags = f"--server {url} --model m --prompt-format kimina --tokenizer tokenizer --strategy whole-proof --k 2"
-        main(f"prove --theorems rows.jsonl --output run --workers 1 --max-new-tokens 9 {flags}".split())
+        main(f"prove --theorems rows.jsonl --output run --workers 1 --server {url} {flags}".split())
     row, cut = json.loads(Path("run/results.jsonl").read_text()), sum(reason == "length" for _, reason in answers)
     assert (row["failure"], row["rejected"], row["cut_replies"]) == (failure, rejected, cut)
     assert f"which --max-new-tokens raises: {cut}." in capsys.readouterr().out
