@@ -62,7 +62,7 @@ def _goal(goal: Any) -> str:
         return as_text(goal, "a goal")
     printed = [value for key, value in goal.items() if fold(key) in _PRINTED_GOAL_KEYS and isinstance(value, str)]
     if not printed:
-        raise BadRow(f"a goal has the keys {list(goal)!r:.200}, and none of them is `pp`, the goal as Lean prints it")
+        raise BadRow(f"a goal has the keys {list(goal)!r:.200}, but no text under `pp`, as Lean prints it")
     return as_text(printed[0], "a goal")
 
 

@@ -133,6 +133,7 @@ def as_text(value: Any, what: str) -> str:
         value.encode()
     except UnicodeEncodeError:
         raise BadRow(f"{what} is not valid UTF-8; save the file as UTF-8") from None
+    value = value.replace("\xa0", " ")  # Web pages and spreadsheets put these in, and Lean takes none for a space.
     return value.replace("\r\n", "\n").replace("\r", "\n") if "\r" in value else value
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hier_peft.data.held_out import is_held_out, names_benchmark
-from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, fold
+from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, as_text, fold
 from hier_peft.data.rows import RowReader
 from hier_peft.data.suggesting import suggested_columns
 from hier_peft.errors import HierPeftError
@@ -159,6 +159,8 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
 
 def problem_in(fields: Fields, header: str | None, report: Report, usual_header: str | None = None) -> Problem:
     statement = _text(fields, "statement") or _text(fields, "full_proof") or _asked_in_prompt(fields)
+    if not statement and "statement" in fields.column_of:
+        raise BadRow(f"{fields.column_of['statement']!r} is empty, so there is no statement")
     if not statement:
         raise BadRow(
             f"no statement in the columns {list(fields.row)!r:.200}. Expected formal_statement, statement or "
@@ -181,7 +183,7 @@ def _asked_in_prompt(fields: Fields) -> str:
     turns = fields.value("prompt") or fields.value("messages")
     turns = turns if isinstance(turns, list) else [{"content": turns}]
     questions = [turn.get("content") for turn in turns if isinstance(turn, dict) and turn.get("role", "user") == "user"]
-    asked = questions and isinstance(questions[-1], str) and statement_in_prompt(clean_text(questions[-1]))
+    asked = questions and isinstance(questions[-1], str) and statement_in_prompt(as_text(questions[-1], "the prompt"))
     return asked[0] if asked else ""
 
 
@@ -209,7 +211,7 @@ def _text(fields: Fields, role: str) -> str:
     text = fields.optional_text(role)
     if len(text) > MAX_EXAMPLE_CHARACTERS:
         raise BadRow(f"{fields.column_of[role]!r} is longer than {MAX_EXAMPLE_CHARACTERS:,} characters")
-    return clean_text(text).replace("\xa0", " ") if text.strip() else ""
+    return clean_text(text) if text.strip() else ""
 
 
 def named_apart(problems: list[Problem], report: Report) -> list[Problem]:

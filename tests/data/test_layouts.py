@@ -20,6 +20,7 @@ QUESTION, ANSWER = {"role": "user", "content": "⊢ p"}, {"role": "assistant", "
         ({"Full_Name": "t", "Traced_Tactics": [{"State_Before": STEP.text, "Tactic": "simp"}]}, STEP),
         ({"id": "t", "state_before": STEP.text, "tactic": "simp", "state_after": "", "formal_statement": "x"}, STEP),
         ({"declId": "t", "decl": "theorem", "state": STEP.text, "nextTactic": "simp", "srcUpToTactic": ""}, STEP),
+        ({"name": "t", "state": STEP.text.replace(" ", "\xa0"), "tactic": "simp"}, STEP),
         ({"theory": "t", "state": STEP.text, "step": "simp"}, STEP),
         ({"name": "t", "input": f"[GOAL]{STEP.text}[PROOFSTEP]", "output": "simp<|endoftext|>"}, STEP),
         ({"name": "t", "text": f"[GOAL]{STEP.text}[PROOFSTEP]simp"}, STEP),

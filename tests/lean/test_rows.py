@@ -198,10 +198,10 @@ def test_a_statement_inside_a_prompt(extract):
 def test_a_statement_inside_a_chat_must_be_the_one_that_is_proved(extract):
     def chat(proved):
         question = f"Complete it:\n```lean4\n{HEADER}theorem t (p : Prop) : p → p := by\n  sorry\n```\nPlan first."
-        answer = (
-            f"<think>```lean4\nsorry\n```</think>\n```lean4\n{HEADER}theorem t {proved}\n```"
-        )
+        answer = f"<think>```lean4\nsorry\n```</think>\n```lean4\n{HEADER}theorem t {proved}\n```"
         return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
 
-    summary = extract(write([chat("(p : Prop) : p → p := by\n  exact id"), chat(": True := by\n  exact .intro")]), "--json")
+    summary = extract(
+        write([chat("(p : Prop) : p → p := by\n  exact id"), chat(": True := by\n  exact .intro")]), "--json"
+    )
     assert (summary["steps"], len(summary["rejected"])) == (1, 1)
