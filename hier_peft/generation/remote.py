@@ -101,10 +101,9 @@ class ServerGenerator:
 
     def _body(self, request: Request, question: Question) -> dict[str, Any]:
         settings, prompt = request.settings, question.format
+        as_ids = self._sends_ids and not self._is_ollama
         return {
-            "prompt": prompt.prompt_ids(question.text)
-            if self._sends_ids and not self._is_ollama
-            else prompt.prompt(question.text),
+            "prompt": prompt.prompt_ids(question.text) if as_ids else prompt.prompt(question.text),
             "max_tokens": settings.max_new_tokens,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
@@ -126,12 +125,13 @@ class ServerGenerator:
             self._sends_ids, self._most_at_once = False, None
             warn(f"Prompts go as text, which the server may tokenize otherwise than training did, because {refusal}")
         elif sent:
-            self._do_without([name for name in sent if name in NEUTRAL_SAMPLING] or sent[:1])
+            self._do_without(sent)
         else:
             raise refusal
 
     def _do_without(self, names: list[str]) -> None:
-        self._refused |= set(names)
+        """The least missed of them, since a refusal may quote more than its cause."""
+        self._refused.update([name for name in names if name in NEUTRAL_SAMPLING] or names[:1])
         self._most_at_once = 1 if "n" in self._refused else None
 
     def _say_what_is_lacking(self) -> None:

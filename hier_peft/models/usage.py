@@ -65,7 +65,7 @@ class Loading:
 
 
 def usage(loading: Loading, prompt_format: PromptFormat | None, tokenizer: Any, config: HierarchyConfig) -> str:
-    family = family_of(config.tagger)
+    family = family_of(str(config.tagger))
     state, start_token = _STATES.get(family, _STATES["lean"]), config.start_token
     context = ProofContext(_CONTEXT.name) if family in ("coq", "isabelle") else _CONTEXT
     if prompt_format is None:

@@ -7,6 +7,7 @@ from typing import Any
 import datasets
 
 from hier_peft.data import get_prompt_format, read_examples
+from hier_peft.data.converting import as_whole_proof
 from hier_peft.data.held_out import MARK
 from hier_peft.data.layouts import Columns
 from hier_peft.data.preparing import Prepared
@@ -76,7 +77,8 @@ def prepare_statements(
 
 
 def _tasks(examples: Iterable[Example], header: str | None) -> Iterator[_Task]:
-    for example in examples:
+    for read in examples:
+        example = as_whole_proof(read) or read
         context, state = example.context or ProofContext(), example.first_goal
         if example.kind == "step" and context.declaration and context.proof_so_far == ():
             own, statement, state = context.header, context.declaration, example.text

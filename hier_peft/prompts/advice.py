@@ -36,10 +36,8 @@ def advice_for(example_text: str, tagger: str) -> str:
         return WHOLE_PROOF_ADVICE
     if prover and family_of(tagger) in (prover, AUTO):
         return _BY_PROVER[prover]
-    own = _BY_PROVER.get(family_of(tagger), "")
-    return (
-        f"{own} Check that tagger={tagger!r} fits your prompts: `hier-peft inspect DATA` shows what it finds.".lstrip()
-    )
+    check = f"Check that tagger={tagger!r} fits your prompts: `hier-peft inspect DATA` shows what it finds."
+    return f"{advice_for_tagger(tagger)} {check}".lstrip()
 
 
 def advice_for_tagger(tagger: str) -> str:

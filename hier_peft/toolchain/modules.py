@@ -67,9 +67,8 @@ def module_of(toolchain: Toolchain, path: Path) -> Module:
         parser.add_argument(flag, dest=destination, action="append", default=[])
     given, others = parser.parse_known_args(_arguments_of(toolchain, name) if has_arguments else [])
     # The lakefile's options win over its arguments. Their key was another before Lean 4.22.
-    options = dict(one.partition("=")[::2] for one in given.options) | setup.get(
-        "options", setup.get("setupOptions", {})
-    )
+    own = setup.get("options", setup.get("setupOptions", {}))
+    options = dict(one.partition("=")[::2] for one in given.options) | own
     setup |= {key: getattr(given, key) + setup[key] for key in ("plugins", "dynlibs") if key in setup}
     return Module(name, {key.removeprefix("weak."): value for key, value in options.items()}, tuple(others), setup)
 
@@ -82,19 +81,13 @@ def module_importing(toolchain: Toolchain, imports: str) -> Module:
             try:
                 toolchain.known_setups[imports] = _setup_of(toolchain, Path(file.name))
             except MissingImportError:
-                return Module()  # It may do with what was built last. If not, Lean names the import.
+                toolchain.known_setups[imports] = {}  # What was built last may do. If not, Lean names the import.
     return Module(setup=toolchain.known_setups.get(imports, {}))
 
 
 def _setup_of(toolchain: Toolchain, path: Path) -> dict[str, Any]:
-    command: list[str | Path] = [
-        find_lake(toolchain.environment["PATH"]),
-        "setup-file",
-        "--no-build",
-        "--no-cache",
-        path,
-    ]
-    done = run_to_end(command, toolchain.environment, toolchain.project)
+    lake = find_lake(toolchain.environment["PATH"])
+    done = run_to_end([lake, "setup-file", "--no-build", "--no-cache", path], toolchain.environment, toolchain.project)
     if done.returncode != 0:
         raise MissingImportError(
             "",
