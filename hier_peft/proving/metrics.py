@@ -45,9 +45,12 @@ def difference_interval(differences: Collection[float], theorems: int) -> list[f
     return [max(mean - margin, -1.0), min(mean + margin, 1.0)]
 
 
+def in_points(difference: float, interval: Sequence[float], form: str = "{} ({} to {})") -> str:
+    return form.format(*(f"{100 * value:+.1f}".replace("-", "−") for value in (difference, *interval)))
+
+
 def difference_in_words(difference: float, interval: Sequence[float]) -> str:
-    mean, low, high = (f"{100 * value:+.1f}".replace("-", "−") for value in (difference, *interval))
-    return f"The pass rate differs by {mean} points (95% interval {low} to {high})."
+    return in_points(difference, interval, "The pass rate differs by {} points (95% interval {} to {}).")
 
 
 def chance_in_words(p_value: float) -> str:

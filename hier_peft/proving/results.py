@@ -57,6 +57,8 @@ class Result:
     model_seconds: float = 0.0
     lean_seconds: float = 0.0
     load_seconds: float = 0.0
+    counted_seconds: float = 0.0
+    """What the search used of its time limit. Loading, and waiting for another worker's turn, do not count."""
     proof_file: str | None = None
     source: str | None = field(default=None, repr=False)
     """A whole Lean file with the proof. A run keeps it in `proof_file`, not in the row."""
@@ -64,6 +66,10 @@ class Result:
     """By the kinds in `rejected`: why the first whole answer failed, and why a prompt was too long."""
     cut_replies: int = 0
     """How many of the model's replies reached the limit of tokens, repeats included."""
+    most_goals: int = 0
+    """Of any state that was expanded."""
+    met_limited_pair: bool = False
+    """Whether the flow loss could act on any of those states."""
     seen: bool = False
     """Whether the model has been trained on this theorem. If so, it counts in no pass rate."""
     sources: list[str] = field(default_factory=list)

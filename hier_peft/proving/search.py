@@ -80,7 +80,9 @@ def _run(trials: Trials, context: ProofContext | None, informal: str) -> None:
         # The limit starts here, or a theorem would pay for being the first to need its imports.
         trials.deadline = trials.clock() + trials.settings.time_limit - trials.plan.seconds_used
         for stage in trials.plan.stages:
-            if isinstance(outcome := _stage(trials, stage, root, informal), Proved):
+            outcome = _stage(trials, stage, root, informal)
+            result.counted_seconds = trials.settings.time_limit - (trials.deadline - trials.clock())
+            if isinstance(outcome, Proved):
                 _record_proof(trials, root, outcome)
                 break
     except TheoremError as error:

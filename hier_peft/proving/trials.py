@@ -19,6 +19,8 @@ from hier_peft.proving.plan import SearchPlan
 from hier_peft.proving.results import PROMPT_TOO_LONG, Result
 from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
 from hier_peft.proving.tidying import tidy_step
+from hier_peft.taggers.lean import LeanTagger
+from hier_peft.taggers.tokens import has_limited_pair
 
 Answer = str | Code
 Outcome = ProofState | Proved | Failure
@@ -78,6 +80,8 @@ class Trials:
     ) -> Sequence[Candidate]:
         """Tactics for the state; or, with a `statement`, whole proofs of that. `more` are fields of the request."""
         self.time_left()
+        self.result.most_goals = max(self.result.most_goals, len(state.goals))
+        self.result.met_limited_pair |= has_limited_pair(span.level for span in LeanTagger().tag(state.text))
         seed = int(digest(self.settings.seed, self.result.name, self.attempt, position), 16) % 2**31
         context, self.statement = self.context_at(state), statement
         text, first_state = (statement, state.text) if statement else (state.text, "")

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from hier_peft.analysis.tables import markdown_table
-from hier_peft.proving.metrics import chance_in_words, difference_in_words
+from hier_peft.proving.metrics import chance_in_words, difference_in_words, in_points
 from hier_peft.study.settings import UNTRAINED
 from hier_peft.study.statistics import Difference, Spread, StudyReport
 
@@ -16,6 +16,12 @@ _COLUMNS = {
     "token_accuracy": ("Token accuracy, %", 100, 1),
     "limited_constrained": ("Limited attention in constrained layers, %", 100, 2),
     "limited_free": ("In the other layers, %", 100, 2),
+}
+_GROUPS = {
+    "no_limited_pair": "None has a limited pair",
+    "limited_pair": "One has a limited pair",
+    "one_goal": "Each has one goal",
+    "several_goals": "One has several goals",
 }
 
 
@@ -125,8 +131,24 @@ def _search(search: dict[str, Any], baseline: str, compared_with: dict[str, str]
         f"Theorems proved of {theorems:,}, with those that took several steps in brackets:",
         markdown_table(["Prover", *(f"Seed {seed}" for seed in search["seeds"]), "Mean pass rate, %"], rows),
         *(_verdict(arm, compared_with[arm], own) for arm, own in search["comparisons"].items()),
+        *_by_states(search["comparisons"]),
         *notes,
     ]
+
+
+def _by_states(comparisons: dict[str, Any]) -> list[str]:
+    rows = [
+        [
+            *(arm, _GROUPS[group], f"{own['theorems']:,}"),
+            *(f"{100 * own[side]:.1f}" for side in ("baseline", "ours")),
+            *(f"{own['won']}, {own['lost']}", in_points(own["difference"], own["difference_interval"])),
+        ]
+        for arm, comparison in comparisons.items()
+        for group, own in comparison["by_states"].items()
+    ]
+    columns = ["Arm", "States", "Theorems", "Baseline's pass rate, %", "The arm's, %", "Won, lost", "Difference"]
+    opening = "The theorems split in two ways, by the states that the arm or its baseline expanded with any seed:"
+    return [opening, markdown_table(columns, rows)] if rows else []
 
 
 def _verdict(arm: str, baseline: str, comparison: dict[str, Any]) -> str:

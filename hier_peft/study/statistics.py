@@ -126,6 +126,35 @@ def pooled(by_seed: list[Budget], theorems: int) -> dict[str, Any]:
     }
 
 
+def by_states(baseline: list[StoredRun], ours: list[StoredRun]) -> dict[str, dict[str, Any]]:
+    """The comparison within each group of theorems, by the states that any of the runs expanded.
+
+    Each side's own states would not do, since a prover that succeeds at once meets fewer.
+    """
+    searches = {name: [run.results[name] for run in baseline + ours] for name in baseline[0].results}
+    if any(result.expansions and not result.most_goals for own in searches.values() for result in own):
+        return {}  # A search was made before results told of their states.
+    limited = {name for name, own in searches.items() if any(result.met_limited_pair for result in own)}
+    several = {name for name, own in searches.items() if any(result.most_goals > 1 for result in own)}
+    groups = {
+        "no_limited_pair": searches.keys() - limited,
+        "limited_pair": limited,
+        "one_goal": searches.keys() - several,
+        "several_goals": several,
+    }
+
+    def within(names: set[str]) -> dict[str, Any]:
+        sides = ([run.without(searches.keys() - names) for run in side] for side in (baseline, ours))
+        by_seed = list(map(paired_budget, *sides))
+        rates = {
+            "baseline": fmean(budget["baseline"]["pass_rate"] for budget in by_seed),
+            "ours": fmean(budget["ours"]["pass_rate"] for budget in by_seed),
+        }
+        return {"theorems": len(names), **rates, **pooled(by_seed, len(names))}
+
+    return {group: within(names) for group, names in groups.items() if names}
+
+
 def _search(study: Study, parts: SearchParts) -> dict[str, Any]:
     search, whole = parts.search, {key: read_run(part.folder / RESULTS_NAME) for key, part in parts.trained.items()}
     seen = seen_in(whole.values())
@@ -134,11 +163,8 @@ def _search(study: Study, parts: SearchParts) -> dict[str, Any]:
         raise HierPeftError("The study's training data has every theorem of its search, so there is nothing to score.")
     for run in itertools.chain(*runs.values()):
         require_same_theorems(first, run)
-    comparisons = {
-        arm: list(map(paired_budget, runs[baseline], runs[arm]))
-        for arm, baseline in study.pairs.items()
-        if arm in search.arms
-    }
+    pairs = {arm: (runs[baseline], runs[arm]) for arm, baseline in study.pairs.items() if arm in search.arms}
+    comparisons = {arm: list(map(paired_budget, *sides)) for arm, sides in pairs.items()}
     untrained = {
         name: _proved(read_run(part.folder / RESULTS_NAME).without(seen)) for name, part in parts.untrained.items()
     }
@@ -147,7 +173,10 @@ def _search(study: Study, parts: SearchParts) -> dict[str, Any]:
         "seen": sorted(seen),
         "arms": {arm: list(map(_proved, own)) for arm, own in runs.items()},
         **{name.replace("-", "_"): untrained.get(name) for name in UNTRAINED},
-        "comparisons": {arm: {"by_seed": own, **pooled(own, theorems)} for arm, own in comparisons.items()},
+        "comparisons": {
+            arm: {"by_seed": own, **pooled(own, theorems), "by_states": by_states(*pairs[arm])}
+            for arm, own in comparisons.items()
+        },
     }
 
 
