@@ -26,7 +26,7 @@ from hier_peft.training.output_folder import is_finished
 
 SEEDS, TRAINING_THEOREMS = (1, 2, 3), 1000
 SEARCH = {"k": 8, "expansions": 3, "max_new_tokens": 24, "workers": 1}
-# The rate is that of the LoRA recipe, at which `auto` is known to act within 150 steps. One pair a pass needs no padding.
+# The rate is the LoRA recipe's, at which `auto` is known to act within 150 steps. One pair a pass needs no padding.
 DPO = {
     **{"learning_rate": 5e-4, "num_train_epochs": 1, "total_batch_size": 8, "per_device_train_batch_size": 1},
     **{"max_length": 384, "hierarchy_tagger": "lean", "eval_fraction": 0.05, "disable_tqdm": True},
