@@ -11,6 +11,7 @@ USER_AGENT = f"hier_peft/{__version__}"
 if TYPE_CHECKING:
     from hier_peft.analysis.analyzing import analyze as analyze
     from hier_peft.analysis.comparison import compare as compare
+    from hier_peft.analysis.sources import compare_sources as compare_sources
     from hier_peft.attention.flow import FlowLoss as FlowLoss
     from hier_peft.checking.job import check as check
     from hier_peft.checking.reward import LeanReward as LeanReward

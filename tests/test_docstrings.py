@@ -23,7 +23,7 @@ from tests.serving import hub_handler, serving
 from tests.tiny import make_model
 
 THEOREMS = "".join(f"theorem mine{n} (a : Nat) : a < a + {n} := by omega\n" for n in range(1, 40))
-NEED_LEAN = ("extract", "fill", "prove", "prove_all", "check", "LeanReward")
+NEED_LEAN = ("extract", "fill", "prove", "prove_all", "check", "LeanReward", "compare_sources")
 
 
 def examples():
@@ -78,7 +78,9 @@ def test_the_example_runs(example, files, tiny_base, tmp_path, monkeypatch):
             path.unlink()
     if "install_tactic" in source:
         Path("MyProject/lakefile.toml").write_text('name = "mine"\n[[lean_lib]]\nname = "MyProject"\n')
-    if "compare" in source:
+    if "compare_sources" in source:
+        Path("MyProject/MyProject.lean").write_text(THEOREMS.partition("\n")[0])
+    elif "compare" in source:
         Path("proofs").mkdir()
         for name in ("fixed", "mine"):
             Path("proofs", name).write_text('{"name": "t", "proved": false}\n')

@@ -6,14 +6,23 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from hier_peft.analysis.results import Comparison, ModelAnalysis
+from hier_peft.analysis.results import Comparison, ModelAnalysis, SourceTable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 SIDE_COLOURS = {"baseline": "#8a8a8a", "ours": "#0072b2"}
 FLOW_COLOURS = {"guided": "#56b4e9", "unrestricted": "#d9d9d9", "limited": "#d55e00"}
 LEVEL_COLOURS = {"context": "#e8e8e8", "case": "#f6efa0", "type": "#a9e2d0", "instance": "#bfe1f7", "goal": "#f7cfa8"}
+SOURCE_STYLES = {
+    "fixed-list": ("#8a8a8a", ":"),
+    "try": ("#000000", "--"),
+    "lookup": ("#009e73", "-"),
+    "automation": ("#e69f00", "-"),
+    "model": ("#cc79a7", "-"),
+    "lookup+automation": ("#0072b2", "-"),
+    "all": ("#56b4e9", "-."),
+}
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # Lean has `$`.
     "axes.spines.top": False,
@@ -159,6 +168,24 @@ def pass_at_k(comparison: Comparison) -> Figure:
     axes.set(ylabel="pass@K, with 95% interval", ylim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _over_budgets(figure, comparison)
+
+
+def proofs_by_time(table: SourceTable) -> Figure:
+    figure = Figure((8, 4))
+    axes, sources = figure.subplots(), table["sources"]
+    end = max(table["time_limit"], *(max(source["proof_seconds"], default=0) for source in sources.values()))
+    start = min(0.01, end / 100)
+    for name, source in sorted(sources.items(), key=lambda entry: -entry[1]["proved"]):
+        seconds = np.clip([start, *source["proof_seconds"], end], start, end)
+        shares = np.minimum(np.arange(len(seconds)), source["proved"]) / table["theorems"]
+        colour, line = SOURCE_STYLES[name]
+        axes.step(seconds, shares, where="post", color=colour, linestyle=line, label=source["title"])
+    axes.set(xscale="log", xlim=(start, end), ylim=(0, None))
+    axes.set(xlabel="seconds for a theorem", ylabel=f"share of {table['theorems']:,} theorems proved by then")
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    figure.legend(loc="outside right upper")
+    return figure
 
 
 def _over_budgets(figure: Figure, comparison: Comparison) -> Figure:

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from hier_peft.analysis import figures
 from hier_peft.analysis.findings import loss_text, sides_of
-from hier_peft.analysis.results import Analysis, Comparison
-from hier_peft.analysis.settings import Drawings
+from hier_peft.analysis.results import Analysis, Comparison, SourceTable
+from hier_peft.analysis.settings import Drawings, Plots
 from hier_peft.config import describe_settings
 from hier_peft.files import as_name, as_path, write_whole
 from hier_peft.terminal import note
@@ -37,11 +37,21 @@ def draw_comparison(comparison: Comparison, drawings: Drawings) -> None:
     _write(drawings, "comparison.html", comparison, drawn)
 
 
-def _write(to: Drawings, template: str, facts: Mapping[str, object], all_drawn: dict[str, Figure | None]) -> None:
-    drawn = {name: figure for name, figure in all_drawn.items() if figure is not None}
+@matplotlib.rc_context(figures.STYLE)
+def draw_sources(table: SourceTable, to: Plots) -> None:
+    _write_figures(to, {"proofs_by_time": figures.proofs_by_time(table)})
+    note(f"Wrote {to.plots}")
+
+
+def _write_figures(to: Plots, drawn: dict[str, Figure]) -> None:
     if to.plots:
         for name, figure in drawn.items():
             write_whole(as_path(to.plots) / f"{name}.{to.plot_format}", _render(figure, to.plot_format))
+
+
+def _write(to: Drawings, template: str, facts: Mapping[str, object], all_drawn: dict[str, Figure | None]) -> None:
+    drawn = {name: figure for name, figure in all_drawn.items() if figure is not None}
+    _write_figures(to, drawn)
     if to.report:
         images = {name: base64.b64encode(_render(figure, "svg")).decode() for name, figure in drawn.items()}
         environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)

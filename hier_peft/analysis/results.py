@@ -1,4 +1,4 @@
-"""What `compare` and `analyze` return, and print as JSON. docs/reference/files.md explains each key."""
+"""What the comparisons and `analyze` return, and print as JSON. docs/reference/files.md explains each key."""
 
 from typing import Any, TypedDict
 
@@ -54,6 +54,30 @@ class Comparison(TypedDict):
     theorems_source: str | None
     budgets: list[Budget]
     notes: list[str]
+
+
+class SourceScore(TypedDict):
+    title: str
+    proved: int
+    pass_rate: float
+    interval: list[float]
+    won: list[str]
+    lost: list[str]
+    difference: float
+    difference_interval: list[float]
+    seconds: float
+    proof_seconds: list[float]
+
+
+class SourceTable(TypedDict):
+    format_version: int
+    theorems_source: str
+    offered: int
+    seen: int
+    theorems: int
+    not_posed: list[str]
+    time_limit: float
+    sources: dict[str, SourceScore]
 
 
 class Predictions(TypedDict):

@@ -1,4 +1,4 @@
-"""The options of `compare` and `analyze`."""
+"""The options of `compare`, `compare_sources` and `analyze`."""
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -9,8 +9,9 @@ from pydantic import Field
 from hier_peft.data.rows import RowOptions, SkipBadRows
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.files import PathLike, as_path, writing
-from hier_peft.proving.settings import Budgets
-from hier_peft.settings import Count, Option, Settings
+from hier_peft.lean.pool import PoolOptions
+from hier_peft.proving.settings import TACTIC_TOKENS, Budgets
+from hier_peft.settings import Count, Option, Positive, Settings
 from hier_peft.sources.opening import Data
 
 _OUR_TITLES = (b"<title>Attention and the hierarchy</title>", b"<title>Proof search, compared</title>")
@@ -18,19 +19,26 @@ _SAVED = " By default as the model was trained."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drawings(Settings):
-    """Where a page and figures are to go. Making it checks all that can be checked, so make it before the work."""
+class Plots(Settings):
+    """Where figures are to go. Making it checks all that can be checked, so make it before the work."""
 
-    report: Annotated[
-        PathLike | None, Option("Also write a self-contained page.", Path, aliases=("--output",), metavar="FILE.html")
-    ] = None
     plots: Annotated[PathLike | None, Option("Also write each figure to this folder.", Path, metavar="DIR")] = None
     plot_format: Annotated[Literal["png", "svg"], Option("The format of those figures.", metavar="png|svg")] = "png"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.report or self.plots:
+        if self.plots or getattr(self, "report", None):
             import_extra("matplotlib", "Drawing figures and reports")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drawings(Plots):
+    report: Annotated[
+        PathLike | None, Option("Also write a self-contained page.", Path, aliases=("--output",), metavar="FILE.html")
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.report and ((report := as_path(self.report)).is_file() or report.is_dir()):
             with writing(report), report.open("rb") as file:
                 head = file.read(1000)
@@ -46,6 +54,28 @@ class CompareSettings(Drawings):
     ours: Annotated[PathLike, Option("The same, for the prover that is judged.", Path, is_argument=True)]
     _: KW_ONLY
     k: Annotated[Budgets, Option("The budgets to show, such as 1,2,4. Default: the runs' own.", list[str])] = None
+
+
+@dataclass(frozen=True)
+class CompareSourcesSettings(PoolOptions, Plots):
+    theorems: Annotated[
+        PathLike,
+        Option(
+            "A Lean file, folder or project, whose finished theorems are proved anew; or held-out theorems.",
+            str,
+            is_argument=True,
+        ),
+    ]
+    output: Annotated[PathLike, Option("A folder, in which each source gets a run.", str)]
+    _: KW_ONLY
+    model: Annotated[PathLike | None, Option("An adapter or a model that writes tactics, to measure too.", str)] = None
+    time_limit: Annotated[Positive, Option("Seconds for a theorem, the same for every source.")] = 10.0
+    limit: Annotated[Count, Option("Take a random sample of this many theorems at most.")] = 100
+    seed: Annotated[int, Option("Picks the sample.")] = 0
+    project: Annotated[PathLike | None, Option("The Lake project. Default: that of the theorems.", str)] = None
+    prompt_format: Annotated[str | None, Option("A name or a template." + _SAVED)] = None
+    max_new_tokens: Annotated[Count, Option("The most tokens in one of the model's tactics.")] = TACTIC_TOKENS
+    trust_remote_code: Annotated[bool, Option("Run the model's own code, and any in rows of statements.")] = False
 
 
 @dataclass(frozen=True)

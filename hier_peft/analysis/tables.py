@@ -1,4 +1,4 @@
-"""A comparison as the paper's two tables, for a terminal or as Markdown."""
+"""Comparisons as tables, for a terminal or as Markdown. That of two runs has the paper's two."""
 
 import re
 import textwrap
@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rich import box
 from rich.table import Table
 
-from hier_peft.analysis.results import Budget, Comparison, Score
-from hier_peft.proving.metrics import difference_in_words
+from hier_peft.analysis.results import Budget, Comparison, Score, SourceScore, SourceTable
+from hier_peft.proving.metrics import difference_in_words, in_points
 from hier_peft.terminal import console, printable
 
 _NAMES_SHOWN = 10
@@ -44,6 +44,31 @@ def as_markdown(comparison: Comparison) -> str:
     for title, proofs in _changes(comparison):
         blocks += [f"**{title}**", textwrap.indent(printable(proofs), "    ")]  # Nothing can break out of such a block.
     return "\n\n".join(blocks)
+
+
+def sources_as_markdown(table: SourceTable) -> str:
+    count, unseen = table["theorems"], table["offered"] - table["seen"]
+    chosen = f"A random {count:,} of the {unseen:,}" if count < unseen else f"All {count:,}"
+    opening = f"{chosen} theorems of {table['theorems_source']}, with {table['time_limit']:g} s for each."
+    if table["seen"]:
+        opening += f" Another {table['seen']:,} are left out, since the model has been trained on them."
+    if table["not_posed"]:
+        opening += f" Lean could not pose {len(table['not_posed']):,}, which count as unproved."
+    columns = ["Source", "Proved", "Share, %", "Against try?, points", "Won, lost", "Seconds a theorem"]
+    rows = [
+        [
+            *(source["title"], f"{source['proved']:,}", _rate(source, decimals=1)),
+            *(["–"] * 2 if name == "try" else _against_baseline(source)),
+            f"{source['seconds'] / count:.2f}",
+        ]
+        for name, source in table["sources"].items()
+    ]
+    return f"{_escaped(opening)} The brackets hold 95% intervals.\n\n{markdown_table(columns, rows)}"
+
+
+def _against_baseline(source: SourceScore) -> list[str]:
+    changes = f"{len(source['won'])}, {len(source['lost'])}"
+    return [in_points(source["difference"], source["difference_interval"]), changes]
 
 
 def markdown_table(columns: list[str], rows: list[list[str]]) -> str:
@@ -90,9 +115,9 @@ def _tables(comparison: Comparison) -> list[_Table]:
     return tables if any(budget["diff"] for budget in comparison["budgets"]) else tables[:1]
 
 
-def _rate(side: Score) -> str:
+def _rate(side: Score | SourceScore, decimals: int = 2) -> str:
     low, high = side["interval"]
-    return f"{100 * side['pass_rate']:.2f} ({100 * low:.1f}–{100 * high:.1f})"
+    return f"{100 * side['pass_rate']:.{decimals}f} ({100 * low:.1f}–{100 * high:.1f})"
 
 
 def _number(value: float | None) -> str:

@@ -14,7 +14,7 @@ from hier_peft.terminal import as_command
 
 COMMANDS = (
     *("demo", "tag", "inspect", "install-lean", "extract", "train", "merge"),
-    *("prove", "check", "fill", "serve", "install-tactic", "compare", "analyze", "study"),
+    *("prove", "check", "fill", "serve", "install-tactic", "compare", "compare-sources", "analyze", "study"),
 )
 
 

@@ -26,9 +26,11 @@ class Draw(NamedTuple):
     share: float
     seed: int
 
+    def place(self, theorem: str) -> int:
+        return int.from_bytes(hashlib.sha256(f"{self.seed} {theorem}".encode()).digest()[:8])
+
     def holds_out(self, theorem: str) -> bool:
-        digest = hashlib.sha256(f"{self.seed} {theorem}".encode()).digest()
-        return int.from_bytes(digest[:8]) < self.share * 2**64
+        return self.place(theorem) < self.share * 2**64
 
 
 @dataclass(frozen=True)

@@ -151,6 +151,16 @@ def test_the_time_limit_spans_attempts_shortens_tactics_and_leaves_out_loading()
     assert (result.model_seconds, result.lean_seconds, result.load_seconds) == (5, 16, 1000)
 
 
+def test_a_result_tells_the_time_that_counted_and_the_states_that_were_expanded():
+    world = World({"a": [(">b", 1)], "b": [("qed", 1)]}, model_seconds=3, lean_seconds=2)
+    result = world.search()
+    assert (result.counted_seconds, result.most_goals, result.met_limited_pair) == (10, 1, False)
+
+    world.pose = lambda theorem: ProofState(theorem, (), ("⊢ p", "h : p\n⊢ q"))
+    result = world.search()
+    assert (result.counted_seconds, result.most_goals, result.met_limited_pair) == (3, 2, True)
+
+
 def test_a_statement_that_does_not_elaborate_is_a_result():
     class Broken(World):
         def pose(self, theorem):

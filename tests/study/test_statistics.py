@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from scipy.stats import multinomial, ttest_rel
 
+from hier_peft.analysis.runs import StoredRun
 from hier_peft.data import read_examples
 from hier_peft.files import write_record
 from hier_peft.proving.metrics import difference_interval
+from hier_peft.proving.results import Result
 from hier_peft.study.plan import Plan
 from hier_peft.study.report import as_markdown
 from hier_peft.study.settings import Study
 from hier_peft.study.splits import steps_file, write_steps
-from hier_peft.study.statistics import paired_difference, pooled, spread, summarize
+from hier_peft.study.statistics import by_states, paired_difference, pooled, spread, summarize
 from tests.conftest import DEMO_STEPS
 
 
@@ -54,6 +56,29 @@ def test_seeds_that_agree_do_not_narrow_the_interval():
     one = {"won": ["a", "b", "c"], "lost": ["d"]}
     assert pooled([one] * 3, 50) == pooled([one], 50)
     assert pooled([one, {"won": [], "lost": ["a"]}], 50)["difference"] == pytest.approx(0.01)
+
+
+def test_theorems_are_grouped_by_the_states_that_either_side_met(tmp_path):
+    def run(**theorems):
+        results = {
+            name: Result(name, proved, ["done"] * proved, expansions=1, most_goals=goals, met_limited_pair=is_limited)
+            for name, (proved, goals, is_limited) in theorems.items()
+        }
+        return StoredRun(tmp_path, results, None)
+
+    plain = run(easy=(True, 1, False), typed=(False, 1, True), split=(True, 1, False))
+    ours = run(easy=(True, 1, False), typed=(True, 1, True), split=(False, 2, True))
+    groups = by_states([plain, plain], [ours, plain])
+    found = {
+        name: [group[key] for key in ("theorems", "baseline", "ours", "won", "lost")] for name, group in groups.items()
+    }
+    assert found == {
+        "no_limited_pair": [1, 1, 1, 0, 0],
+        "limited_pair": [2, 0.5, 0.5, 1, 1],
+        "one_goal": [2, 0.5, 0.75, 1, 0],
+        "several_goals": [1, 1, 0.5, 0, 1],
+    }
+    assert by_states([plain], [run(easy=(True, 0, False), typed=(True, 0, False), split=(True, 0, False))]) == {}
 
 
 def test_the_split_steps_keep_their_statement_and_proof_so_far(tmp_path):

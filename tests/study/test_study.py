@@ -76,6 +76,7 @@ def test_from_steps_to_report_with_real_lean(tmp_path, monkeypatch, tiny_base, s
     assert report["differences"]["strong"]["limited_constrained"]["mean"] < 0
     assert report["search"]["fixed_list"]["proved"] == len(searched - {"t4"}) > 0
     assert f"| Fixed list | {len(searched - {'t4'})} (0) |" in (output / "report-test.md").read_text()
+    assert "| strong | Each has one goal |" in (output / "report-test.md").read_text()
     # An earlier `simp` would prove any of them, but all are held out.
     assert (report["search"]["lookup"]["theorems"], report["search"]["lookup"]["proved"]) == (len(searched - {"t4"}), 0)
     assert "| Lookup | 0 (0) |" in (output / "report-test.md").read_text()
@@ -132,6 +133,14 @@ def test_the_cpu_study_has_its_five_arms():
         ("auto", "uniform", "lean"),
         ("auto", "linear", "lean-shuffled"),
     ]
+
+
+def test_the_test_of_structure_trains_and_searches_as_the_cpu_study_does():
+    study, further = (read_study(STUDIES / "cpu.yaml", changes) for changes in (None, STUDIES / "cpu-structure.yaml"))
+    assert {arm: further.train_settings(arm) for arm in further.arms} == {
+        arm: study.train_settings(arm) for arm in ("baseline", "auto")
+    }
+    assert further.searches[""].options == study.searches[""].options | {"workers": 1}
 
 
 def test_the_cpu_study_keeps_the_settings_that_it_was_tuned_with():

@@ -1,0 +1,143 @@
+"""`hier_peft.compare_sources`: every source of tactics on the same theorems, against Lean's own `try?`."""
+
+import math
+from collections.abc import Container
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hier_peft.analysis.results import SourceScore, SourceTable
+from hier_peft.analysis.settings import CompareSourcesSettings
+from hier_peft.context.index import Index
+from hier_peft.errors import HierPeftError
+from hier_peft.extraction.lean_files import find_files, names_lean_files
+from hier_peft.files import as_name, as_path
+from hier_peft.generation.automation import AUTOMATION, Automation
+from hier_peft.generation.generator import Candidate, FixedTactics, Request
+from hier_peft.generation.lookup import LOOKUP, Lookup
+from hier_peft.generation.merging import Merged
+from hier_peft.generation.sources import TacticSource
+from hier_peft.lean import FileTheorem, Toolchain, find_toolchain, read_held_out
+from hier_peft.lean.pool import LeanPool, PoolOptions
+from hier_peft.lean.theorems import Draw, Theorem
+from hier_peft.proving.all_theorems import prove_all
+from hier_peft.proving.metrics import paired_metrics
+from hier_peft.proving.problems import Problem, is_held_out_file, project_of
+from hier_peft.proving.results import UNPOSED, Result
+from hier_peft.settings import job
+
+FORMAT_VERSION = 1
+BASELINE = "try"
+FIXED_LIST = ("rfl", "simp", "simp_all", "omega", "decide", "grind", "intro h", "constructor")
+TITLES = {
+    "fixed-list": "Fixed list",
+    BASELINE: "Lean's try?",
+    LOOKUP: "Lookup",
+    AUTOMATION: "Automation",
+    "model": "The model",
+    f"{LOOKUP}+{AUTOMATION}": "Lookup and automation",
+    "all": "All three",
+}
+"""By the folders of their runs."""
+
+
+class _StockSearch(FixedTactics):
+    """`try?` is a whole search, so it gets the theorem's time and not a tactic's."""
+
+    def generate(self, request: Request) -> list[Candidate]:
+        return [replace(candidate, share_of_timeout=math.inf) for candidate in super().generate(request)]
+
+
+@job(CompareSourcesSettings)
+def compare_sources(settings: CompareSourcesSettings) -> SourceTable:
+    """Give every source of tactics the same theorems and time, and set each against `try?`. The same call resumes.
+
+    Returns:
+        What `hier-peft compare-sources --json` prints. Each of its `sources` has a `pass_rate` and a `difference`.
+
+    Example:
+        >>> hier_peft.compare_sources("MyProject/", output="table")["sources"]["lookup"]["pass_rate"]
+    """
+    location = as_name(settings.theorems)
+    toolchain = find_toolchain(settings.project or project_of(location))
+    provers: dict[str, Any] = {name: name for name in TITLES if name not in ("model", "all")}
+    provers |= {"fixed-list": FIXED_LIST, BASELINE: _StockSearch(["try?"])}
+    seen: Container[str] = ()
+    if settings.model is not None:
+        model = TacticSource(**settings.part(TacticSource)).generator
+        provers |= {"model": model, "all": Merged([model, Lookup(), Automation()])}
+        seen = getattr(model, "seen_theorems", None) or ()
+
+    offered = _theorems_of(location, toolchain, settings)
+    unseen = [theorem for theorem in offered if not Problem(theorem.name, theorem).is_among(seen)]
+    if not unseen:
+        raise HierPeftError(
+            f"The model has been trained on every theorem of {location}. Train on the steps of `extract --held-out`."
+        )
+    # These are the first that `extract --held-out` takes, so a model trained after that is measured on the same ones.
+    drawn = set(sorted(unseen, key=lambda theorem: Draw(1, settings.seed).place(theorem.name))[: settings.limit])
+    names = [name for name in TITLES if name in provers]
+    outcome = prove_all(
+        [theorem for theorem in unseen if theorem in drawn],
+        settings.output,
+        prover={name: provers[name] for name in names},
+        project=toolchain.project,
+        time_limit=settings.time_limit,
+        max_new_tokens=settings.max_new_tokens,
+        trust_remote_code=settings.trust_remote_code,
+        **settings.part(PoolOptions),
+    )
+    if not outcome.results:
+        raise HierPeftError("Other ranks are still searching. The same command gives the table once they have ended.")
+    runs = dict(zip(names, outcome.results, strict=True))
+    table: SourceTable = {
+        "format_version": FORMAT_VERSION,
+        "theorems_source": location,
+        "offered": len(offered),
+        "seen": len(offered) - len(unseen),
+        "theorems": len(drawn),
+        "not_posed": [name for name, result in runs[BASELINE].items() if result.failure in UNPOSED],
+        "time_limit": settings.time_limit,
+        "sources": {name: _score(TITLES[name], results, runs[BASELINE]) for name, results in runs.items()},
+    }
+    if settings.plots:
+        from hier_peft.analysis.report import draw_sources
+
+        draw_sources(table, settings)
+    return table
+
+
+def _theorems_of(location: str, toolchain: Toolchain, options: PoolOptions) -> list[Theorem]:
+    """Those of Lean files are the finished ones. Lookup needs the files' index anyway, so they are taken from that."""
+    if not names_lean_files(location, toolchain):
+        if not is_held_out_file(location):
+            raise HierPeftError(f"{location} is no Lean file, folder of them, or theorems of `extract --held-out`.")
+        return read_held_out(as_path(location))
+    files = find_files([Path(location)], toolchain)
+    with LeanPool(toolchain, options) as pool:
+        outlines = Index(toolchain, pool).outlines(file.path for file in files)
+    theorems: dict[Theorem, None] = {}
+    for file, outline in zip(files, outlines, strict=True):
+        lines = {lemma.line for lemma in outline.lemmas}
+        steps = (step for step in outline.steps if step.theorem and step.line in lines)
+        theorems |= dict.fromkeys(FileTheorem(step.theorem, file.locator, step.line) for step in steps)
+    if not theorems:
+        raise HierPeftError(f"{location} has no finished theorem. To fill its `sorry`s, use `hier-peft fill`.")
+    return list(theorems)
+
+
+def _score(title: str, results: dict[str, Result], baseline: dict[str, Result]) -> SourceScore:
+    lengths = ({name: len(one.proof) for name, one in side.items() if one.proved} for side in (baseline, results))
+    paired = paired_metrics(*lengths, theorems=len(results))
+    return {
+        "title": title,
+        "proved": paired["ours"]["proved"],
+        "pass_rate": paired["ours"]["pass_rate"],
+        "interval": paired["ours"]["interval"],
+        "won": paired["won"],
+        "lost": paired["lost"],
+        "difference": paired["difference"],
+        "difference_interval": paired["difference_interval"],
+        "seconds": round(sum(result.counted_seconds for result in results.values()), 3),
+        "proof_seconds": sorted(result.counted_seconds for result in results.values() if result.proved),
+    }

@@ -1,0 +1,100 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from scipy.stats import binomtest
+
+import hier_peft
+from hier_peft.analysis.figures import proofs_by_time
+from hier_peft.analysis.tables import sources_as_markdown
+from hier_peft.cli import main
+from hier_peft.lean import find_toolchain
+
+pytestmark = pytest.mark.lean
+
+PROJECT = """\
+def double (n : Nat) : Nat := n + n
+theorem easy (a b : Nat) : a + b = b + a := by omega
+theorem unfolds (n : Nat) : double n = 2 * n := by unfold double; omega
+def choice : Fin 2 := ⟨0, by omega⟩
+example : True := by trivial
+theorem unfinished : False := by sorry
+theorem hard (p : Nat → Prop) (h : ∀ n, p (n + 1) → p n) (top : p 40) : p 0 := by
+  have down : ∀ n, p n → p 0 := fun n => Nat.rec id (fun n ih hn => ih (h n hn)) n
+  exact down 40 top
+"""
+
+
+def results_of(folder):
+    return {row["name"]: row for row in map(json.loads, (folder / "results.jsonl").read_text().splitlines())}
+
+
+def test_a_projects_finished_theorems_give_the_table(tmp_path, capsys):
+    (file := tmp_path / "Mine.lean").write_text(PROJECT)
+    output = tmp_path / "table"
+    argv = ["compare-sources", file, "--output", output, "--time-limit", 4, "--workers", 1, "--plots", output, "--json"]
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, argv)))
+    assert stop.value.code == 0
+    table = json.loads(capsys.readouterr().out)
+    assert list(table["sources"]) == ["fixed-list", "try", "lookup", "automation", "lookup+automation"]
+    assert (output / "proofs_by_time.png").read_bytes().startswith(b"\x89PNG")
+
+    runs = {name: results_of(output / name) for name in table["sources"]}
+    proved = {name: {theorem for theorem, row in run.items() if row["proved"]} for name, run in runs.items()}
+    assert all(run.keys() == {"easy", "unfolds", "hard"} for run in runs.values())
+    assert proved["fixed-list"] == {"easy"}
+    assert proved["automation"] >= {"easy", "unfolds"}
+    assert proved["lookup"] == set()  # `omega` is in the proofs of the sample, which no source may see.
+    assert runs["try"]["easy"]["proof"] == ["try?"]
+    for name, source in table["sources"].items():
+        assert (set(source["won"]), set(source["lost"])) == (proved[name] - proved["try"], proved["try"] - proved[name])
+        assert source["interval"] == pytest.approx(binomtest(len(proved[name]), 3).proportion_ci(method="wilson"))
+        work = sum(row["lean_seconds"] + row["model_seconds"] for row in runs[name].values())
+        assert source["seconds"] >= sum(source["proof_seconds"]) - 0.01
+        assert source["seconds"] == pytest.approx(work, rel=0.5, abs=1)  # Loading the file is in neither.
+    ends = {line.get_label(): line.get_ydata()[-1] for line in proofs_by_time(table).axes[0].lines}
+    assert ends == {source["title"]: source["pass_rate"] for source in table["sources"].values()}
+
+    before = {path: path.read_bytes() for path in output.glob("*/results.jsonl")}
+    again = hier_peft.compare_sources(file, output, time_limit=4, workers=1)
+    assert before == {path: path.read_bytes() for path in before}
+    assert "| Fixed list | 1 | 33.3 (6.1–79.2) |" in sources_as_markdown(again)
+    proof = output / "automation" / runs["automation"]["unfolds"]["proof_file"]
+    assert subprocess.run([find_toolchain(None).lean, proof], capture_output=True, check=False).returncode == 0
+
+
+def test_a_model_is_measured_only_on_theorems_that_it_has_not_seen(tmp_path, run_recipe):
+    (file := tmp_path / "Mine.lean").write_text(
+        "".join(f"theorem mine{n} (a : Nat) : a < a + {n} := by omega\n" for n in range(1, 13))
+    )
+    extraction = hier_peft.extract(file, tmp_path / "steps.jsonl", held_out=0.4, workers=1)
+    held_out = {json.loads(row)["name"] for row in (tmp_path / "steps.theorems.jsonl").read_text().splitlines()}
+    flags = ("--train_data", Path(extraction), "--max_steps", 1, "--eval_fraction", 0, "--save_strategy", "no")
+    run_recipe("lora", tmp_path / "model", *flags)
+    options = {"model": tmp_path / "model", "time_limit": 5, "max_new_tokens": 3, "workers": 1}
+
+    table = hier_peft.compare_sources(file, tmp_path / "table", limit=2, **options)
+    assert (table["offered"], table["seen"], table["theorems"]) == (12, 12 - len(held_out), 2)
+    assert results_of(tmp_path / "table/model").keys() < held_out
+    assert [table["sources"][name]["proved"] for name in ("model", "lookup", "all")] == [0, 2, 2]
+    assert f"A random 2 of the {len(held_out)} theorems" in sources_as_markdown(table)
+
+    file.write_text("".join(line for line in file.read_text().splitlines(True) if line.split()[1] not in held_out))
+    with pytest.raises(hier_peft.HierPeftError, match="trained on every theorem"):
+        hier_peft.compare_sources(file, tmp_path / "other", **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("Open.lean", "theorem t : True := by sorry\n", "no finished theorem"),
+        ("rows.jsonl", '{"a": 1}\n', "no Lean file"),
+    ],
+)
+def test_input_without_finished_theorems_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(hier_peft.HierPeftError, match=message):
+        hier_peft.compare_sources(tmp_path / name, tmp_path / "table", workers=1)
+    assert not (tmp_path / "table").exists()
