@@ -59,20 +59,24 @@ def analyze(settings: AnalyzeSettings) -> Analysis:
     return analysis
 
 
+def tag_dataset(prover: Prover, dataset: Any, config: HierarchyConfig) -> tuple[TokenTagger, list[Any], list[int]]:
+    """The tagger, each example's tokens with their levels, and the places of the examples that have a limited pair."""
+    tag = TokenTagger(prover.tokenizer, get_tagger(config.tagger, config.merge_levels, prover.config.prompt_format))
+    examples = [(token_ids, tag(token_ids)) for token_ids in dataset["input_ids"]]
+    return tag, examples, [index for index, (_, levels) in enumerate(examples) if has_limited_pair(levels)]
+
+
 def analyze_prover(name: str, prover: Prover, dataset: Any, config: HierarchyConfig) -> ModelAnalysis:
     """`dataset` is as `prepare_dataset` makes it with the prover's tokenizer."""
-    tagger = get_tagger(config.tagger, config.merge_levels, prover.config.prompt_format)
-    tag = TokenTagger(prover.tokenizer, tagger)
-    examples = [(token_ids, tag(token_ids)) for token_ids in dataset["input_ids"]]
+    tag, examples, limited = tag_dataset(prover, dataset, config)
     statistics = measure_attention(prover.model, tracked(examples, "Measuring attention", len(examples)), config)
     predictions = measure_predictions(prover.model, tracked(dataset, "Measuring the LM loss", len(dataset)))
 
-    limited = [index for index, (_, levels) in enumerate(examples) if has_limited_pair(levels)]
     # To show: a short one, on which the loss can act if there is any.
     by_length = sorted(limited or range(len(examples)), key=lambda index: len(examples[index][0]))
     shown = by_length[len(by_length) // 4]
     text = tag.text(examples[shown][0])
-    pieces = [[LEVEL_NAMES[span.level], text[span.start : span.end]] for span in tagger.tag(text)]
+    pieces = [[LEVEL_NAMES[span.level], text[span.start : span.end]] for span in tag.tagger.tag(text)]
     return {
         "format_version": FORMAT_VERSION,
         "model": name,

@@ -18,6 +18,7 @@ from hier_peft.proving.results import (
     read_manifest,
     read_results,
 )
+from hier_peft.sources.folders import listed
 
 
 @dataclass(frozen=True)
@@ -124,11 +125,7 @@ def require_same_theorems(first: StoredRun, second: StoredRun) -> None:
     problem = f"{first.path} and {second.path} are runs on different theorems"
     for one, other in ((first, second), (second, first)):
         if extra := one.results.keys() - other.results.keys():
-            raise HierPeftError(f"{problem}: only {one.path} has {_some(extra)}.")
+            raise HierPeftError(f"{problem}: only {one.path} has {listed(map(repr, sorted(extra)))}.")
     digests = {run.manifest["theorems"]["digest"] for run in (first, second) if run.manifest}
     if len(digests) > 1:
         raise HierPeftError(f"{problem}: the names are the same, but a statement or a header differs.")
-
-
-def _some(names: Collection[str]) -> str:
-    return ", ".join(map(repr, sorted(names)[:3])) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

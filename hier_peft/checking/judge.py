@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, digest
-from hier_peft.lean import Failure, Lean, RestsOnSorryError, Statement, TheoremError, find_toolchain
+from hier_peft.lean import Failure, Lean, Statement, TheoremError, find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.results import FailureKind
 from hier_peft.lean.theorems import imports_of
@@ -137,8 +137,7 @@ class Judge:
                 lean.pose(theorem)  # The fault may be the statement's.
                 unposed[theorem] = None
         except TheoremError as error:
-            ending = Ending.RESTS_ON_SORRY if isinstance(error, RestsOnSorryError) else Ending.STATEMENT
-            verdict = Verdict((), ending.value, str(error).removeprefix(f"{theorem.name}: "))
+            verdict = Verdict((), Ending.of(error).value, str(error).removeprefix(f"{theorem.name}: "))
             unposed |= {} if lean.machine_faults else {theorem: verdict}
             return verdict
         finally:

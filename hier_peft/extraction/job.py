@@ -12,7 +12,7 @@ from hier_peft.extraction.settings import ExtractSettings
 from hier_peft.files import as_name, as_path
 from hier_peft.settings import job
 from hier_peft.sources.download import local_source
-from hier_peft.sources.files import DATA_SUFFIXES
+from hier_peft.sources.files import is_data_file
 from hier_peft.sources.report import Report
 from hier_peft.terminal import note
 from hier_peft.toolchain.finding import find_toolchain
@@ -57,5 +57,5 @@ def _why_not_lean(path: Path) -> str:
     """For the user who meant Lean files, and is about to read an error about data."""
     if path.is_dir():
         return f"{path} has no .lean files, so it was read as data. "
-    is_odd = path.is_file() and not path.name.lower().removesuffix(".gz").endswith(DATA_SUFFIXES)
+    is_odd = path.is_file() and not is_data_file(path.name)
     return f"{path} is not a .lean file, so it was read as data. " if is_odd else ""

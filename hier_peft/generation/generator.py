@@ -104,8 +104,13 @@ class Generator(Protocol):
         """For the manifest. A run resumes only if all but `location` and `training` is the same."""
 
 
+def prompt_fields(generator: Generator) -> Sequence[str]:
+    """What its prompts show besides the state."""
+    return getattr(getattr(generator, "format", None), "fields", ())
+
+
 def shows_context(generator: Generator) -> bool:
-    return "context" in getattr(getattr(generator, "format", None), "fields", ())
+    return "context" in prompt_fields(generator)
 
 
 def uses_context(generator: Generator) -> bool:

@@ -14,7 +14,7 @@ from hier_peft.prompts.answers import FENCE, before_end_token, code_in_answer
 from hier_peft.prompts.background import entry_ends
 from hier_peft.prompts.chat import chat_completion, chat_prompt, turn
 from hier_peft.prompts.examples import ProofContext
-from hier_peft.prompts.published import PUBLISHED
+from hier_peft.prompts.published import COMPLETE_THE_CODE, PUBLISHED
 from hier_peft.prompts.tokenizer import encode, start_ids, with_start
 from hier_peft.taggers.behind_context import OPENING, frame_of
 from hier_peft.taggers.framing import split_template
@@ -28,7 +28,6 @@ _NTP_INSTRUCTIONS = (
     "Put the next tactic inside [TAC]...[/TAC]\n"
     "-/\n"
 )
-_COMPLETE_THE_CODE = "Complete the following Lean 4 code:\n\n```lean4\n"
 ASK_FOR_TACTIC = "Give the next tactic for this proof state.\n\n"
 
 TEMPLATES = {
@@ -226,13 +225,13 @@ class _DeepSeekFormat(PromptFormat):
     def prompt(self, state_or_statement: str, tokenizer: Any = None) -> str:
         text, is_source = _normal_form(state_or_statement)
         if is_source:
-            return _COMPLETE_THE_CODE + text
+            return COMPLETE_THE_CODE + text
         context = self._context
         lines = [context.declaration or "", *(_as_proof_line(tactic) for tactic in context.proof_so_far or ())]
         code = context.header + "".join(f"{line}\n" for line in lines if line)
         # DeepSeek-Prover indents even the empty line between two goals.
         state = textwrap.indent(text, "    ", lambda line: self.writes_rest_of_proof or bool(line.strip()))
-        return f"{_COMPLETE_THE_CODE}{code}  {STATE_COMMENT}\n{state}\n  -/\n"
+        return f"{COMPLETE_THE_CODE}{code}  {STATE_COMMENT}\n{state}\n  -/\n"
 
     def completion(self, state_or_statement: str, target: str, tokenizer: Any = None) -> str:
         if not is_statement(state_or_statement):
@@ -240,7 +239,7 @@ class _DeepSeekFormat(PromptFormat):
         return f"{target}\n{FENCE}"
 
     def could_write(self, prompt: str) -> bool:
-        return prompt.startswith(_COMPLETE_THE_CODE) and prompt.count(FENCE) == 1
+        return prompt.startswith(COMPLETE_THE_CODE) and prompt.count(FENCE) == 1
 
 
 def _as_proof_line(tactic: str) -> str:
@@ -251,7 +250,7 @@ def deepseek_layout_of(example_text: str) -> str | None:
     """The layout that a training example is in, or None if it has no state comment."""
     if f":= by\n  {STATE_COMMENT}" in example_text:
         return DEEPSEEK_STEPS
-    if f"{_COMPLETE_THE_CODE}  {STATE_COMMENT}" in example_text:
+    if f"{COMPLETE_THE_CODE}  {STATE_COMMENT}" in example_text:
         return DEEPSEEK_BARE
     return DEEPSEEK if STATE_COMMENT in example_text else None
 
@@ -281,7 +280,7 @@ class _ChatFormat(PromptFormat):
         return [turn("assistant", answer if isinstance(answer, str) else "\n\n".join(fences))]
 
     def could_write(self, prompt: str) -> bool:
-        return prompt.startswith(ASK_FOR_TACTIC) or (prompt.startswith(_COMPLETE_THE_CODE) and prompt.endswith(FENCE))
+        return prompt.startswith(ASK_FOR_TACTIC) or (prompt.startswith(COMPLETE_THE_CODE) and prompt.endswith(FENCE))
 
     def code_in(self, generated_text: str) -> list[str]:
         return code_in_answer(self._before_end(generated_text))
@@ -294,7 +293,7 @@ class _ChatFormat(PromptFormat):
 
     def _question(self, state_or_statement: str) -> list[dict[str, str]]:
         text, is_source = _normal_form(state_or_statement)
-        content = f"{_COMPLETE_THE_CODE}{text}  sorry\n{FENCE}" if is_source else ASK_FOR_TACTIC + text
+        content = f"{COMPLETE_THE_CODE}{text}  sorry\n{FENCE}" if is_source else ASK_FOR_TACTIC + text
         return [{"role": "user", "content": content}]
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-_COMPLETE = "Complete the following Lean 4 code:\n\n```lean4\n"
+COMPLETE_THE_CODE = "Complete the following Lean 4 code:\n\n```lean4\n"
 _PLAN = (
     "```\n\nBefore producing the Lean 4 code to formally prove the given theorem, provide a detailed proof plan "
     "outlining the main proof steps and strategies.\nThe plan should highlight key ideas, intermediate lemmas, and "
@@ -34,7 +34,7 @@ class Published:
 
 PUBLISHED = {
     "deepseek-prover-v1.5": Published(
-        r"deepseek-prover-v1\.5-base", _COMPLETE + "{statement}", 2048, top_p=0.95, is_chat=False
+        r"deepseek-prover-v1\.5-base", COMPLETE_THE_CODE + "{statement}", 2048, top_p=0.95, is_chat=False
     ),
     "deepseek-prover-v1.5-cot": Published(
         r"deepseek-prover-v1\.5",
@@ -44,8 +44,8 @@ PUBLISHED = {
         top_p=0.95,
         is_chat=False,
     ),
-    "deepseek-prover-v2": Published("deepseek-prover-v2", _COMPLETE + "{statement}  sorry\n" + _PLAN, 8192),
-    "goedel-prover-v2": Published("goedel-prover-v2", _COMPLETE + "{statement}  sorry" + _PLAN, 32768),
+    "deepseek-prover-v2": Published("deepseek-prover-v2", COMPLETE_THE_CODE + "{statement}  sorry\n" + _PLAN, 8192),
+    "goedel-prover-v2": Published("goedel-prover-v2", COMPLETE_THE_CODE + "{statement}  sorry" + _PLAN, 32768),
     "kimina": Published(
         "kimina-prover",
         "Think about and solve the following problem step by step in Lean 4.\n# Problem:{problem}\n"

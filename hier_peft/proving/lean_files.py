@@ -1,6 +1,7 @@
 """The open theorems of a Lean file, a folder of them or a Lake project."""
 
 import itertools
+from collections.abc import Collection
 from pathlib import Path
 
 from hier_peft.errors import HierPeftError
@@ -11,7 +12,7 @@ from hier_peft.lean.locating import OpenDeclarations
 from hier_peft.lean.pool import LeanPool
 from hier_peft.proving.folder import PROOFS_NAME
 from hier_peft.proving.results import MANIFEST_NAME, TRY_AGAIN
-from hier_peft.sources.files import DATA_SUFFIXES
+from hier_peft.sources.files import is_data_file
 from hier_peft.sources.folders import is_split_name, same_split
 from hier_peft.sources.report import Report
 from hier_peft.terminal import progress
@@ -22,8 +23,8 @@ def names_lean_source(path: Path) -> bool:
     """A folder that has data files too is a data set, unless it is a Lake project."""
     if not path.is_dir():
         return path.suffix.lower() == ".lean"
-    names = (file.name.lower().removesuffix(".gz") for file in path.rglob("*") if not _is_run(file.parent))
-    return is_project(path) or (any(files_below(path)) and not any(name.endswith(DATA_SUFFIXES) for name in names))
+    names = (file.name for file in path.rglob("*") if not _is_run(file.parent))
+    return is_project(path) or (any(files_below(path)) and not any(map(is_data_file, names)))
 
 
 def open_theorems(
@@ -72,6 +73,11 @@ def files_below(folder: Path) -> list[Path]:
     return [file for file in files if not (file.parent.name == PROOFS_NAME and _is_run(file.parent.parent))]
 
 
+def note_several_splits(splits: Collection[str], report: Report) -> None:
+    if len(splits) > 1:
+        report.note(f"the theorems belong to several splits ({', '.join(sorted(splits))}); --split chooses one")
+
+
 def _is_run(folder: Path) -> bool:
     return (folder / MANIFEST_NAME).exists() and (folder / PROOFS_NAME).is_dir()
 
@@ -81,8 +87,7 @@ def _in_split(folder: Path, split: str | None, report: Report) -> list[Path]:
     words = {file: file.relative_to(folder).with_suffix("").parts for file in files_below(folder)}
     splits = sorted({word.lower() for parts in words.values() for word in parts if is_split_name(word)})
     if split is None:
-        if len(splits) > 1:
-            report.note(f"the theorems belong to several splits ({', '.join(splits)}); --split chooses one")
+        note_several_splits(splits, report)
         return list(words)
     chosen = [file for file, parts in words.items() if any(same_split(word, split) for word in (folder.name, *parts))]
     if not chosen:

@@ -54,12 +54,6 @@ def prove(settings: ProveSettings) -> Result:
         ['omega']
     """
     statement, header, project, tactics = settings.statement, settings.header, settings.project, settings.tactics
-    if (settings.model is None and not (settings.lookup or settings.automation)) == (not tactics) or isinstance(
-        tactics, str
-    ):
-        raise HierPeftError(
-            "Give either a model or a list of tactics. With lookup or automation, the model may be left out."
-        )
     if isinstance(statement, str):
         theorem: Theorem = Statement(declared_name(statement) or "statement", statement, header)
     elif isinstance(statement, Theorem) and not header:

@@ -29,7 +29,7 @@ from hier_peft.lean_text.statements import declared_name, split_declaration
 from hier_peft.prompts.answers import statement_in_prompt
 from hier_peft.prompts.examples import MAX_EXAMPLE_CHARACTERS
 from hier_peft.proving.found_steps import is_benchmark_file
-from hier_peft.proving.lean_files import names_lean_source, open_theorems
+from hier_peft.proving.lean_files import names_lean_source, note_several_splits, open_theorems
 from hier_peft.sources.opening import open_source
 from hier_peft.sources.report import BadRow, Report
 from hier_peft.toolchain.projects import project_around
@@ -152,8 +152,8 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
         raise HierPeftError(
             f"{source} has no split {split!r}, only {splits}." if splits else f"{source} holds no theorems."
         )
-    if split is None and len(reader.splits_seen) > 1:
-        report.note(f"the theorems belong to several splits ({splits}); --split chooses one")
+    if split is None:
+        note_several_splits(reader.splits_seen, report)
     return problems
 
 

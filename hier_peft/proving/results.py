@@ -10,7 +10,7 @@ from hier_peft.config import migrate_prompt_format
 from hier_peft.data.step_rows import StepRow
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_record, read_rows
-from hier_peft.lean.results import ProofState
+from hier_peft.lean.results import ProofState, RestsOnSorryError, TheoremError
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.settings import checked
 
@@ -37,6 +37,10 @@ class Ending(StrEnum):
     """Every reply reached its limit of tokens."""
     MACHINE = "machine"
     """Lean was killed or ran short of memory. That says nothing of the prover, so no run stores it."""
+
+    @classmethod
+    def of(cls, error: TheoremError) -> "Ending":
+        return cls.RESTS_ON_SORRY if isinstance(error, RestsOnSorryError) else cls.STATEMENT
 
 
 UNPOSED = (Ending.STATEMENT, Ending.RESTS_ON_SORRY)

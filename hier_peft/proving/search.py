@@ -7,7 +7,7 @@ from functools import partial
 
 from hier_peft.generation.generator import Generator
 from hier_peft.generation.stages import Stage
-from hier_peft.lean import Lean, ProofState, Proved, RestsOnSorryError, TheoremError
+from hier_peft.lean import Lean, ProofState, Proved, TheoremError
 from hier_peft.lean.sketches import SketchGoal
 from hier_peft.lean.theorems import Theorem
 from hier_peft.lean_text.goals import Goal
@@ -86,8 +86,7 @@ def _run(trials: Trials, context: ProofContext | None, informal: str) -> None:
                 _record_proof(trials, root, outcome)
                 break
     except TheoremError as error:
-        result.failure = Ending.RESTS_ON_SORRY if isinstance(error, RestsOnSorryError) else Ending.STATEMENT
-        result.message = str(error)
+        result.failure, result.message = Ending.of(error), str(error)
         return
     result.failed = failed_steps(trials, root) if trials.plan.pair_format else []
     if isinstance(outcome, Proved):

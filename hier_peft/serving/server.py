@@ -11,7 +11,7 @@ from pydantic import Field
 
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.files import PathLike
-from hier_peft.generation.generator import Generator, Request, shows_context, uses_context
+from hier_peft.generation.generator import Generator, Request, prompt_fields, shows_context, uses_context
 from hier_peft.generation.options import HelpingSourceOptions
 from hier_peft.generation.sources import Model, TacticSource
 from hier_peft.lean.pool import PoolOptions
@@ -110,7 +110,7 @@ def _bound(host: str, port: int) -> socket.socket:
 
 
 def _note_missing_fields(generator: Generator) -> None:
-    if fields := getattr(getattr(generator, "format", None), "fields", ()):
+    if fields := prompt_fields(generator):
         note(
             f"This model's prompt also shows {' and '.join(_FIELD_NAMES[name] for name in fields)}. LeanCopilot and "
             "llmstep send only the state, so they get worse suggestions than `hier_suggest`, which "

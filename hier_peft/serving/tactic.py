@@ -8,7 +8,7 @@ from pathlib import Path
 from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, PathLike, as_path, digest, read_text, write_whole
 from hier_peft.lean.build import PROGRAM
-from hier_peft.toolchain.projects import is_project, pinned_toolchain
+from hier_peft.toolchain.projects import pinned_toolchain, require_project
 from hier_peft.toolchain.versions import NEWEST, release_in
 
 FILE_NAME = "HierSuggest.lean"
@@ -40,8 +40,7 @@ def install_tactic(project: PathLike = ".") -> InstalledTactic:
         'MyProject.HierSuggest'
     """
     folder = as_path(project)
-    if not is_project(folder):
-        raise HierPeftError(f"{folder} is not a Lake project: it has no lakefile.toml or lakefile.lean.")
+    require_project(folder)
     sources, library = _first_library(folder)
     path = sources.joinpath(*library.split("."), FILE_NAME)
     if path.exists():

@@ -25,6 +25,10 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 """Opens a file on disk or in an archive."""
 
 
+def is_data_file(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(DATA_SUFFIXES)
+
+
 class _BrokenFile(Exception):
     """The rest of the file cannot be read, so skipping a row does not help."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from hier_peft.errors import HierPeftError
-from hier_peft.sources.files import DATA_SUFFIXES
+from hier_peft.sources.files import DATA_SUFFIXES, is_data_file
 
 _SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
 # LeanDojo's premises and `datasets`' own bookkeeping lie beside the examples.
@@ -81,7 +81,7 @@ def _data_files(names: Iterable[str]) -> list[PurePosixPath]:
     return [
         path
         for path in sorted(map(PurePosixPath, names))
-        if path.name.lower().removesuffix(".gz").endswith(DATA_SUFFIXES)
+        if is_data_file(path.name)
         and path.name not in _NOT_EXAMPLES
         and not (path.name in _OF_A_SEARCH and str(path.with_name(FOUND_STEPS_NAME)) in names)
         and not any(part.startswith(".") or part.endswith(".jsonl.parts") for part in path.parts)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hier_peft.analysis.analyzing import tag_dataset
 from hier_peft.analysis.predictions import measure_predictions
 from hier_peft.analysis.statistics import measure_attention
 from hier_peft.config import HierarchyConfig
@@ -15,8 +16,6 @@ from hier_peft.data.splitting import sample_rows
 from hier_peft.files import write_record
 from hier_peft.models.loading import load_prover
 from hier_peft.models.prover import Prover
-from hier_peft.taggers.registry import get_tagger
-from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
 from hier_peft.terminal import as_command
 
 METRICS_NAME = "metrics.json"
@@ -25,9 +24,7 @@ PREDICTIONS = ("lm_loss", "accuracy", "token_accuracy")
 
 def evaluate(prover: Prover, steps: Any, config: HierarchyConfig) -> dict[str, Any]:
     """`config` says what the levels are and which layers are constrained, whatever the model was trained with."""
-    tag = TokenTagger(prover.tokenizer, get_tagger(config.tagger, config.merge_levels, prover.config.prompt_format))
-    tagged = [(token_ids, tag(token_ids)) for token_ids in steps["input_ids"]]
-    with_pair = [index for index, (_, levels) in enumerate(tagged) if has_limited_pair(levels)]
+    _, tagged, with_pair = tag_dataset(prover, steps, config)
     limited = [tagged[index] for index in with_pair]
     on_limited: Any = measure_predictions(prover.model, steps.select(with_pair)) if with_pair else {}
     # The other steps add tokens but no limited attention, so they need no second pass.

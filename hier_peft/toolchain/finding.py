@@ -12,7 +12,7 @@ from typing import Any
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, as_path
 from hier_peft.toolchain.processes import run_to_end
-from hier_peft.toolchain.projects import is_project, pinned_toolchain, require_dependencies
+from hier_peft.toolchain.projects import pinned_toolchain, require_dependencies, require_project
 from hier_peft.toolchain.versions import note_if_newer, require_supported
 
 _NEEDED_VARIABLE = re.compile(
@@ -83,8 +83,7 @@ def find_toolchain(project: PathLike | None = None) -> Toolchain:
     if project is None:
         return _describe(_find_lean(), None, _needed(os.environ))
     project = as_path(project).resolve()
-    if not is_project(project):
-        raise HierPeftError(f"{project} is not a Lake project: it has no lakefile.toml or lakefile.lean.")
+    require_project(project)
     require_supported(pinned_toolchain(project), f"{project / 'lean-toolchain'} asks for")
     require_dependencies(project)
     _require_installed(pinned_toolchain(project), project)

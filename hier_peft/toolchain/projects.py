@@ -19,6 +19,11 @@ def is_project(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _LAKEFILES)
 
 
+def require_project(folder: Path) -> None:
+    if not is_project(folder):
+        raise HierPeftError(f"{folder} is not a Lake project: it has no {' or '.join(_LAKEFILES)}.")
+
+
 def package_around(path: Path) -> Path | None:
     """The folder of the nearest lakefile."""
     # A path that is not here names a benchmark, or a part of Lean's own library.

@@ -23,7 +23,7 @@ from hier_peft.prompts.advice import WEAK_SHARE, advice_for
 from hier_peft.seen import SeenTheorems
 from hier_peft.sources.archives import is_archive
 from hier_peft.sources.download import is_url
-from hier_peft.sources.files import DATA_SUFFIXES
+from hier_peft.sources.files import is_data_file
 from hier_peft.sources.folders import evaluation_split
 from hier_peft.sources.opening import first_columns
 from hier_peft.sources.report import Report
@@ -66,7 +66,7 @@ def fit_splits(settings: Settings) -> None:
 
 def _is_plain_file(source: str) -> bool:
     if is_url(source):
-        return source.partition("?")[0].lower().removesuffix(".gz").endswith(DATA_SUFFIXES)
+        return is_data_file(source.partition("?")[0])
     return Path(source).is_file() and not is_archive(Path(source))
 
 

@@ -52,8 +52,7 @@ def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> P
         return checked.folder.path
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         yaml.safe_dump(chosen, file, sort_keys=False)
-        note(f"Starting one process on each of {ranks} GPUs.")
-        if status := run_python([*torchrun(ranks), kind.script, file.name]):
+        if status := run_python([*_launcher(ranks), kind.script, file.name]):
             raise HierPeftError(
                 f"Training on {ranks} processes ended with status {status}. The cause is printed above."
             )
@@ -68,11 +67,15 @@ def run_recipe(recipe: Recipe | str, train: Callable[[Any], object], description
     with as_command():
         checked = preflight(get_recipe(recipe), sys.argv[1:], description)
         if (ranks := checked.ranks_to_start) > 1:
-            note(f"Starting one process on each of {ranks} GPUs.")
-            os.execv(sys.executable, [sys.executable, *torchrun(ranks), *sys.argv])
+            os.execv(sys.executable, [sys.executable, *_launcher(ranks), *sys.argv])
         _carry_out(get_recipe(recipe), sys.argv[1:], checked, train)
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
+
+
+def _launcher(ranks: int) -> Sequence[str]:
+    note(f"Starting one process on each of {ranks} GPUs.")
+    return torchrun(ranks)
 
 
 def _carry_out(recipe: Recipe, flags: Flags, checked: Preflight, train: Callable[[Run], object]) -> None:
