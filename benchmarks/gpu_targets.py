@@ -1,4 +1,4 @@
-"""The targets of docs/speed.md for one H100, and the table that sets a run's figures against them."""
+"""The targets of docs/reference/speed.md for one H100, and the table that sets a run's figures against them."""
 
 import json
 from typing import NamedTuple
