@@ -1,6 +1,6 @@
 """Whether the flow loss helps in a round of DPO, on the models of the study in studies/cpu-structure.yaml.
 
-    python -m benchmarks.dpo_round runs/study steps.jsonl --output runs/dpo-round
+    python -m benchmarks.dpo_round runs/structure steps.jsonl --output runs/dpo-round
 
 Each seed's baseline searches a sample of its training theorems, and is then trained on the pairs of that search, with
 and without the flow loss. The study's test theorems are searched with the study's budget. The same command resumes.
@@ -24,8 +24,8 @@ from hier_peft.proving.metrics import difference_in_words
 from hier_peft.study.statistics import pooled
 from hier_peft.training.output_folder import is_finished
 
-SEEDS, TRAINING_THEOREMS = (1, 2, 3), 1000
-SEARCH = {"k": 8, "expansions": 3, "max_new_tokens": 24, "workers": 1}
+SEEDS, TRAINING_THEOREMS = (1, 2, 3), 600
+SEARCH = {"k": 8, "expansions": 3, "max_new_tokens": 24, "workers": 4}
 # The rate is the LoRA recipe's, at which `auto` is known to act within 150 steps. One pair a pass needs no padding.
 DPO = {
     **{"learning_rate": 5e-4, "num_train_epochs": 1, "total_batch_size": 8, "per_device_train_batch_size": 1},

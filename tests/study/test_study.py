@@ -135,12 +135,12 @@ def test_the_cpu_study_has_its_five_arms():
     ]
 
 
-def test_the_test_of_structure_trains_and_searches_as_the_cpu_study_does():
+def test_the_test_of_structure_is_the_cpu_study_with_one_epoch():
     study, further = (read_study(STUDIES / "cpu.yaml", changes) for changes in (None, STUDIES / "cpu-structure.yaml"))
     assert {arm: further.train_settings(arm) for arm in further.arms} == {
-        arm: study.train_settings(arm) for arm in ("baseline", "auto")
+        arm: study.train_settings(arm) | {"num_train_epochs": 1} for arm in ("baseline", "auto")
     }
-    assert further.searches[""].options == study.searches[""].options | {"workers": 1}
+    assert further.searches[""].options == study.searches[""].options | {"workers": 4}
 
 
 def test_the_cpu_study_keeps_the_settings_that_it_was_tuned_with():
