@@ -127,8 +127,8 @@ def _theorems_of(location: str, toolchain: Toolchain, options: PoolOptions) -> l
 
 
 def _score(title: str, results: dict[str, Result], baseline: dict[str, Result]) -> SourceScore:
-    lengths = ({name: len(one.proof) for name, one in side.items() if one.proved} for side in (baseline, results))
-    paired = paired_metrics(*lengths, theorems=len(results))
+    theirs, ours = ({name: len(one.proof) for name, one in run.items() if one.proved} for run in (baseline, results))
+    paired = paired_metrics(theirs, ours, len(results))
     return {
         "title": title,
         "proved": paired["ours"]["proved"],
