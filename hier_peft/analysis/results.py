@@ -76,6 +76,7 @@ class SourceTable(TypedDict):
     seen: int
     theorems: int
     not_posed: list[str]
+    without_baseline: list[str]
     time_limit: float
     sources: dict[str, SourceScore]
 

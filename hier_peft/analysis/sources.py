@@ -19,6 +19,7 @@ from hier_peft.generation.merging import Merged
 from hier_peft.generation.sources import TacticSource
 from hier_peft.lean import FileTheorem, Toolchain, find_toolchain, read_held_out
 from hier_peft.lean.pool import LeanPool, PoolOptions
+from hier_peft.lean.results import FailureKind
 from hier_peft.lean.theorems import Draw, Theorem
 from hier_peft.proving.all_theorems import prove_all
 from hier_peft.proving.metrics import paired_metrics
@@ -97,6 +98,7 @@ def compare_sources(settings: CompareSourcesSettings) -> SourceTable:
         "seen": len(offered) - len(unseen),
         "theorems": len(drawn),
         "not_posed": [name for name, result in runs[BASELINE].items() if result.failure in UNPOSED],
+        "without_baseline": [name for name, result in runs[BASELINE].items() if FailureKind.SYNTAX in result.rejected],
         "time_limit": settings.time_limit,
         "sources": {name: _score(TITLES[name], results, runs[BASELINE]) for name, results in runs.items()},
     }

@@ -54,6 +54,8 @@ def sources_as_markdown(table: SourceTable) -> str:
         opening += f" Another {table['seen']:,} are left out, since the model has been trained on them."
     if table["not_posed"]:
         opening += f" Lean could not pose {len(table['not_posed']):,}, which count as unproved."
+    if lacking := len(table["without_baseline"]):
+        opening += f" For {lacking:,}, try? is no fair baseline, since their imports or their Lean lack it."
     columns = ["Source", "Proved", "Share, %", "Against try?, points", "Won, lost", "Seconds a theorem"]
     rows = [
         [

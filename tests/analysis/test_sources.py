@@ -47,7 +47,7 @@ def test_a_projects_finished_theorems_give_the_table(tmp_path, capsys):
     assert proved["fixed-list"] == {"easy"}
     assert proved["automation"] >= {"easy", "unfolds"}
     assert proved["lookup"] == set()  # `omega` is in the proofs of the sample, which no source may see.
-    assert runs["try"]["easy"]["proof"] == ["try?"]
+    assert (runs["try"]["easy"]["proof"], table["without_baseline"]) == (["try?"], [])
     for name, source in table["sources"].items():
         assert (set(source["won"]), set(source["lost"])) == (proved[name] - proved["try"], proved["try"] - proved[name])
         assert source["interval"] == pytest.approx(binomtest(len(proved[name]), 3).proportion_ci(method="wilson"))
@@ -84,6 +84,12 @@ def test_a_model_is_measured_only_on_theorems_that_it_has_not_seen(tmp_path, run
     file.write_text("".join(line for line in file.read_text().splitlines(True) if line.split()[1] not in held_out))
     with pytest.raises(hier_peft.HierPeftError, match="trained on every theorem"):
         hier_peft.compare_sources(file, tmp_path / "other", **options)
+
+
+def test_a_file_that_lacks_the_baseline_is_pointed_out(tmp_path):
+    (file := tmp_path / "Bare.lean").write_text("prelude\nimport Init.Core\ntheorem t : True := by trivial\n")
+    table = hier_peft.compare_sources(file, tmp_path / "table", time_limit=2, workers=1)
+    assert "For 1, try? is no fair baseline" in sources_as_markdown(table)
 
 
 @pytest.mark.parametrize(
