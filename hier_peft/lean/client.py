@@ -40,7 +40,7 @@ MAX_PROOF_CHARS = 100_000
 MAX_OPEN_SOURCES = 64
 
 _NEEDS_INDEX = re.compile(r"\b(?:exact|apply|try)\?")
-_BUILDS_INDEX = "have : ∀ a b : Nat, Nat.gcd a b = Nat.gcd b a := by intros; exact?"
+_BUILDS_INDEX = "have : ∀ a b : Nat, a + b = b + a := by intros; exact?"
 _POSING_ERRORS: dict[str, type[TheoremError]] = {"not_theorem": NotATheoremError, "rests_on_sorry": RestsOnSorryError}
 
 StateKey = tuple[Theorem, int, tuple[str, ...]]
