@@ -192,7 +192,7 @@ def test_prove_takes_theorems_of_every_kind(tmp_path):
 
 @pytest.mark.lean
 def test_the_manuals_generator():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/proving.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/search.md").read_text(), re.DOTALL)
     names = {}
     exec(next(block for block in blocks if "def generate" in block), names)
     assert names["result"].proof == ["constructor", "assumption", "omega"]

@@ -32,7 +32,9 @@ _BY_PROVER = {
 
 def advice_for(example_text: str, tagger: str) -> str:
     """How to give the loss more to act on, in data of which this is one example."""
-    if (prover := prover_of(example_text)) is None and is_statement(example_text) and STATE_COMMENT not in example_text:
+    prover = prover_of(example_text)
+    # A whole proof can have a `⊢` too, as in `simp at h ⊢`.
+    if prover in (None, "lean") and is_statement(example_text) and STATE_COMMENT not in example_text:
         return WHOLE_PROOF_ADVICE
     if prover and family_of(tagger) in (prover, AUTO):
         return _BY_PROVER[prover]

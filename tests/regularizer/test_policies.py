@@ -132,7 +132,10 @@ def test_generation_and_the_reference_are_not_measured(tmp_path, kind, weight):
 @both_trainers
 def test_auto_acts_and_a_resumed_run_is_the_same_run(tmp_path, kind):
     arguments = {"max_steps": 24, "optim": "adamw_torch", "learning_rate": 2e-2, "save_strategy": "steps"}
-    arguments |= {"shuffle_dataset": False} if kind == "grpo" else {}  # TRL resumes with its first epoch's order.
+    if kind == "grpo":
+        arguments |= {"shuffle_dataset": False}  # TRL resumes with its first epoch's order.
+        # `auto` keeps below a full reward's gradient, and so would need far more steps against one.
+        arguments |= {"scale_rewards": "none", "reward_weights": [0.05]}
     trainer, _ = run(kind, tmp_path, True, "auto", save_steps=12, **arguments)
     logs = [entry for entry in trainer.state.log_history if "loss" in entry]
     first, last = (sum(entry["flow_loss"] for entry in part) for part in (logs[:6], logs[-6:]))
