@@ -37,6 +37,10 @@ def as_name(path: PathLike) -> str:
     return os.path.expanduser(path)  # noqa: PTH111
 
 
+def is_lean_file(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith(".lean")
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 

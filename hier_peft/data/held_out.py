@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from hier_peft.data.layouts import Fields
-from hier_peft.files import read_rows
+from hier_peft.files import is_lean_file, read_rows
 from hier_peft.sources.folders import HELD_OUT_STEPS, HELD_OUT_THEOREMS, is_split_name, same_split
 
 MARK = "held_out"
@@ -34,7 +34,7 @@ def is_held_out(fields: Fields, file: str, split: str | None) -> bool:
 @lru_cache(maxsize=64)
 def _names_evaluation(file: str, *splits: str) -> bool:
     # A benchmark's Lean files lie in folders of its name. A data file may lie anywhere.
-    names = PurePosixPath(file).parts[-3 if file.endswith(".lean") else -1 :]
+    names = PurePosixPath(file).parts[-3 if is_lean_file(file) else -1 :]
     is_ours = file.removesuffix(".gz").endswith(HELD_OUT_STEPS)
     return is_ours or names_benchmark(*names) or any(map(is_evaluation_split, splits))
 

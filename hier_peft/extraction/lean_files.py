@@ -9,7 +9,7 @@ from hier_peft.context.reading import Reader
 from hier_peft.context.retriever import Retriever
 from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
-from hier_peft.files import read_text
+from hier_peft.files import is_lean_file, read_text
 from hier_peft.lean.client import Lean
 from hier_peft.lean.steps import FileSteps
 from hier_peft.lean.theorems import locate
@@ -35,7 +35,7 @@ def find_files(paths: Sequence[str | Path], toolchain: Toolchain) -> list[LeanFi
         if not files:
             raise HierPeftError(f"{given}: no .lean files in this folder.")
         for file in files:
-            if file.suffix != ".lean":
+            if not is_lean_file(file):
                 raise HierPeftError(f"{file}: not a .lean file.")
             found.setdefault(file.resolve(), _describe(file, toolchain))
     return list(found.values())
@@ -43,7 +43,7 @@ def find_files(paths: Sequence[str | Path], toolchain: Toolchain) -> list[LeanFi
 
 def names_lean_files(path: str, toolchain: Toolchain) -> bool:
     """Whether the path is one for `find_files`, and not a data set."""
-    if Path(path).suffix == ".lean":
+    if is_lean_file(path):
         return True
     try:
         root = locate(Path(path), [Path(), toolchain.project, toolchain.sources])
@@ -57,7 +57,7 @@ def lean_files_below(root: Path) -> Iterator[Path]:
         # `.lake` holds the project's dependencies.
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         for name in names:
-            if name.endswith(".lean") and name != "lakefile.lean" and not name.startswith("."):
+            if is_lean_file(name) and name != "lakefile.lean" and not name.startswith("."):
                 yield Path(folder, name)
 
 

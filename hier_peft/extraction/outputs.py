@@ -10,7 +10,7 @@ from typing import Any
 
 from hier_peft.data.step_rows import KEYS_OF_EVERY_VERSION
 from hier_peft.errors import HierPeftError
-from hier_peft.files import NamesPath, writing
+from hier_peft.files import NamesPath, is_lean_file, writing
 from hier_peft.lean.theorems import Draw
 from hier_peft.sources.folders import HELD_OUT_STEPS, HELD_OUT_THEOREMS
 
@@ -51,7 +51,7 @@ class Outputs:
 
     def refuse_to_replace(self, inputs: Iterable[str] = ()) -> None:
         """Raise unless each of the files is new, or is wholly that of an earlier extraction."""
-        if (self.steps.exists() and not self.steps.is_file()) or self.steps.suffix == ".lean":
+        if (self.steps.exists() and not self.steps.is_file()) or is_lean_file(self.steps):
             raise HierPeftError(f"{self.steps}: the output must be a file for JSON Lines, such as steps.jsonl.")
         for name in inputs:
             if Path(name).resolve() in map(Path.resolve, self.files):

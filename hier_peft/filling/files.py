@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hier_peft.errors import HierPeftError
+from hier_peft.files import is_lean_file
 from hier_peft.filling.patch import LeanText
 from hier_peft.lean_text.syntax import HOLE_WORD
 from hier_peft.proving.lean_files import files_below
@@ -58,7 +59,7 @@ def _paths(roots: list[Path]) -> list[Path]:
     for root in roots:
         if not root.exists():
             raise HierPeftError(f"{root}: no such file or folder.")
-        found = files_below(root) if root.is_dir() else [root] * (root.suffix.lower() == ".lean")
+        found = files_below(root) if root.is_dir() else [root] * is_lean_file(root)
         if not found:
             raise HierPeftError(f"{root}: not a .lean file, and not a folder with one.")
         files |= {file.resolve(): file for file in found if file.resolve() not in files}

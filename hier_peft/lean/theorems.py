@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hier_peft.errors import HierPeftError
-from hier_peft.files import read_rows
+from hier_peft.files import is_lean_file, read_rows
 from hier_peft.lean_text.statements import as_header
 from hier_peft.settings import checked
 from hier_peft.toolchain.projects import is_project, project_around
@@ -116,7 +116,7 @@ def read_held_out(path: str | Path) -> list[Theorem]:
         draw = checked(f"{where}: `draw`", Draw | None, row.get("draw"))
         match row:
             case {"name": str(name), "path": str(file), "line": int(start), "tactics": [*tactics]}:
-                if not file.lower().endswith(".lean"):  # A file is trusted, so it must not be the data itself.
+                if not is_lean_file(file):  # A file is trusted, so it must not be the data itself.
                     raise HierPeftError(f"{where}: {file!r:.100} is not a .lean file.")
                 theorems.append(FileTheorem(name, file, start, tuple(tactics), draw=draw))
             case {"name": str(name), "statement": str(statement), "header": str(header)}:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.lean_files import lean_files_below
-from hier_peft.files import read_text
+from hier_peft.files import is_lean_file, read_text
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.lean.locating import OpenDeclarations
 from hier_peft.lean.pool import LeanPool
@@ -22,7 +22,7 @@ from hier_peft.toolchain.projects import is_project
 def names_lean_source(path: Path) -> bool:
     """A folder that has data files too is a data set, unless it is a Lake project."""
     if not path.is_dir():
-        return path.suffix.lower() == ".lean"
+        return is_lean_file(path)
     names = (file.name for file in path.rglob("*") if not _is_run(file.parent))
     return is_project(path) or (any(files_below(path)) and not any(map(is_data_file, names)))
 

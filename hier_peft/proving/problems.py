@@ -12,7 +12,7 @@ from hier_peft.data.rows import RowReader
 from hier_peft.data.suggesting import suggested_columns
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.outputs import is_held_out_row
-from hier_peft.files import as_path, digest, read_text
+from hier_peft.files import as_path, digest, is_lean_file, read_text
 from hier_peft.lean import FileTheorem, Statement, Toolchain, read_held_out
 from hier_peft.lean.imports import digest_of_imports
 from hier_peft.lean.pool import LeanPool
@@ -109,7 +109,7 @@ def read_problems(
 
 def is_held_out_file(source: str) -> bool:
     """Whether `hier-peft extract --held-out` wrote it."""
-    if not as_path(source).is_file() or source.lower().endswith(".lean"):
+    if not as_path(source).is_file() or is_lean_file(source):
         return False
     rows = (row for _, table in open_source(source, None).tables(Report()) for _, row in table)
     with contextlib.suppress(HierPeftError):  # An archive may have no file for a split that is not named.

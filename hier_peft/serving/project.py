@@ -9,7 +9,7 @@ from hier_peft.context.reading import Reader
 from hier_peft.context.retriever import Retriever
 from hier_peft.context.scope import Scope
 from hier_peft.errors import HierPeftError
-from hier_peft.files import read_text
+from hier_peft.files import is_lean_file, read_text
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.theorems import clean_text
 from hier_peft.lean.worker import RequestError
@@ -35,7 +35,7 @@ class EditedProject:
     def scope(self, file: str, above: str) -> Scope:
         """For a goal in the declaration that follows the text `above`."""
         path, project = Path(file.replace("\0", "")).resolve(), self._toolchain.project
-        if not (project and path.is_relative_to(project) and path.suffix == ".lean"):
+        if not (project and path.is_relative_to(project) and is_lean_file(path)):
             raise HierPeftError(f"{file} is not in the server's project, {project}. Start it with another --project.")
         above = clean_text(above)
         saved = os.path.commonprefix([read_text(path), above])  # noqa: RUF071 (these are texts)

@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 
 from hier_peft import USER_AGENT
 from hier_peft.errors import HierPeftError
-from hier_peft.files import locked
+from hier_peft.files import is_lean_file, locked
 from hier_peft.terminal import progress
 
 ATTEMPTS = 4
@@ -31,7 +31,7 @@ def local_copy(source: str) -> str:
 def local_source(source: str, trust_remote_code: bool) -> str:
     """`local_copy`, for what Lean is to read. A Lean file runs as the user's own would."""
     local = local_copy(source)
-    if is_url(source) and local.lower().endswith(".lean") and not trust_remote_code:
+    if is_url(source) and is_lean_file(local) and not trust_remote_code:
         raise HierPeftError(
             f"{source.partition('?')[0]} is a Lean file, which can run any code. Read {local}, and if you trust it, "
             "pass --trust-remote-code."

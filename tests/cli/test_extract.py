@@ -42,14 +42,14 @@ def test_files_come_out_in_order_however_they_were_saved_or_scheduled(extract):
     Path("src/.lake").mkdir(parents=True)
     Path("src/.lake/Dependency.lean").write_text(proofs("theirs"), encoding="utf-8")
     Path("src/A.lean").write_text(proofs("a2", "a1").replace("exact h", "(sleep 300; exact h)"), encoding="utf-8")
-    Path("src/B.lean").write_text(proofs("b"), encoding="utf-8-sig", newline="\r\n")
-    status, output, _ = extract("src", "src/B.lean", "--workers", "2")
+    Path("src/B.LEAN").write_text(proofs("b"), encoding="utf-8-sig", newline="\r\n")
+    status, output, _ = extract("src", "src/B.LEAN", "--workers", "2")
     assert (status, output) == (0, "6 steps of 3 theorems are in steps.jsonl\n")
     assert [row["theorem"] for row in rows("steps.jsonl")] == ["a2", "a2", "a1", "a1", "b", "b"]
     assert rows("steps.jsonl")[-1] == {
         "format_version": 2,
         "theorem": "b",
-        "file": "src/B.lean",
+        "file": "src/B.LEAN",
         "line": 3,
         "block": 0,
         "position": 1,
