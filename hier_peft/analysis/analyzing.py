@@ -52,7 +52,7 @@ def analyze(settings: AnalyzeSettings) -> Analysis:
         analyses.append(analyze_prover(name, prover, sample_rows(dataset, limit, seed=0), config))
         del prover
     analysis = beside(analyses[0], analyses[1] if settings.baseline else None, source.name)
-    if settings.report or settings.plots:
+    if settings.draws:
         from hier_peft.analysis.report import draw_analysis
 
         draw_analysis(analysis, settings)

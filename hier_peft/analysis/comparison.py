@@ -59,7 +59,7 @@ def compare(settings: CompareSettings) -> Comparison:
         "budgets": budgets,
         "notes": list(dict.fromkeys(notes)),
     }
-    if settings.report or settings.plots:
+    if settings.draws:
         from hier_peft.analysis.report import draw_comparison
 
         draw_comparison(comparison, settings)

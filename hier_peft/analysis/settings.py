@@ -27,8 +27,12 @@ class Plots(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.plots or getattr(self, "report", None):
+        if self.draws:
             import_extra("matplotlib", "Drawing figures and reports")
+
+    @property
+    def draws(self) -> bool:
+        return bool(self.plots)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +40,10 @@ class Drawings(Plots):
     report: Annotated[
         PathLike | None, Option("Also write a self-contained page.", Path, aliases=("--output",), metavar="FILE.html")
     ] = None
+
+    @property
+    def draws(self) -> bool:
+        return bool(self.plots or self.report)
 
     def __post_init__(self) -> None:
         super().__post_init__()
