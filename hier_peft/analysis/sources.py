@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hier_peft.analysis.comparison import paired_budget
 from hier_peft.analysis.results import SourceScore, SourceTable
+from hier_peft.analysis.runs import StoredRun
 from hier_peft.analysis.settings import CompareSourcesSettings
 from hier_peft.context.index import Index
 from hier_peft.errors import HierPeftError
@@ -22,9 +24,8 @@ from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.results import FailureKind
 from hier_peft.lean.theorems import Draw, Theorem
 from hier_peft.proving.all_theorems import prove_all
-from hier_peft.proving.metrics import paired_metrics
 from hier_peft.proving.problems import Problem, is_held_out_file, project_of
-from hier_peft.proving.results import UNPOSED, Result
+from hier_peft.proving.results import UNPOSED
 from hier_peft.settings import job
 
 FORMAT_VERSION = 1
@@ -90,17 +91,21 @@ def compare_sources(settings: CompareSourcesSettings) -> SourceTable:
     )
     if not outcome.results:
         raise HierPeftError("Other ranks are still searching. The same command gives the table once they have ended.")
-    runs = dict(zip(names, outcome.results, strict=True))
+    runs = {
+        name: StoredRun(as_path(settings.output) / name, results, None)
+        for name, results in zip(names, outcome.results, strict=True)
+    }
+    stock = runs[BASELINE].results
     table: SourceTable = {
         "format_version": FORMAT_VERSION,
         "theorems_source": location,
         "offered": len(offered),
         "seen": len(offered) - len(unseen),
         "theorems": len(drawn),
-        "not_posed": [name for name, result in runs[BASELINE].items() if result.failure in UNPOSED],
-        "without_baseline": [name for name, result in runs[BASELINE].items() if FailureKind.SYNTAX in result.rejected],
+        "not_posed": [name for name, result in stock.items() if result.failure in UNPOSED],
+        "without_baseline": [name for name, result in stock.items() if FailureKind.SYNTAX in result.rejected],
         "time_limit": settings.time_limit,
-        "sources": {name: _score(TITLES[name], results, runs[BASELINE]) for name, results in runs.items()},
+        "sources": {name: _score(TITLES[name], run, runs[BASELINE]) for name, run in runs.items()},
     }
     if settings.plots:
         from hier_peft.analysis.report import draw_sources
@@ -128,9 +133,8 @@ def _theorems_of(location: str, toolchain: Toolchain, options: PoolOptions) -> l
     return list(theorems)
 
 
-def _score(title: str, results: dict[str, Result], baseline: dict[str, Result]) -> SourceScore:
-    theirs, ours = ({name: len(one.proof) for name, one in run.items() if one.proved} for run in (baseline, results))
-    paired = paired_metrics(theirs, ours, len(results))
+def _score(title: str, run: StoredRun, baseline: StoredRun) -> SourceScore:
+    paired, results = paired_budget(baseline, run), run.results.values()
     return {
         "title": title,
         "proved": paired["ours"]["proved"],
@@ -140,6 +144,6 @@ def _score(title: str, results: dict[str, Result], baseline: dict[str, Result]) 
         "lost": paired["lost"],
         "difference": paired["difference"],
         "difference_interval": paired["difference_interval"],
-        "seconds": round(sum(result.counted_seconds for result in results.values()), 3),
-        "proof_seconds": sorted(result.counted_seconds for result in results.values() if result.proved),
+        "seconds": round(sum(result.counted_seconds for result in results), 3),
+        "proof_seconds": sorted(result.counted_seconds for result in results if result.proved),
     }
