@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from hier_peft.analysis.results import Comparison, ModelAnalysis, SourceTable
+from hier_peft.analysis.results import STOCK_SEARCH, Comparison, ModelAnalysis, SourceTable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 SIDE_COLOURS = {"baseline": "#8a8a8a", "ours": "#0072b2"}
@@ -16,7 +16,7 @@ FLOW_COLOURS = {"guided": "#56b4e9", "unrestricted": "#d9d9d9", "limited": "#d55
 LEVEL_COLOURS = {"context": "#e8e8e8", "case": "#f6efa0", "type": "#a9e2d0", "instance": "#bfe1f7", "goal": "#f7cfa8"}
 SOURCE_STYLES = {
     "fixed-list": ("#8a8a8a", ":"),
-    "try": ("#000000", "--"),
+    STOCK_SEARCH: ("#000000", "--"),
     "lookup": ("#009e73", "-"),
     "automation": ("#e69f00", "-"),
     "model": ("#cc79a7", "-"),

@@ -3,6 +3,8 @@
 from typing import Any, TypedDict
 
 TrainedWith = dict[str, float | str] | None
+STOCK_SEARCH = "try"
+"""The key of Lean's `try?` among the sources, which the others are set against."""
 
 
 class Score(TypedDict):

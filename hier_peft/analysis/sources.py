@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft.analysis.comparison import paired_budget
-from hier_peft.analysis.results import SourceScore, SourceTable
+from hier_peft.analysis.results import STOCK_SEARCH, SourceScore, SourceTable
 from hier_peft.analysis.runs import StoredRun
 from hier_peft.analysis.settings import CompareSourcesSettings
 from hier_peft.context.index import Index
@@ -29,11 +29,10 @@ from hier_peft.proving.results import UNPOSED
 from hier_peft.settings import job
 
 FORMAT_VERSION = 1
-BASELINE = "try"
 FIXED_LIST = ("rfl", "simp", "simp_all", "omega", "decide", "grind", "intro h", "constructor")
 TITLES = {
     "fixed-list": "Fixed list",
-    BASELINE: "Lean's try?",
+    STOCK_SEARCH: "Lean's try?",
     LOOKUP: "Lookup",
     AUTOMATION: "Automation",
     "model": "The model",
@@ -63,7 +62,7 @@ def compare_sources(settings: CompareSourcesSettings) -> SourceTable:
     location = as_name(settings.theorems)
     toolchain = find_toolchain(settings.project or project_of(location))
     provers: dict[str, Any] = {name: name for name in TITLES if name not in ("model", "all")}
-    provers |= {"fixed-list": FIXED_LIST, BASELINE: _StockSearch(["try?"])}
+    provers |= {"fixed-list": FIXED_LIST, STOCK_SEARCH: _StockSearch(["try?"])}
     seen: Container[str] = ()
     if settings.model is not None:
         model = TacticSource(**settings.part(TacticSource)).generator
@@ -95,7 +94,7 @@ def compare_sources(settings: CompareSourcesSettings) -> SourceTable:
         name: StoredRun(as_path(settings.output) / name, results, None)
         for name, results in zip(names, outcome.results, strict=True)
     }
-    stock = runs[BASELINE].results
+    stock = runs[STOCK_SEARCH].results
     table: SourceTable = {
         "format_version": FORMAT_VERSION,
         "theorems_source": location,
@@ -105,7 +104,7 @@ def compare_sources(settings: CompareSourcesSettings) -> SourceTable:
         "not_posed": [name for name, result in stock.items() if result.failure in UNPOSED],
         "without_baseline": [name for name, result in stock.items() if FailureKind.SYNTAX in result.rejected],
         "time_limit": settings.time_limit,
-        "sources": {name: _score(TITLES[name], run, runs[BASELINE]) for name, run in runs.items()},
+        "sources": {name: _score(TITLES[name], run, runs[STOCK_SEARCH]) for name, run in runs.items()},
     }
     if settings.plots:
         from hier_peft.analysis.report import draw_sources

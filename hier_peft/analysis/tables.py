@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich import box
 from rich.table import Table
 
-from hier_peft.analysis.results import Budget, Comparison, Score, SourceScore, SourceTable
+from hier_peft.analysis.results import STOCK_SEARCH, Budget, Comparison, Score, SourceScore, SourceTable
 from hier_peft.proving.metrics import difference_in_words, in_points
 from hier_peft.terminal import console, printable
 
@@ -60,7 +60,7 @@ def sources_as_markdown(table: SourceTable) -> str:
     rows = [
         [
             *(source["title"], f"{source['proved']:,}", _rate(source, decimals=1)),
-            *(["–"] * 2 if name == "try" else _against_baseline(source)),
+            *(["–"] * 2 if name == STOCK_SEARCH else _against_baseline(source)),
             f"{source['seconds'] / count:.2f}",
         ]
         for name, source in table["sources"].items()
