@@ -76,7 +76,7 @@ def report(study, output):
         print(f"{arm} proves", *(len(run.lengths(None)) for run in own), f"of {theorems}")
     for arm in WEIGHTS:
         final = [json.loads((output / f"{arm}/seed-{seed}/all_results.json").read_bytes()) for seed in SEEDS]
-        for key in ("eval_flow_loss", "eval_rewards/accuracies"):
+        for key in ("train_limited_example_share", "train_flow_loss", "eval_rewards/accuracies"):
             print(f"{arm}, {key}:", *(f"{metrics[key]:.3g}" for metrics in final))
     for ours, baseline in (("dpo-auto", "dpo"), ("dpo", "before"), ("dpo-auto", "before")):
         over_seeds = pooled(list(map(paired_budget, runs[baseline], runs[ours])), theorems)
