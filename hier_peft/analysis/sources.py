@@ -128,7 +128,10 @@ def _theorems_of(location: str, toolchain: Toolchain, options: PoolOptions) -> l
         steps = (step for step in outline.steps if step.theorem and step.line in lines)
         theorems |= dict.fromkeys(FileTheorem(step.theorem, file.locator, step.line) for step in steps)
     if not theorems:
-        raise HierPeftError(f"{location} has no finished theorem. To fill its `sorry`s, use `hier-peft fill`.")
+        raise HierPeftError(
+            f"{location} has no finished theorem that Lean accepts. "
+            "Check that it compiles, or fill its `sorry`s with `hier-peft fill`."
+        )
     return list(theorems)
 
 

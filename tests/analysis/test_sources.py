@@ -96,6 +96,7 @@ def test_a_file_that_lacks_the_baseline_is_pointed_out(tmp_path):
     ("name", "text", "message"),
     [
         ("Open.lean", "theorem t : True := by sorry\n", "no finished theorem"),
+        ("Broken.lean", "theorem t : True := by\n  exact 1\n", "Check that it compiles"),
         ("rows.jsonl", '{"a": 1}\n', "no Lean file"),
     ],
 )
