@@ -1,5 +1,6 @@
 """`hier-peft install-lean`"""
 
+from hier_peft.errors import HierPeftError
 from hier_peft.lean.build import build_program
 from hier_peft.terminal import note
 from hier_peft.toolchain.finding import LeanNotFoundError, find_toolchain, installed_prefix
@@ -7,12 +8,24 @@ from hier_peft.toolchain.install import install_lean
 
 
 def command() -> None:
-    """Install Lean from conda-forge, unless there is one already, and build the program that drives it."""
+    """Install Lean from conda-forge, unless you have your own, and build the program that drives it.
+
+    Run it again to get a newer patch release.
+    """
     try:
-        toolchain = find_toolchain()
+        found = find_toolchain()
     except LeanNotFoundError:
-        note(f"Installing Lean into {installed_prefix()} (0.8 GB to download, 4 GB on disk).")
         install_lean()
-        toolchain = find_toolchain()
+    else:
+        if found.sysroot == installed_prefix().resolve():
+            _update()
+    toolchain = find_toolchain()
     build_program(toolchain)
     print(f"{toolchain.version} is ready in {toolchain.sysroot}")
+
+
+def _update() -> None:
+    try:
+        install_lean()
+    except HierPeftError as error:
+        note(f"note: Lean was not updated. {error}")

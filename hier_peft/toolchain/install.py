@@ -4,17 +4,19 @@ import asyncio
 
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.files import locked
+from hier_peft.terminal import note
 from hier_peft.toolchain.finding import cache_folder, installed_marker, installed_prefix
 
 LEAN_PACKAGE = "lean4 4.33.*"
 
 
 def install_lean(show_progress: bool = True) -> None:
-    """Download Lean with its C compiler and sources, unless that has been done. Safe to call from several processes."""
+    """Download the newest patch release of Lean, with its C compiler and sources, unless that is the one installed.
+
+    Safe to call from several processes.
+    """
     with locked(cache_folder() / "lean.lock"):
-        if not installed_marker().exists():
-            asyncio.run(_install(show_progress))
-            installed_marker().touch()
+        asyncio.run(_install(show_progress))
 
 
 async def _install(show_progress: bool) -> None:
@@ -27,7 +29,13 @@ async def _install(show_progress: bool) -> None:
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
+        offered = next(record.version for record in records if record.name.normalized == "lean4")
+        installed = (path.name.split("-")[1] for path in installed_prefix().glob("conda-meta/lean4-[0-9]*.json"))
+        if installed_marker().exists() and any(rattler.Version(version) >= offered for version in installed):
+            return
+        note(f"Installing Lean {offered} into {installed_prefix()} (0.8 GB to download, 4 GB on disk).")
         await rattler.install(records, installed_prefix(), cache_dir=downloads, show_progress=show_progress)
+        installed_marker().touch()
     # py-rattler's errors share no base class.
     except Exception as error:
         raise HierPeftError(

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,6 +22,8 @@ from hier_peft.lean import (
 )
 from hier_peft.lean.build import build_program
 from hier_peft.lean.theorems import project_of_held_out
+from hier_peft.toolchain.finding import installed_marker, installed_prefix
+from hier_peft.toolchain.install import install_lean
 from hier_peft.toolchain.versions import SUPPORTED
 
 pytestmark = pytest.mark.lean
@@ -180,6 +183,27 @@ def test_installing_again_changes_nothing(toolchain, capsys):
     assert ending.value.code == 0
     assert capsys.readouterr() == (f"{toolchain.version} is ready in {toolchain.sysroot}\n", "")
     assert build_program(toolchain).stat().st_mtime_ns == built
+
+
+@pytest.mark.parametrize(("offered", "is_installed"), [("4.33.0", False), ("4.33.10", True)])
+def test_a_newer_patch_release_takes_the_place_of_ours(tmp_path, monkeypatch, offered, is_installed):
+    import rattler
+
+    async def solve(*_, **__):
+        return [SimpleNamespace(name=rattler.PackageName("lean4"), version=rattler.Version(offered))]
+
+    async def install(records, *_, **__):
+        installed.extend(str(record.version) for record in records)
+
+    installed = []
+    monkeypatch.setenv("HIER_PEFT_CACHE", str(tmp_path))
+    monkeypatch.setattr(rattler, "solve", solve)
+    monkeypatch.setattr(rattler, "install", install)
+    (installed_prefix() / "conda-meta").mkdir(parents=True)
+    (installed_prefix() / "conda-meta" / "lean4-4.33.0-h0_0.json").touch()
+    installed_marker().touch()
+    install_lean()
+    assert installed == ([offered] if is_installed else [])
 
 
 ROW = {"format_version": 1, "name": "a\u2028b", "path": "A.lean", "line": 3, "tactics": ["rfl"]}
