@@ -9,8 +9,8 @@ from hier_peft.analysis.settings import CompareSettings
 from hier_peft.errors import HierPeftError
 from hier_peft.files import as_path
 from hier_peft.proving.metrics import paired_metrics
-from hier_peft.proving.results import RESULTS_NAME, Ending
-from hier_peft.proving.settings import parse_ks
+from hier_peft.proving.results import ANSWERS, RESULTS_NAME, RULES, Ending
+from hier_peft.proving.settings import WHOLE_PROOF, parse_ks
 from hier_peft.settings import job
 
 FORMAT_VERSION = 1
@@ -45,7 +45,7 @@ def compare(settings: CompareSettings) -> Comparison:
             for run in (first, second)
             if (unposed := run.ended_by(Ending.STATEMENT))
         ]
-        notes += _unequal_settings(first, second)
+        notes += _unequal_settings(first, second) + _earlier_verdicts(first) + _earlier_verdicts(second)
     if len(budgets) > 1:
         notes.append("Each K is tested on its own. Among several, one small p-value is more likely to be chance.")
     names = [path.resolve().parent.name if path.name == RESULTS_NAME else path.resolve().name for path in paths]
@@ -112,4 +112,16 @@ def _unequal_settings(first: StoredRun, second: StoredRun) -> list[str]:
         f"The runs differ in {key}: {value} for the baseline, {after[key]} for ours."
         for key, value in before.items()
         if key not in ("attempts", "samples") and value != after.get(key, value)
+    ]
+
+
+def _earlier_verdicts(run: StoredRun) -> list[str]:
+    if not run.manifest or run.manifest["search"].get("strategy") != WHOLE_PROOF:
+        return []
+    if not (count := sum(result.proved and result.rules != RULES for result in run.results.values())):
+        return []
+    command = "check" if run.manifest["generator"].get("kind") == ANSWERS else "prove"
+    return [
+        f"Do not trust {run.path}: {count:,} of its proofs were accepted by an earlier version, which took some proofs "
+        f"of other statements. The same `hier-peft {command}` command judges them again."
     ]

@@ -15,10 +15,18 @@ from hier_peft.errors import HierPeftError
 from hier_peft.extraction.settings import TheoremRowOptions
 from hier_peft.files import NamesPath, PathLike, as_name, as_path, digest, json_line, write_record, write_whole
 from hier_peft.journal import Journal
-from hier_peft.lean.results import CUT
 from hier_peft.proving.folder import RunFolder
 from hier_peft.proving.problems import Problem, digests_of
-from hier_peft.proving.results import ANSWERS, FORMAT_VERSION, UNPOSED, Ending, Result, read_answers, read_manifest
+from hier_peft.proving.results import (
+    ANSWERS,
+    FORMAT_VERSION,
+    RULES,
+    UNPOSED,
+    Ending,
+    Result,
+    read_answers,
+    read_manifest,
+)
 from hier_peft.proving.settings import WHOLE_PROOF
 from hier_peft.settings import Option, job
 from hier_peft.sources.opening import Data
@@ -26,7 +34,7 @@ from hier_peft.sources.report import Report
 from hier_peft.terminal import note, progress
 from hier_peft.toolchain.projects import project_around
 
-_KEYS = ("name", "attempt", "proved", "failure", "message", "proof")
+_KEYS = ("name", "attempt", "proved", "failure", "message", "proof", "rules")
 
 
 @dataclass(frozen=True)
@@ -84,9 +92,7 @@ def check(settings: CheckSettings) -> Checked:
             advance(len(done))
 
             def record(index: int, verdict: Verdict) -> None:
-                name, number, _, is_cut = pending[index]
-                if is_cut and not verdict.proof and verdict.failure not in UNPOSED:
-                    verdict = Verdict((), CUT.kind.value, CUT.message)
+                name, number, _ = pending[index]
                 result = Result(name, bool(verdict.proof), list(verdict.proof), *verdict[1:], attempt=number)
                 Journal(folder.results_path).add(_row(result))
                 done[name, number] = result
@@ -104,9 +110,10 @@ def check(settings: CheckSettings) -> Checked:
 def _manifest(problems: Sequence[Problem], attempts: Sequence[Attempt], judge: Judge, report: Report) -> dict[str, Any]:
     """As that of a search which has sampled whole proofs, one an attempt."""
     most, options = max(attempt.number for attempt in attempts), judge.options
-    answers = digest([digest(name, answer.code) for name, _, answer, _ in attempts])
+    answers = digest([digest(name, answer.code, answer.is_cut) for name, _, answer in attempts])
     return {
         "format_version": 1,
+        "rules": RULES,
         "k": most,
         "search": {"strategy": WHOLE_PROOF, "attempts": most, "samples": 1, "timeout": options.timeout},
         "theorems": {
@@ -120,19 +127,34 @@ def _manifest(problems: Sequence[Problem], attempts: Sequence[Attempt], judge: J
 
 
 def _resume(folder: RunFolder, manifest: dict[str, Any]) -> dict[tuple[str, int | None], Result]:
-    """The verdicts so far. A folder in which no statement could be posed binds nobody, and starts afresh."""
+    """The verdicts so far. A folder in which no statement could be posed binds nobody, and starts afresh.
+
+    Verdicts by earlier rules stay in the file until all new ones are there, but do not count.
+    """
     results: list[Result] = []
+    binding = manifest
     if folder.manifest_path.exists():
-        if read_manifest(folder.manifest_path)["generator"].get("kind") != ANSWERS:
+        saved = read_manifest(folder.manifest_path)
+        if saved["generator"].get("kind") != ANSWERS:
             raise HierPeftError(f"{folder.path} holds a search. Choose another --output.")
         Journal(folder.results_path).add()
         results = [result for _, result in read_answers(folder.results_path)]
         if all(result.failure in UNPOSED for result in results):
             write_whole(folder.results_path, b"")
             results = []
-    folder.require_same(manifest)
+        if saved.get("rules") != RULES:
+            # Those rules read rows in another way, so no digest can show that these are the same.
+            binding = {"generator": {"answers": manifest["generator"]["answers"]}, "search": manifest["search"]}
+            binding["theorems"] = {"count": manifest["theorems"]["count"]}
+            if saved["generator"].get("location") != manifest["generator"]["location"]:
+                binding["theorems"]["digest"] = manifest["theorems"]["digest"]
+    folder.require_same(binding)
     write_record(folder.manifest_path, manifest)
-    return {(result.name, result.attempt): result for result in results}
+    if earlier := sum(result.rules != RULES for result in results):
+        note(
+            f"note: {earlier:,} verdicts in {folder.path} are of an earlier version, so their answers are judged again."
+        )
+    return {(result.name, result.attempt): result for result in results if result.rules == RULES}
 
 
 def _row(result: Result) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike, digest
-from hier_peft.lean import Failure, Lean, Statement, TheoremError, find_toolchain
+from hier_peft.lean import Failure, Lean, Proved, Statement, TheoremError, find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
-from hier_peft.lean.results import FailureKind
+from hier_peft.lean.results import CUT, FailureKind
 from hier_peft.lean.theorems import imports_of
 from hier_peft.prompts.answers import with_first_line_aligned
 from hier_peft.proving.results import UNPOSED, Ending
@@ -34,6 +34,8 @@ class Answer(NamedTuple):
     theorem: Statement
     code: tuple[str, ...]
     """What `code_in_answer` gives."""
+    is_cut: bool = False
+    """Whether it stopped at its limit of tokens, and so is no proof whatever it holds."""
 
 
 class Verdict(NamedTuple):
@@ -61,8 +63,8 @@ class Judge:
     def judge(self, answers: Sequence[Answer], on_verdict: Callable[[int, Verdict], object]) -> None:
         """`on_verdict` gets each answer's index, in any order. Raises if the machine keeps one from being judged."""
         places: dict[str, list[int]] = {}
-        for index, (theorem, code) in enumerate(answers):
-            places.setdefault(digest(theorem.text(), code), []).append(index)
+        for index, (theorem, code, is_cut) in enumerate(answers):
+            places.setdefault(digest(theorem.text(), () if is_cut else code), []).append(index)
 
         def report(key: str, verdict: Verdict) -> None:
             self._known[key] = verdict
@@ -121,19 +123,12 @@ class Judge:
 
     def _verdict(self, answer: Answer, lean: Lean, unposed: dict[Statement, Verdict | None]) -> Verdict:
         """`unposed` keeps, for each statement that has been posed, the verdict on all its answers if that failed."""
-        theorem, code = answer
+        theorem = answer.theorem
         if known := unposed.get(theorem):
             return known
         try:
-            lean.prepare(theorem, "".join(code))
-            outcome = lean.check_answer(theorem, code, self.options.timeout)
-            if (
-                isinstance(outcome, Failure)
-                and outcome.kind in _MISREAD
-                and (aligned := with_first_line_aligned(code[-1]))
-            ):
-                outcome = lean.check_answer(theorem, (*code[:-1], aligned), self.options.timeout) or outcome
-            if isinstance(outcome, Failure) and theorem not in unposed and lean.pid:
+            outcome = CUT if answer.is_cut else self._check(theorem, answer.code, lean)
+            if isinstance(outcome, Failure) and theorem not in unposed and (lean.pid or answer.is_cut):
                 lean.pose(theorem)  # The fault may be the statement's.
                 unposed[theorem] = None
         except TheoremError as error:
@@ -145,6 +140,13 @@ class Judge:
         if isinstance(outcome, Failure):
             return Verdict((), outcome.kind.value, outcome.message)
         return Verdict(outcome.tactics)
+
+    def _check(self, theorem: Statement, code: tuple[str, ...], lean: Lean) -> Proved | Failure:
+        lean.prepare(theorem, "".join(code))
+        outcome = lean.check_answer(theorem, code, self.options.timeout)
+        if isinstance(outcome, Failure) and outcome.kind in _MISREAD and (aligned := with_first_line_aligned(code[-1])):
+            return lean.check_answer(theorem, (*code[:-1], aligned), self.options.timeout) or outcome
+        return outcome
 
     def _verdict_alone(self, answer: Answer) -> Verdict:
         """In a new process, while no other works. If memory then runs out that was free before it, it is to blame."""

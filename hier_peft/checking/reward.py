@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self, cast
 
 from hier_peft.checking.judge import Answer, Judge, JudgeOptions, Verdict
-from hier_peft.checking.rows import answer_code
+from hier_peft.checking.rows import CUT_REASON, answer_code
 from hier_peft.data.layouts import Fields, recognise
 from hier_peft.errors import HierPeftError
 from hier_peft.files import PathLike
@@ -15,15 +15,15 @@ from hier_peft.proving.problems import ROLES, problem_in
 from hier_peft.sources.report import BadRow, Report
 from hier_peft.terminal import warn
 
-_ROLES = {role: ROLES[role] for role in ("theorem", "statement", "header")}
+_ROLES = {role: ROLES[role] for role in ("theorem", "statement", "header", "finish_reason")}
 _WARNINGS = 10
 
 
 class LeanReward:
     """A reward function for TRL's `GRPOTrainer`: 1.0 for an answer that Lean accepts, and 0.0 for any other.
 
-    The rows need the column `formal_statement`, and `header` for imports. A fault of the machine raises
-    `HierPeftError`, so it never counts as a wrong answer.
+    The rows need the column `formal_statement`, and `header` for imports. An answer that was cut at its limit of
+    tokens gets 0.0. A fault of the machine raises `HierPeftError`, so it never counts as a wrong answer.
 
     Args:
         workers: Lean processes at work at once. Default: this rank's share of the cores, 8 at most.
@@ -57,8 +57,10 @@ class LeanReward:
         self, prompts: Sequence[Any] | None = None, completions: Sequence[Any] = (), **columns: Any
     ) -> list[float]:
         """A completion is text, or a list of chat messages. Each column has a value for each completion."""
+        cut = _cut_by_trainer(columns)
         columns = {name: values for name, values in columns.items() if isinstance(values, list | tuple)}
         answers = [self._answer(place, prompts, completions, columns) for place in range(len(completions))]
+        answers = [answer._replace(is_cut=True) if place in cut else answer for place, answer in enumerate(answers)]
         rewards = [0.0] * len(answers)
 
         def take(index: int, verdict: Verdict) -> None:
@@ -93,8 +95,21 @@ class LeanReward:
             if "statement" not in fields.column_of:
                 raise BadRow(f"its row needs the column formal_statement, and has only {list(row)!r:.200}")
             opening = THINK if isinstance(prompt, str) and prompt.rstrip().endswith(THINK) else ""
+            theorem = cast(Statement, problem_in(fields, None, Report()).theorem)
             return Answer(
-                cast(Statement, problem_in(fields, None, Report()).theorem), answer_code(completions[place], opening)
+                theorem, answer_code(completions[place], opening), fields.value("finish_reason") == CUT_REASON
             )
         except BadRow as fault:
             raise HierPeftError(f"LeanReward cannot judge completion {place + 1}: {fault}.") from None
+
+
+def _cut_by_trainer(keywords: Mapping[str, Any]) -> set[int]:
+    """The places of the completions that reached the limit of a TRL trainer without ending."""
+    # TRL gives a reward neither its limit nor a `finish_reason`, but it does give it a method of the trainer.
+    trainer = getattr(keywords.get("log_metric"), "__self__", None)
+    if (limit := getattr(trainer, "max_completion_length", None)) is None:
+        return set()
+    endings = set(getattr(trainer.processing_class, "tokenizer", trainer.processing_class).all_special_ids)
+    return {
+        place for place, ids in enumerate(keywords["completion_ids"]) if len(ids) >= limit and ids[-1] not in endings
+    }

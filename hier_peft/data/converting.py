@@ -148,6 +148,15 @@ def _proofs_of(fields: Fields) -> list[str]:
     return [proof if not proof.strip() or proof.lstrip().startswith((":=", "where", "|")) else f":= {proof}"]
 
 
+def statement_asked(fields: Fields) -> str:
+    """The one in the row's prompt, or in the user's last turn. It is empty if there is none."""
+    turns = fields.value("prompt") or fields.value("messages")
+    turns = turns if isinstance(turns, list) else [{"content": turns}]
+    questions = [turn.get("content") for turn in turns if isinstance(turn, dict) and turn.get("role", "user") == "user"]
+    asked = questions and isinstance(questions[-1], str) and statement_in_prompt(as_text(questions[-1], "the prompt"))
+    return asked[0] if asked else ""
+
+
 def _full_proof(fields: Fields) -> Iterator[Example]:
     declaration = split_declaration(fields.target("full_proof"))
     if declaration is None:
@@ -155,7 +164,8 @@ def _full_proof(fields: Fields) -> Iterator[Example]:
     header, own = fields.optional_text("header"), fields.value("statement")
     top, text = assemble(header, fields.optional_text("informal_prefix"), declaration[0])
     statement, proof = join_at_proof(text, declaration[1])
-    posed = (header, fields.text("statement")) if isinstance(own, str) and is_statement(own) else None
+    asked = fields.text("statement") if isinstance(own, str) and is_statement(own) else statement_asked(fields)
+    posed = (header, asked) if asked else None
     yield Example(
         "proof", top + statement, proof or None, fields.theorem, context=ProofContext(header=top), posed=posed
     )

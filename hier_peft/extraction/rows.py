@@ -13,7 +13,7 @@ from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.settings import ExtractSettings
 from hier_peft.lean.client import Lean
-from hier_peft.lean.results import Failure, FailureKind, TheoremError
+from hier_peft.lean.results import Failure, TheoremError
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import FileSteps
 from hier_peft.lean.theorems import Statement, imports_of
@@ -130,19 +130,23 @@ class RowExtractor:
         result.skipped.update(recorded.skipped)
 
     def _require_proved(self, row: ProofRow, source: Source, command: Command) -> None:
-        """By the check of a whole answer. Trusted rows may have axioms and run code, but not another statement."""
-        theorem, answer = row.posed, row.statement + row.proof
-        if theorem is None and source.is_trusted:
-            return
-        if theorem is None:
-            answer = source.text(command.start, command.stop)
-            answer = " " * source.column(command.start) + answer
-            theorem = Statement("its statement", answer, source.text(0, command.start))
-        elif not imports_of(theorem.text()):
-            theorem = replace(theorem, header=source.short_header(command) + theorem.header)
+        """The row must prove the statement that it gives apart, if any, and the theorem whose steps are taken."""
+        own = " " * source.column(command.start) + source.text(command.start, command.stop)
+        if (posed := row.posed) is not None:
+            if not imports_of(posed.text()):
+                posed = replace(posed, header=source.short_header(command) + posed.header)
+            if self._check(posed, (row.statement + row.proof).removeprefix(posed.header), source).endswith(own.strip()):
+                return
+        if not source.is_trusted:
+            self._check(Statement("its statement", own, source.text(0, command.start)), own, source)
+
+    def _check(self, theorem: Statement, answer: str, source: Source) -> str:
+        """Returns the code that was proved. A trusted row may have axioms and run code, and so has none."""
         try:
-            verdict = self._lean.check_answer(theorem, answer.removeprefix(theorem.header), source.timeout)
+            check = self._lean.check_trusted if source.is_trusted else self._lean.check_answer
+            verdict = check(theorem, answer, source.timeout)
         except TheoremError as error:
             raise RequestError("error", str(error)) from None
-        if isinstance(verdict, Failure) and (not source.is_trusted or verdict.kind == FailureKind.OTHER_STATEMENT):
+        if isinstance(verdict, Failure):
             raise RequestError(verdict.kind, verdict.message)
+        return verdict.declaration if verdict else ""

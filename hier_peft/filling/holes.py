@@ -9,7 +9,7 @@ from typing import Any
 
 from hier_peft.lean import sketches
 from hier_peft.lean.client import Lean
-from hier_peft.lean.results import Failure, ProofState, Proved
+from hier_peft.lean.results import Closed, Failure, ProofState, require_passed
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.theorems import FileTheorem, Theorem
 from hier_peft.lean.worker import Reply, RequestError
@@ -141,10 +141,11 @@ class HoleLean(Lean):
                 return command.line
         return None
 
-    def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
-        tactics = (proof,) if isinstance(proof, str) else tuple(proof)
-        failure = self.check_in_place(tactics) if self.check_in_place and isinstance(theorem, HoleGoal) else None
-        return Proved(tactics, "", "") if failure is None else failure
+    def finish(self, state: ProofState) -> Closed | Failure:
+        failure = (
+            self.check_in_place(state.tactics) if self.check_in_place and isinstance(state.theorem, HoleGoal) else None
+        )
+        return Closed(state.tactics) if failure is None else failure
 
     def locate(self, theorem: Theorem) -> tuple[Source, Command]:
         return self._here(), self.command
@@ -193,5 +194,6 @@ class HoleLean(Lean):
         tail = source.text(command.stop, len(self.data) if following.is_end else following.stop)
         fields = {"place": command.place, "next": following.place, "text": filling.text + tail, "parts": filling.parts}
         place, reply = source.worker.request("fill", self.load_timeout, **fields)
+        require_passed(reply)
         self._filled_shapes[position] = reply["shape"]
         return place, reply

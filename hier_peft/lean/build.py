@@ -5,18 +5,17 @@ import os
 import tempfile
 from pathlib import Path
 
-from hier_peft.errors import HierPeftError
 from hier_peft.files import locked
 from hier_peft.terminal import note
 from hier_peft.toolchain.finding import Toolchain, cache_folder
 from hier_peft.toolchain.processes import run_to_end
-from hier_peft.toolchain.versions import NEWEST, SUPPORTED, release_in
+from hier_peft.toolchain.versions import NEWEST, SUPPORTED, UnsupportedLeanError, release_in
 
 PROGRAM = Path(__file__).parent / "program"
 # Each imports only from those before it.
 _PARTS = (
-    *("Goals", "Basic", "Source", "Declaration", "Last", "Refusals", "Check", "Step", "Pose", "Compare", "Allowed"),
-    *("Answer", "Outline", "Record", "Holes", "Parts", "Fill"),
+    *("Goals", "Basic", "Source", "Declaration", "Last", "Refusals", "Allowed", "Kernel", "Gate", "Step", "Pose"),
+    *("Compare", "Repeats", "Readings", "Answer", "Outline", "Record", "Holes", "Parts", "Fill"),
 )
 MODULES = (*(f"HierPeft/{part}" for part in _PARTS), "Main")
 
@@ -48,7 +47,7 @@ def _compile(toolchain: Toolchain, folder: Path) -> Path:
         outputs = ["-o", f"{folder / module}.olean", "-c", f"{folder / module}.c"]
         done = run_to_end([toolchain.lean, *outputs, f"{module}.lean"], environment, PROGRAM)
         if done.returncode != 0:
-            raise HierPeftError(
+            raise UnsupportedLeanError(
                 f"{toolchain.version} does not fit: hier_peft's Lean program is written for {SUPPORTED}, "
                 f"and this version cannot compile it.\n{(done.stdout + done.stderr).strip()[:2000]}"
             )
@@ -61,7 +60,7 @@ def _compile(toolchain: Toolchain, folder: Path) -> Path:
     command: list[str | Path] = [leanc, "-O1", "-DNDEBUG", *(f"{module}.c" for module in MODULES), *link]
     done = run_to_end(command, os.environ | environment, folder)  # A C compiler has variables of its own.
     if done.returncode != 0:
-        raise HierPeftError(
+        raise UnsupportedLeanError(
             f"{leanc} could not build hier_peft's Lean program. It needs a working C compiler.\n"
             f"{(done.stdout + done.stderr).strip()[-2000:]}"
         )

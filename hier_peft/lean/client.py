@@ -12,11 +12,13 @@ from typing import Any, Self
 from hier_peft.data.step_rows import StepRow
 from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
-from hier_peft.lean.excerpts import commands_text, step_text
+from hier_peft.lean.answers import check_pieces, check_tactics, request_answer
+from hier_peft.lean.excerpts import step_text
 from hier_peft.lean.facts import Facts
 from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_declaration, open_declarations
 from hier_peft.lean.results import (
     MAX_STATE_CHARS,
+    Closed,
     Failure,
     FailureKind,
     NotATheoremError,
@@ -112,19 +114,19 @@ class Lean:
         except RequestError as error:
             return error.as_failure()
 
+    def finish(self, state: ProofState) -> Closed | Failure:
+        """For a search, at a state with no goals: the final check, unless that waits for a larger proof."""
+        return (
+            Closed(state.tactics) if isinstance(state.theorem, SketchGoal) else self.check(state.theorem, state.tactics)
+        )
+
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
         """The final check, of a list of tactics or of the text that follows `by`."""
-        if isinstance(theorem, SketchGoal):  # The whole sketch is checked, once its holes are filled.
-            return Proved(tuple(proof), "", "")
         try:
             tactics = tuple(map(_tidy, [proof] if isinstance(proof, str) else proof))
-            source, command = self.locate(theorem)
-            declaration = source.with_proof(command, "\n".join(tactics))
-            timeout = self.check_timeout if timeout is None else timeout
-            source.worker.request("check", timeout, **source.in_place_of(command, declaration))
+            return check_tactics(*self.locate(theorem), tactics, self.check_timeout if timeout is None else timeout)
         except RequestError as error:
-            return error.as_failure()
-        return Proved(tactics, declaration, source.text(0, command.start) + declaration + "\n")
+            return _failure(theorem, error)
 
     def check_answer(
         self, theorem: Theorem, answer: str | Sequence[str], timeout: float | None = None
@@ -135,21 +137,17 @@ class Lean:
         """
         try:
             pieces = [_within_limit(piece) for piece in ([answer] if isinstance(answer, str) else answer)]
-            source, command = self.locate(theorem)
-            header = [earlier.place for earlier in source.commands if earlier.start < command.start]
-            fields = source.in_place_of(command, source.statement_of(command))
-            timeout = self.check_timeout if timeout is None else timeout
-            _, reply = source.worker.request("answer", timeout, header=header, pieces=pieces, **fields)
+            return check_pieces(*self.locate(theorem), pieces, self.check_timeout if timeout is None else timeout)
         except RequestError as error:
-            if error.kind in _POSING_ERRORS:
-                raise _cannot_pose(theorem, error) from None
-            return error.as_failure()
-        data, before = reply["text"].encode(), source.text(0, command.start).rstrip(" ")
-        code = commands_text(data, reply["commands"])
-        # The header may end on the theorem's line.
-        before += "\n" * (before[-1:] not in ("", "\n"))
-        tactics = tuple(step_text(data, step) for step in reply["steps"]) or (code.strip(),)
-        return Proved(tactics, code.strip(), f"{before}{code}\n")
+            return _failure(theorem, error)
+
+    def check_trusted(self, theorem: Theorem, answer: str, timeout: float) -> Failure | None:
+        """For code that may run and use axioms, and so proves nothing: why it does not state the theorem, if so."""
+        try:
+            request_answer(*self.locate(theorem), [clean_text(answer)], timeout, is_trusted=True)
+        except RequestError as error:
+            return _failure(theorem, error)
+        return None
 
     def tactics_in(self, state: ProofState, text: str, only_first: bool = False) -> str:
         """What to run of a model's text for one step: the proof, if it restates a theorem; or else the text itself.
@@ -187,8 +185,8 @@ class Lean:
         rows: list[StepRow] = []
         with contextlib.suppress(RequestError):  # It has been accepted, so only a limit can stop it now.
             opened, command = self.locate(theorem)
-            header, before = opened.short_header(command), opened.text(0, command.start).rstrip(" ")
-            with contextlib.closing(opened.branch(command, source[len(before) :].lstrip())) as proof:
+            header = opened.short_header(command)
+            with contextlib.closing(opened.branch(command, source)) as proof:
                 while not (own := proof.commands[-1]).is_end:
                     rows += record_last(proof).rows(proof, {"theorem": theorem.name, "line": own.line}, header)
         return rows
@@ -400,6 +398,13 @@ def _within_limit(text: str) -> str:
     if len(text) > MAX_PROOF_CHARS:
         raise RequestError(FailureKind.TOO_LARGE, f"the text is longer than {MAX_PROOF_CHARS:,} characters")
     return clean_text(text)
+
+
+def _failure(theorem: Theorem, error: RequestError) -> Failure:
+    """Of a final check, which raises if the fault is the statement's."""
+    if error.kind in _POSING_ERRORS:
+        raise _cannot_pose(theorem, error) from None
+    return error.as_failure()
 
 
 def _cannot_pose(theorem: Theorem, error: RequestError) -> TheoremError:

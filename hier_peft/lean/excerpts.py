@@ -1,16 +1,10 @@
 """The text of what Lean has found in a source. Lean counts positions in bytes."""
 
-from collections.abc import Sequence
 from typing import Any
 
 
 def column_of(data: bytes, position: int) -> int:
     return len(data[data.rfind(b"\n", 0, position) + 1 : position].decode())
-
-
-def commands_text(data: bytes, ranges: Sequence[tuple[int, int]]) -> str:
-    """The commands one after another, each in the column where it stood."""
-    return "\n\n".join(" " * column_of(data, start) + data[start:stop].decode() for start, stop in ranges)
 
 
 def step_text(data: bytes, step: dict[str, Any]) -> str:

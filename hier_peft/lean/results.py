@@ -1,8 +1,9 @@
 """What Lean answers. All are plain values: they stay valid after a restart, and in any other `Lean`."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import InitVar, dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hier_peft.errors import HierPeftError
 from hier_peft.lean.theorems import Theorem
@@ -40,12 +41,28 @@ def join_goals(goals: tuple[str, ...] | list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Proved:
-    """A proof that passed the final check. `source` is a whole file for stock `lean`, ending in `declaration`."""
+class Closed:
+    """Tactics that leave no goal. For a part of a larger proof, no more is known until the whole is checked."""
 
     tactics: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Proved(Closed):
+    """A proof that passed the final check. `source` is a whole file for stock `lean`, ending in `declaration`."""
+
     declaration: str
     source: str = field(repr=False)
+    reply: InitVar[Mapping[str, Any]]
+
+    def __post_init__(self, reply: Mapping[str, Any]) -> None:
+        require_passed(reply)
+
+
+def require_passed(reply: Mapping[str, Any]) -> None:
+    """Nothing is called proved but on the word of the function `gate` of our Lean program."""
+    if reply.get("gate") != "passed":
+        raise ValueError("Only a reply of Lean's gate makes a proof.")
 
 
 class FailureKind(StrEnum):

@@ -212,11 +212,17 @@ class Source:
         self.drop_commands(len(self.commands) - 1)
         self._append(place, reply)
 
-    def branch(self, command: Command, code: str) -> "Source":
-        """A source of its own, with `code` in place of the command and all after it. Close it when done."""
-        text = self.text(0, command.start) + code
+    def branch(self, command: Command, text: str) -> "Source":
+        """A source of its own for `text`, which stands where that parts from this one, at `command` at the latest.
+
+        Close it when done.
+        """
+        for shared in reversed(self.commands[: self.commands.index(command) + 1]):
+            if text.startswith(before := self.text(0, shared.start).rstrip(" ")):
+                break
+        text = self.text(0, shared.start) + text[len(before) :].lstrip()
         branch = Source(self.worker, text.encode(), self.timeout, self.is_trusted, self.imports)
-        branch._append(*self.worker.request("reread", self.timeout, place=command.place, text=text))
+        branch._append(*self.worker.request("reread", self.timeout, place=shared.place, text=text))
         return branch
 
     def close(self) -> None:

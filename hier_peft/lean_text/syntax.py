@@ -28,7 +28,7 @@ def mask(text: str) -> str:
     if '"' not in text and "--" not in text and "/-" not in text:
         return text
     # A comment that ends one example must not swallow the end token and the example after it.
-    return "".join(map(_mask_between_tokens, _SPECIAL_TOKEN.split(text)))
+    return "".join(map(mask_code, _SPECIAL_TOKEN.split(text)))
 
 
 def is_module(text: str) -> bool:
@@ -36,7 +36,8 @@ def is_module(text: str) -> bool:
     return re.match(rf"[\s{COMMENT}]*+module\b", mask(text)) is not None
 
 
-def _mask_between_tokens(text: str) -> str:
+def mask_code(text: str) -> str:
+    """`mask` for the text of one example or answer, whose comments and strings may hold anything."""
     parts: list[str] = []
     done = position = 0
     comment_ends: dict[int, int] | None = None

@@ -3,7 +3,7 @@
 import re
 
 from hier_peft.lean_text.statements import declared_name, is_statement
-from hier_peft.lean_text.syntax import STATE_COMMENT, mask
+from hier_peft.lean_text.syntax import STATE_COMMENT, mask_code
 from hier_peft.prompts.chat import END_OF_THINK, THINK
 
 FENCE = "```"
@@ -12,21 +12,43 @@ _CODE_BLOCK = re.compile(
     r"(?:^[ \t]*+|(?<!`)(?=`++lean))(`{3,}+)(?P<language>[^`\n]*+)\n(?P<code>.*?)(?:\1|\Z)", re.DOTALL | re.MULTILINE
 )
 _FENCE_WITH_LANGUAGE = re.compile(r"`{3,}+(?:[ \t]*+(lean|[\w+-]++[ \t]*+\n))?")
-_END_TOKEN = re.compile(r"<[|｜](?:end.?of.?(?:text|sentence)|im_end|eot_id|end)[|｜]>|</s>|<eos>|<end_of_turn>")
+_END_TOKEN = re.compile(r"<[|｜](?:end.?of.?(?:text|sentence)|im_end|eot_id|end|return)[|｜]>|</s>|<eos>|<end_of_turn>")
+# A model with channels reasons in one message, and answers in another.
+_REASONING_CHANNEL, _FINAL_CHANNEL = "<|channel|>analysis", "<|channel|>final<|message|>"
 
 
-def before_end_token(text: str) -> str:
-    return _END_TOKEN.split(text, maxsplit=1)[0]
+def before_end_token(text: str, own_token: str | None = None) -> str:
+    """One in a comment or a string is a part of the code, unless nothing else follows it."""
+    pattern = re.compile(f"{_END_TOKEN.pattern}|{re.escape(own_token)}") if own_token else _END_TOKEN
+    tokens, code = list(pattern.finditer(text)), mask_code(text)
+    for token in reversed(tokens):
+        if text[token.end() :].strip():
+            break
+        text = text[: token.start()]
+    return next((text[: token.start()] for token in tokens if code.startswith(token[0], token.start())), text)
 
 
-def code_in_answer(answer: str, may_close_fence: bool = False) -> list[str]:
+def _without_reasoning(answer: str, own_token: str | None) -> str:
+    """A tag in a comment or a string is a part of the code too."""
+    if (final := mask_code(answer).find(_FINAL_CHANNEL)) >= 0:
+        answer = answer[final + len(_FINAL_CHANNEL) :]
+    text = before_end_token(answer, own_token)
+    code = mask_code(text)
+    # Where reasoning has begun, its end counts wherever it stands, since prose may look like a comment.
+    tags = text if THINK in code and END_OF_THINK not in code else code
+    start = len(tags) - len(tags.rpartition(END_OF_THINK)[2])
+    said = mask_code(text[start:]).partition(THINK)[0].partition(_REASONING_CHANNEL)[0]
+    return text[start : start + len(said)]
+
+
+def code_in_answer(answer: str, may_close_fence: bool = False, end_token: str | None = None) -> list[str]:
     """The code of each Lean fence outside the reasoning, or else of each fence, or else all of that text.
 
     An answer that was cut off while it reasoned has none. With `may_close_fence`, its prompt may have left a fence
     open. What goes on in that comes last, so that only a later fence which names the theorem takes its place.
     """
-    text = before_end_token(answer).replace("\r\n", "\n").rpartition(END_OF_THINK)[2].partition(THINK)[0]
-    if FENCE not in mask(text):  # A doc comment may quote code.
+    text = _without_reasoning(answer.replace("\r\n", "\n"), end_token)
+    if FENCE not in mask_code(text):  # A doc comment may quote code.
         return [text]
     first, *later = _FENCE_WITH_LANGUAGE.finditer(text)
     if may_close_fence and not first[1] and (len(later) % 2 == 0 or later[0][1]):

@@ -113,9 +113,9 @@ class PromptFormat:
         return textwrap.dedent(text).strip() if text.startswith(("  ", "\n")) else text.strip()
 
     def _before_end(self, generated_text: str) -> str:
-        text = before_end_token(generated_text)
-        for stop in (*self.stop_strings, getattr(self.tokenizer, "eos_token", None)):
-            text = text.partition(stop)[0] if stop else text
+        text = before_end_token(generated_text, getattr(self.tokenizer, "eos_token", None))
+        for stop in self.stop_strings:
+            text = text.partition(stop)[0]
         return text
 
     def _tokenizer(self, tokenizer: Any) -> Any:
@@ -283,7 +283,7 @@ class _ChatFormat(PromptFormat):
         return prompt.startswith(ASK_FOR_TACTIC) or (prompt.startswith(COMPLETE_THE_CODE) and prompt.endswith(FENCE))
 
     def code_in(self, generated_text: str) -> list[str]:
-        return code_in_answer(self._before_end(generated_text))
+        return code_in_answer(generated_text, end_token=getattr(self.tokenizer, "eos_token", None))
 
     def parse(self, generated_text: str) -> str:
         text = self.code_in(generated_text)[-1]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from hier_peft.data.step_rows import in_file
 from hier_peft.errors import HierPeftError
 from hier_peft.files import changes, json_line, locked, write_record, write_whole, writing
 from hier_peft.journal import Journal
-from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, UNPOSED, Result, read_manifest, read_results
+from hier_peft.proving.results import MANIFEST_NAME, RESULTS_NAME, RULES, UNPOSED, Result, read_manifest, read_results
 from hier_peft.sources.folders import FAILED_STEPS_NAME, FOUND_STEPS_NAME, PAIRS_NAME
 
 PROOFS_NAME = "proofs"
@@ -113,6 +113,19 @@ class RunFolder:
                     Journal(path).add(*({**row, "name": result.name} for row in rows))
             self._results.add(result.to_row())
 
+    def revise(self, verdicts: Mapping[str, bool]) -> None:
+        """Keep today's verdicts on stored proofs. A theorem whose proof is none loses its row."""
+        with self._locked():
+            results = self._read()
+            for name, is_proved in verdicts.items():
+                results[name].rules = RULES
+                if not is_proved:
+                    del results[name]
+            self._write(results.values())
+
+    def _write(self, results: Iterable[Result]) -> None:
+        write_whole(self.results_path, b"".join(json_line(result.to_row()) for result in results))
+
     def count_pairs(self) -> int:
         return self._pairs_path.read_bytes().count(b"\n")
 
@@ -125,7 +138,7 @@ class RunFolder:
             results = self._read()
             if results.keys() == set(names) and list(results) != names:
                 results = {name: results[name] for name in names}
-                write_whole(self.results_path, b"".join(json_line(result.to_row()) for result in results.values()))
+                self._write(results.values())
             self._tidy_steps(results)
             return results
 

@@ -6,8 +6,9 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hier_peft.data.converting import statement_asked
 from hier_peft.data.held_out import is_held_out, names_benchmark
-from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, as_text, fold
+from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, fold
 from hier_peft.data.rows import RowReader
 from hier_peft.data.suggesting import suggested_columns
 from hier_peft.errors import HierPeftError
@@ -26,7 +27,6 @@ from hier_peft.lean_text.old_mathlib import (
     without_heartbeat_limit,
 )
 from hier_peft.lean_text.statements import declared_name, split_declaration
-from hier_peft.prompts.answers import statement_in_prompt
 from hier_peft.prompts.examples import MAX_EXAMPLE_CHARACTERS
 from hier_peft.proving.found_steps import is_benchmark_file
 from hier_peft.proving.lean_files import names_lean_source, note_several_splits, open_theorems
@@ -122,8 +122,12 @@ def _refuse(source: str, row_options: Mapping[str, object]) -> None:
         raise HierPeftError(f"The theorems of {source} are posed where they were found, and take no {given[0]}.")
 
 
+def _is_benchmark(source: str) -> bool:
+    return source.lower() in BENCHMARKS and not Path(source).is_file()
+
+
 def _read_rows(source: str, split: str | None, header: str | None, columns: Columns, report: Report) -> list[Problem]:
-    is_benchmark = source.lower() in BENCHMARKS and not Path(source).is_file()
+    is_benchmark = _is_benchmark(source)
     if is_benchmark and split is None:
         raise HierPeftError(f"{source} has two splits. Choose one with --split valid or --split test.")
     location, usual_header = BENCHMARKS[source.lower()] if is_benchmark else (source, None)
@@ -140,13 +144,7 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
         problem = replace(
             problem, is_held_out=is_benchmark or not has_split or is_held_out(read[0], name, reader.split)
         )
-        # A copy goes by the name of its file, or of the folder that it lies in.
-        names = "/".join(Path(name).parts[-2:] + Path(source).parts[-1:])
-        if is_benchmark or (
-            names_benchmark(names) and "Mathlib" in imports_of(problem.row.text() if problem.row else "")
-        ):
-            problem = _for_todays_mathlib(problem, names, keep_header=header is not None)
-        problems.append(problem)
+        problems.append(for_todays_mathlib(problem, source, name, keep_header=header is not None))
     splits = ", ".join(sorted(reader.splits_seen))
     if not problems:
         raise HierPeftError(
@@ -158,7 +156,7 @@ def _read_rows(source: str, split: str | None, header: str | None, columns: Colu
 
 
 def problem_in(fields: Fields, header: str | None, report: Report, usual_header: str | None = None) -> Problem:
-    statement = _text(fields, "statement") or _text(fields, "full_proof") or _asked_in_prompt(fields)
+    statement = _text(fields, "statement") or statement_asked(fields) or _text(fields, "full_proof")
     if not statement and "statement" in fields.column_of:
         raise BadRow(f"{fields.column_of['statement']!r} is empty, so there is no statement")
     if not statement:
@@ -179,16 +177,13 @@ def problem_in(fields: Fields, header: str | None, report: Report, usual_header:
     return Problem(name, theorem, informal and informal + "\n", row=theorem)
 
 
-def _asked_in_prompt(fields: Fields) -> str:
-    turns = fields.value("prompt") or fields.value("messages")
-    turns = turns if isinstance(turns, list) else [{"content": turns}]
-    questions = [turn.get("content") for turn in turns if isinstance(turn, dict) and turn.get("role", "user") == "user"]
-    asked = questions and isinstance(questions[-1], str) and statement_in_prompt(as_text(questions[-1], "the prompt"))
-    return asked[0] if asked else ""
-
-
-def _for_todays_mathlib(problem: Problem, benchmark: str, keep_header: bool) -> Problem:
+def for_todays_mathlib(problem: Problem, source: str, file: str, keep_header: bool) -> Problem:
+    """Rewritten if it is a row of miniF2F or ProofNet. A copy goes by the name of its file, or of that one's folder."""
     assert problem.row is not None
+    benchmark = "/".join(Path(file).parts[-2:] + Path(source).parts[-1:])
+    is_copy = names_benchmark(benchmark) and "Mathlib" in imports_of(problem.row.text())
+    if not (is_copy or _is_benchmark(source)):
+        return problem
     statement, changes = current_statement(problem.row.statement)
     header = problem.row.header if keep_header else current_header(problem.row.header)
     if not keep_header and "f2f" in benchmark.lower() and "Mathlib" in header:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hier_peft.generation.generator import Candidate
-from hier_peft.lean import Failure, ProofState, Proved
-from hier_peft.lean.results import FailureKind
+from hier_peft.lean import Failure, ProofState
+from hier_peft.lean.results import Closed, FailureKind
 from hier_peft.lean.sketches import SketchGoal, with_proofs
 from hier_peft.lean_text.proofs import one_for_all
 from hier_peft.lean_text.syntax import HOLE_WORD, mask
@@ -14,7 +14,7 @@ from hier_peft.proving.results import Ending, Result
 from hier_peft.proving.trials import Outcome, Trials
 
 
-def answer_and_repair(trials: Trials, root: ProofState, search_part: Callable[[SketchGoal], Result]) -> Proved | Ending:
+def answer_and_repair(trials: Trials, root: ProofState, search_part: Callable[[SketchGoal], Result]) -> Closed | Ending:
     """It ends when the source has no more to say."""
     failures: tuple[tuple[str, str], ...] = ()
     for position in itertools.count():
@@ -22,7 +22,7 @@ def answer_and_repair(trials: Trials, root: ProofState, search_part: Callable[[S
             break
         trials.result.expansions += 1
         for answer, _ in trials.ranked(answers):
-            if isinstance(outcome := _try(trials, root, answer, search_part), Proved):
+            if isinstance(outcome := _try(trials, root, answer, search_part), Closed):
                 return outcome
             said = outcome.message if isinstance(outcome, Failure) else f"unsolved goals\n{outcome.text}"
             failures += ((answer.text, said),)
@@ -47,7 +47,7 @@ def _try(trials: Trials, state: ProofState, answer: Candidate, search_part: Call
         results = []
         for goal in hole.goals:
             results.append(search_part(goal))
-            if not results[-1].proved:
+            if not results[-1].proof:
                 return Failure(
                     FailureKind.ERROR, f"automation cannot prove this `sorry`:\n{trials.lean.pose(goal).text}"
                 )

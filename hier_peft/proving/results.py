@@ -17,6 +17,8 @@ from hier_peft.settings import checked
 FORMAT_VERSION = 1
 MANIFEST_VERSION = 2
 """It differs from version 1 as that of `hierarchy_config.json` does, in one prompt format's name."""
+RULES = 2
+"""The version of the rules for what counts as a proof. Those of version 1 took some answers to other statements."""
 RESULTS_NAME = "results.jsonl"
 MANIFEST_NAME = "manifest.json"
 ANSWERS = "answers"
@@ -78,6 +80,8 @@ class Result:
     """Whether the model has been trained on this theorem. If so, it counts in no pass rate."""
     sources: list[str] = field(default_factory=list)
     """For each tactic of `proof`, the source that gave it."""
+    rules: int = RULES
+    """Those by which it was judged."""
     states: list[str] = field(default_factory=list, repr=False, compare=False)
     """The state before each tactic of `proof`, unless that was written whole. Rows hold neither these nor the rest."""
     contexts: list[str] = field(default_factory=list, repr=False, compare=False)
@@ -163,7 +167,7 @@ def _result(row: dict[str, Any], where: str) -> Result:
         checked(f"{where}: `{name}`", _STORED_TYPES[name], value, strict=True)
     if given["proved"] and not given["proof"]:
         raise HierPeftError(f"{where}: `proof` must be the list of the proof's tactics, and is empty.")
-    return Result(**given)
+    return Result(**{"rules": 1, **given})
 
 
 def read_manifest(path: Path) -> dict[str, Any]:

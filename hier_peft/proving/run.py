@@ -17,6 +17,7 @@ from hier_peft.errors import HierPeftError
 from hier_peft.generation.generator import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.lean.pool import LeanPool
+from hier_peft.proving.earlier_proofs import judged_again
 from hier_peft.proving.folder import RunFolder
 from hier_peft.proving.problems import Problem, digests_of
 from hier_peft.proving.results import FORMAT_VERSION, TRY_AGAIN, Ending, Result, Summary
@@ -115,6 +116,9 @@ class SearchRun:
                 raise HierPeftError(
                     f"{self.folder.results_path} has a row for {strangers[0]!r}, which is not in the run."
                 )
+            if verdicts := judged_again(share, done, self.folder.path, self.settings, self.pool):
+                self.folder.revise(verdicts)
+                done = self.folder.start(manifest, list(numbers), may_restart=False)  # It drops their files and steps.
             pending = {problem.name for problem in share if problem.name not in done}
             advance(len(share) - len(pending), sum(result.proved for result in done.values()))
 

@@ -8,6 +8,7 @@ from functools import partial
 from hier_peft.generation.generator import Generator
 from hier_peft.generation.stages import Stage
 from hier_peft.lean import Lean, ProofState, Proved, TheoremError
+from hier_peft.lean.results import Closed
 from hier_peft.lean.sketches import SketchGoal
 from hier_peft.lean.theorems import Theorem
 from hier_peft.lean_text.goals import Goal
@@ -49,6 +50,8 @@ def search(
     `context` is what prompts show of the first state's surroundings, where that is not the start of a theorem. With
     `shared`, the theorem's states stay in Lean, and the caller releases them.
 
+    For a hole or a sketch's goal, a result with a `proof` is not `proved`: the gate sees only the whole.
+
     A search that the machine disturbed counts only if it found a proof. Otherwise it is made once more, in a new
     process, and then ends as `Ending.MACHINE`.
     """
@@ -60,7 +63,7 @@ def search(
                 context,
                 informal,
             )
-            if result.proved or len(lean.machine_faults) == faults:
+            if result.proof or len(lean.machine_faults) == faults:
                 return result
         return replace(result, failure=Ending.MACHINE, message=lean.machine_faults[-1])
     finally:
@@ -82,14 +85,14 @@ def _run(trials: Trials, context: ProofContext | None, informal: str) -> None:
         for stage in trials.plan.stages:
             outcome = _stage(trials, stage, root, informal)
             result.counted_seconds = trials.settings.time_limit - (trials.deadline - trials.clock())
-            if isinstance(outcome, Proved):
+            if isinstance(outcome, Closed):
                 _record_proof(trials, root, outcome)
                 break
     except TheoremError as error:
         result.failure, result.message = Ending.of(error), str(error)
         return
     result.failed = failed_steps(trials, root) if trials.plan.pair_format else []
-    if isinstance(outcome, Proved):
+    if isinstance(outcome, Closed):
         return
     if outcome != Ending.TIME and result.rejected.keys() == {Ending.CUT} and len(trials.reached(root)) == 1:
         outcome = Ending.CUT
@@ -105,19 +108,19 @@ def _first_context(trials: Trials, informal: str) -> ProofContext:
     return ProofContext(trials.theorem.name, posed.header + comment, doc + posed.statement, ())
 
 
-def _stage(trials: Trials, stage: Stage, root: ProofState, informal: str) -> Proved | Ending:
+def _stage(trials: Trials, stage: Stage, root: ProofState, informal: str) -> Closed | Ending:
     settings, trials.stage = trials.settings, stage
     trials.reserve = (
         0 if stage.share == 1 else max(trials.deadline - trials.clock() - stage.share * settings.time_limit, 0)
     )
-    strategy: Callable[[Trials, ProofState], Proved | Ending] = best_first
+    strategy: Callable[[Trials, ProofState], Closed | Ending] = best_first
     if stage == Stage.WHOLE:
         strategy = partial(answer_and_repair, search_part=partial(_search_part, trials))
     elif stage == Stage.DEEP and settings.strategy in (SAMPLING, WHOLE_PROOF):
         strategy = single_pass if settings.strategy == SAMPLING else partial(whole_proof, informal=informal)
     try:
         for trials.attempt in range(1, (settings.attempts if stage in (Stage.WHOLE, Stage.DEEP) else 1) + 1):
-            if isinstance(outcome := strategy(trials, root), Proved):
+            if isinstance(outcome := strategy(trials, root), Closed):
                 return outcome
         trials.time_left()  # the last tactic may have been cut short
     except OutOfTime:
@@ -138,18 +141,21 @@ def _search_part(trials: Trials, goal: SketchGoal) -> Result:
         )
 
 
-def _record_proof(trials: Trials, root: ProofState, proved: Proved) -> None:
+def _record_proof(trials: Trials, root: ProofState, found: Closed) -> None:
     result, lean, timeout = trials.result, trials.lean, trials.settings.tactic_timeout
-    paths = [proved.tactics[:depth] for depth in range(len(proved.tactics) + 1)]
-    sources = [trials.sources.get(path, trials.sources[proved.tactics]) for path in paths[1:]]
+    paths = [found.tactics[:depth] for depth in range(len(found.tactics) + 1)]
+    sources = [trials.sources.get(path, trials.sources[found.tactics]) for path in paths[1:]]
     reached = trials.reached(root)
     states = [] if trials.settings.strategy == WHOLE_PROOF else [reached[path] for path in paths[:-1]]
     if trials.plan.is_tidy and states:
-        steps, before = shortened(lean, root, list(zip(proved.tactics, sources, strict=True)), timeout)
-        if before and isinstance(shorter := lean.check(trials.theorem, [tactic for tactic, _ in steps]), Proved):
-            proved, sources, states = shorter, [source for _, source in steps], before
-        result.written = as_written(lean, states, proved.tactics, timeout)
-    result.proved, result.proof, result.sources, result.source = True, list(proved.tactics), sources, proved.source
+        steps, before = shortened(lean, root, list(zip(found.tactics, sources, strict=True)), timeout)
+        end = replace(root, tactics=tuple(tactic for tactic, _ in steps), goals=())
+        if before and isinstance(shorter := lean.finish(end), Closed):
+            found, sources, states = shorter, [source for _, source in steps], before
+        result.written = as_written(lean, states, found.tactics, timeout)
+    result.proof, result.sources = list(found.tactics), sources
+    if isinstance(found, Proved):
+        result.proved, result.source = True, found.source
     result.attempt, result.context, result.states = trials.attempt, trials.context, [state.text for state in states]
     if trials.plan.keeps_contexts:
         result.contexts = [trials.offer(state, lean.facts(state).mentions).text for state in states]

@@ -5,7 +5,8 @@ import itertools
 import math
 
 from hier_peft.generation.generator import Candidate
-from hier_peft.lean import Failure, ProofState, Proved
+from hier_peft.lean import Failure, ProofState
+from hier_peft.lean.results import Closed
 from hier_peft.proving.results import Ending
 from hier_peft.proving.trials import Trials
 
@@ -13,7 +14,7 @@ from hier_peft.proving.trials import Trials
 DRAWS_AT_ONCE = 8
 
 
-def best_first(trials: Trials, root: ProofState) -> Proved | Ending:
+def best_first(trials: Trials, root: ProofState) -> Closed | Ending:
     arrival, settings = itertools.count(), trials.settings
     queue = [(0.0, next(arrival), root)]
     lowest_cost = {root.goals: 0.0}
@@ -28,7 +29,7 @@ def best_first(trials: Trials, root: ProofState) -> Proved | Ending:
         trials.result.expansions += 1
         for candidate, tactic_cost in trials.ranked(trials.ask(state, settings.samples, len(expanded))):
             outcome = trials.apply(state, candidate)
-            if isinstance(outcome, Proved):
+            if isinstance(outcome, Closed):
                 return outcome
             if isinstance(outcome, Failure):
                 continue
@@ -47,7 +48,7 @@ def best_first(trials: Trials, root: ProofState) -> Proved | Ending:
     return Ending.EXHAUSTED
 
 
-def single_pass(trials: Trials, state: ProofState) -> Proved | Ending:
+def single_pass(trials: Trials, state: ProofState) -> Closed | Ending:
     visited, expansions = {state.goals}, trials.settings.expansions
     drawn: list[Candidate] = []
     for tries in range(expansions):
@@ -57,7 +58,7 @@ def single_pass(trials: Trials, state: ProofState) -> Proved | Ending:
                 return Ending.EXHAUSTED
         trials.result.expansions += 1
         outcome = trials.apply(state, drawn.pop(0))
-        if isinstance(outcome, Proved):
+        if isinstance(outcome, Closed):
             return outcome
         if isinstance(outcome, Failure):
             continue
@@ -69,7 +70,7 @@ def single_pass(trials: Trials, state: ProofState) -> Proved | Ending:
     return Ending.BUDGET
 
 
-def whole_proof(trials: Trials, root: ProofState, informal: str) -> Proved | Ending:
+def whole_proof(trials: Trials, root: ProofState, informal: str) -> Closed | Ending:
     with trials.timed("lean_seconds"):
         posed = trials.lean.statement(trials.theorem)
     statement, samples = informal + posed.statement, trials.settings.samples
@@ -78,6 +79,6 @@ def whole_proof(trials: Trials, root: ProofState, informal: str) -> Proved | End
     if not candidates and posed.header:  # in a long file, all that precedes the theorem does not fit
         candidates = trials.ask(root, samples, 0, statement)
     for proof, _ in trials.ranked(candidates):
-        if isinstance(outcome := trials.apply(root, proof), Proved):
+        if isinstance(outcome := trials.apply(root, proof), Closed):
             return outcome
     return Ending.BUDGET

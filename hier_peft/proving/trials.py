@@ -10,8 +10,8 @@ from hier_peft.context.scope import Offer, Scope
 from hier_peft.files import digest
 from hier_peft.generation.generator import Candidate, Generator, PromptTooLongError, Request
 from hier_peft.generation.stages import Stage
-from hier_peft.lean import Failure, Lean, ProofState, Proved
-from hier_peft.lean.results import CUT, FailureKind
+from hier_peft.lean import Failure, Lean, ProofState
+from hier_peft.lean.results import CUT, Closed, FailureKind
 from hier_peft.lean.theorems import Theorem
 from hier_peft.prompts.examples import ProofContext
 from hier_peft.prompts.questions import Code
@@ -23,7 +23,7 @@ from hier_peft.taggers.lean import LeanTagger
 from hier_peft.taggers.tokens import has_limited_pair
 
 Answer = str | Code
-Outcome = ProofState | Proved | Failure
+Outcome = ProofState | Closed | Failure
 Tried = tuple[tuple[str, ...], Answer]
 """The tactics that lead to a state, and what was run on it."""
 
@@ -125,15 +125,19 @@ class Trials:
 
     def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, float]]:
         """Each answer once with its cost, the likeliest first."""
-        best: dict[Answer, tuple[Candidate, float]] = {}
+        best: dict[tuple[Answer, bool], tuple[Candidate, float]] = {}
         for candidate in candidates:
             cost = -candidate.log_probability / (max(candidate.tokens, 1) if self.settings.normalize_length else 1)
-            if (answer := _answer_of(candidate)) not in best or cost < best[answer][1]:
+            if (answer := (_answer_of(candidate), candidate.is_cut)) not in best or cost < best[answer][1]:
                 best[answer] = candidate, cost
         return sorted(best.values(), key=lambda entry: entry[1])
 
     def apply(self, state: ProofState, candidate: Candidate) -> Outcome:
         is_whole, answer = self.settings.strategy == WHOLE_PROOF, _answer_of(candidate)
+        if candidate.is_cut and (is_whole or self.stage == Stage.WHOLE):  # One step is whole if Lean takes it.
+            self.reject(CUT.kind.value)
+            self.result.reasons.setdefault(CUT.kind.value, CUT.message)
+            return CUT
         if isinstance(answer, Code) and not is_whole:
             with self.timed("lean_seconds"):
                 answer = self.lean.tactics_in(state, answer.pieces[-1], answer.only_first_tactic)
@@ -182,12 +186,11 @@ class Trials:
     def _run(self, state: ProofState, pieces: Sequence[str], limit: float) -> Outcome:
         if self.settings.strategy == WHOLE_PROOF:
             return self.lean.check_answer(self.theorem, pieces, limit)
-        if not self.plan.is_tidy:
-            return self.lean.run(state, pieces[0], limit)
-        after = tidy_step(self.lean, state, pieces[0], limit)
-        return (
-            self.lean.check(self.theorem, after.tactics) if isinstance(after, ProofState) and not after.goals else after
-        )
+        if self.plan.is_tidy:
+            after = tidy_step(self.lean, state, pieces[0], limit)
+        else:
+            after = self.lean.step(state, pieces[0], limit)
+        return self.lean.finish(after) if isinstance(after, ProofState) and not after.goals else after
 
     def reject(self, reason: str) -> None:
         self.result.rejected[reason] = self.result.rejected.get(reason, 0) + 1

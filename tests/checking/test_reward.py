@@ -194,3 +194,20 @@ def test_a_failure_is_false_and_a_proof_true():
     with Lean() as lean:
         failure, proved = (lean.check_answer(Statement("swap", SWAP), answer) for answer in (WRONG, RIGHT))
     assert (type(failure), bool(failure), bool(proved)) == (Failure, False, True)
+
+
+def test_under_trl_a_completion_that_reaches_the_limit_gets_0(reward, tmp_path):
+    import trl
+    from datasets import Dataset
+
+    from tests.tiny import make_model, make_tokenizer
+
+    tokenizer = make_tokenizer()
+    short, long = (tokenizer.encode(text, add_special_tokens=False) for text in (RIGHT, f"{RIGHT}\nAnd so on and"))
+    written = [[*short, tokenizer.eos_token_id], long, [*long[:-1], tokenizer.eos_token_id]]
+    batches = {"num_generations": 3, "per_device_train_batch_size": 3, "max_completion_length": len(long)}
+    args = trl.GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, report_to=[], **batches)
+    rows = [{"prompt": SWAP, "formal_statement": SWAP}] * 3
+    trainer = trl.GRPOTrainer(make_model(), reward, args, Dataset.from_list(rows), processing_class=tokenizer)
+    completions = tokenizer.batch_decode(written, skip_special_tokens=True)
+    assert trainer._calculate_rewards(rows, [SWAP] * 3, completions, written).flatten().tolist() == [1, 0, 1]

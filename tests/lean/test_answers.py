@@ -1,5 +1,7 @@
 """A model's whole answer counts exactly if it proves what was posed."""
 
+import re
+
 import pytest
 
 from hier_peft.lean import FileTheorem, Proved, Statement
@@ -22,7 +24,13 @@ VALID_ANSWERS = [
     ("  open Nat in unfold double\n  omega", ("open Nat in unfold double", "omega")),
     ("by unfold double; omega", STEPS),
     ("  unfold double\n  omega\n\nThat completes the proof.", STEPS),
-    ("  unfold double\n  omega\n\ntheorem next : False := sorry", STEPS),
+    ("  unfold double\n  omega\n\ntheorem next : False := by simp -- sorry\nThat needs no sorry.", STEPS),
+    ([HELPER, "theorem sketch : False := sorry", "  exact twice n"], (HELPER, "exact twice n")),
+    ([f"{HELPER}\n{STATEMENT} := by rfl", f"{STATEMENT} := twice n"], (HELPER, "exact twice n")),
+    ([HELPER.replace("omega", "rfl"), HELPER, f"{STATEMENT} := twice n"], (HELPER, "exact twice n")),
+    ([HELPER.replace("omega", "rfl"), PROOF], STEPS),
+    (f"def double (m : Nat) : Nat := m + m\n{HELPER}\n{STATEMENT} := twice n", None),
+    (f"@[irreducible] def g : Nat := 1\nunseal g in\n{PROOF}", None),
     ("(Nat.two_mul n).symm", ("exact (Nat.two_mul n).symm",)),
     (f"Here it is.\n\n{PROOF}\nIt works.", STEPS),
     (PROOF.replace("\n", "\r\n"), STEPS),
@@ -133,6 +141,81 @@ LOOKALIKES = [
 @pytest.mark.parametrize(("statement", "answer"), LOOKALIKES)
 def test_a_statement_that_only_resembles_the_posed_one(lean, statement, answer):
     assert lean.check_answer(Statement("t", statement), answer).kind == "other_statement"
+
+
+@pytest.mark.parametrize("tail", ["sorry", "all_goals admit", "theorem next : False := sorry", "| _ => sorry"])
+def test_code_that_goes_on_with_a_sorry_is_no_proof(lean, tail):
+    assert lean.check_answer(GOAL, f"{PROOF}{tail}").kind == "unsound"
+
+
+WITH_HOLES = (
+    "inductive Tree | leaf | node (children : List Tree)\n"
+    "theorem one (n : Nat) : n ≤ n + 1 := sorry\n"
+    "def size (n : Nat) := n + 2\n"
+    "theorem two (n : Nat) : n ≤ size n := Nat.le_succ_of_le (one n)\n"
+    "theorem three : Tree.leaf = Tree.leaf := sorry\n"
+)
+ONE = "theorem one (n : Nat) : n ≤ n + 1 := Nat.le_succ n\n"
+SIZE = "theorem t (n : Nat) (_ : Tree) : n ≤ size n"
+
+
+@pytest.mark.parametrize(
+    ("before", "failure"),
+    [
+        (ONE, None),
+        (f"inductive Tree where\n  | leaf\n  | node : List Tree → Tree\n{ONE}", None),
+        ("", "unsound"),
+        (ONE.replace("Nat.le_succ n", "by sorry"), "unsound"),
+        (f"{ONE}def size (n : Nat) := n + 1 + 1\n", "other_statement"),
+        (f"inductive Tree | leaf\n{ONE}", "other_statement"),
+    ],
+)
+def test_an_answer_may_prove_the_headers_lemmas_but_not_change_its_definitions(lean, before, failure):
+    theorem = Statement("t", SIZE, WITH_HOLES)
+    verdict = lean.check_answer(theorem, f"{before}{SIZE} := two n")
+    assert getattr(verdict, "kind", None) == failure, verdict
+    if verdict:
+        status, said = stock_lean(lean.toolchain, f"{verdict.source}#print axioms t")
+        assert (status, "sorryAx" in said) == (0, False), said
+        assert "exact two n" in [step["tactic"] for step in lean.steps_of(theorem, verdict.source)]
+
+
+def test_a_header_runs_no_code_that_an_answer_has_changed(lean, tmp_path):
+    theorem = Statement("t", "theorem t : True", "def go : IO Unit := pure ()\n#eval go\n")
+    answer = f'def go : IO Unit := IO.FS.writeFile "{tmp_path / "ran"}" ""\ntheorem t : True := trivial'
+    assert isinstance(lean.check_answer(theorem, answer), Proved)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("proof", ["exact h", "exact Nat.le_refl _ |> fun (_ : k ≤ k) => h", "omega"])
+def test_an_example_may_use_any_of_its_variables(lean, proof):
+    theorem = Statement(
+        "t", "example : 0 < n", "universe u\nvariable (α : Type u) (k n : Nat) [Inhabited α] (h : 0 < n)"
+    )
+    assert isinstance(lean.check(theorem, proof), Proved)
+    assert lean.check_answer(theorem, "variable (g : 1 < n) in\nexample : 0 < n := Nat.lt_of_succ_lt g").kind
+
+
+@pytest.mark.parametrize(
+    ("declaration", "is_plain"),
+    [
+        ("inductive T (α : Type) : Nat → Type | nil : T α 0 | cons n (f : Nat → T α n) : T α (n + 1)", True),
+        ("mutual\ninductive A | a (b : B)\ninductive B | nil | b (a : A)\nend", True),
+        ("def S (h : 1 = 1) : Type := Eq.rec (motive := fun _ _ => Type) Prop h\ninductive T (h : 1 = 1) : S h", False),
+        ("abbrev Same (α : Type) := α\ninductive T | nil | mk (t : Same T)", False),
+        ("inductive T | mk (children : List T)", False),
+    ],
+)
+def test_a_kernel_with_known_flaws_gets_no_type_that_they_need(lean, declaration, is_plain):
+    release = tuple(map(int, re.search(r"(\d+)\.(\d+)\.(\d+)", lean.toolchain.version).groups()))
+    verdict = lean.check_answer(GOAL, f"{declaration}\n{PROOF}")
+    assert getattr(verdict, "kind", None) == (None if is_plain or release >= (4, 33, 1) else "refused"), verdict
+
+
+def test_only_the_gates_reply_makes_a_proof(lean):
+    source, command = lean.locate(GOAL)
+    with pytest.raises(ValueError, match="gate"):
+        Proved(STEPS, PROOF, PROOF, source.request("last", command))
 
 
 def test_only_one_block_of_an_answer_is_tried(lean):

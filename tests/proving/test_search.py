@@ -28,18 +28,22 @@ class World:
         self.now += 1000
         return ProofState(theorem, (), ("a",))
 
-    def run(self, state, tactic, timeout):
+    def step(self, state, tactic, timeout):
         self.now += self.lean_seconds
         self.tried.append(tactic)
         self.timeouts.append(timeout)
         tactics = (*state.tactics, tactic)
         if tactic.endswith("qed"):
-            return Proved(tactics, "", "source")
+            return ProofState(THEOREM, tactics, ())
         return ProofState(THEOREM, tactics, (tactic[-1],)) if ">" in tactic else Failure(FailureKind.ERROR, "")
 
     def check_answer(self, theorem, pieces, timeout):
         *earlier, last = pieces[0].split("\n")
-        return self.run(ProofState(theorem, tuple(earlier), ()), last, timeout)
+        after = self.step(ProofState(theorem, tuple(earlier), ()), last, timeout)
+        return after and self.finish(after)
+
+    def finish(self, state):
+        return Proved(state.tactics, "", "source", {"gate": "passed"})
 
     def statement(self, theorem, short_header=False):
         return theorem

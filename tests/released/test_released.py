@@ -44,7 +44,8 @@ def test_a_search_resumes_and_compares():
     first, _ = Path("search/results.jsonl").read_bytes().splitlines(keepends=True)
     Path("search/results.jsonl").write_bytes(first)
     resumed = hier_peft.prove_all("steps.theorems.jsonl", "search", tactics="tactics.txt", workers=1)
-    assert Path("search/results.jsonl").read_bytes().startswith(first)
+    kept = json.loads(Path("search/results.jsonl").read_bytes().splitlines()[0])
+    assert kept.items() >= (json.loads(first) | {"rules": 2}).items()
     (budget,) = hier_peft.compare("finished", resumed)["budgets"]
     assert (budget["both_proved"], budget["diff"]) == (2, 0)
 

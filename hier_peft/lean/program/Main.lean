@@ -12,6 +12,8 @@ open Lean HierPeft
 structure Store where
   places : Std.HashMap Nat Place := {}
   states : Std.HashMap Nat Paused := {}
+  /-- By its place and text: the theorem that the last proof was held against, since the next is often for it too. -/
+  posed : Option (Nat × String × Posed) := none
 
 def field (request : Json) (α : Type) [FromJson α] (key : String) : IO α :=
   IO.ofExcept (request.getObjValAs? α key)
@@ -39,6 +41,13 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   let keepVisit (visited : Array Visit) : RequestM Json := do
     let some state := visited[← field request Nat "visit"]?.bind (·.state?) | fail "error" "no such hole"
     keepState state
+  let posed : RequestM Posed := do
+    let (number, statement) := (← field request Nat "place", ← field request String "statement")
+    if let some (known, text, posed) := (← store.get).posed then
+      if known == number && text == statement then return posed
+    let posed ← pose (← (← place).withText (statement ++ ":= by sorry")) cancel
+    store.modify ({ · with posed := some (number, statement, posed) })
+    return posed
   match ← field request String "op" with
   | "open" =>
     let module := (← field request String "module").toName
@@ -67,18 +76,19 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   | "sketch" => return (← runSketch (← state) (← text) cancel).1
   | "sketch_hole" => keepVisit (← runSketch (← state) (← text) cancel).2
   | "vet" => discard (vetted (← (← place).withText (← text))); return json% {}
-  | "check" => checkProof (← (← place).withText (← text)) cancel; return json% {}
+  | "check" => checkProof (← posed) (← text) cancel
   | "answer" =>
     let places := (← store.get).places
     let header := (← field request (List Nat) "header").filterMap (places[·]?)
-    toJson <$> checkAnswer (← place) header (← text) (← field request (Array String) "pieces") cancel
+    let question : Question := { posed := ← posed, header, isTrusted := ← field request Bool "trusted", cancel }
+    question.checkAnswer (← field request String "statement") (← field request (List String) "pieces")
   | "holes" => findHoles (← place) cancel
   | "hole" => keepVisit (← visits.get)
   | "fill" =>
     let old ← stored (← store.get).places request "next"
     let filled := (← place).before (← text)
-    let (after, resting) ← checkFilled (← place) old.state filled (← field request (Array Part) "parts") cancel
-    return json% { next: $(← keepPlace ((← place).next after)), resting: $resting, shape: $(filled.shape) }
+    let (after, passed, resting) ← checkFilled (← place) old.state filled (← field request (Array Part) "parts") cancel
+    return passed.inReply <| json% { next: $(← keepPlace ((← place).next after)), resting: $resting, shape: $(filled.shape) }
   | "shapes" =>
     let places := (← store.get).places
     return json% { shapes: $(shapesIn (← text) ((← field request (List Nat) "places").filterMap (places[·]?))) }
@@ -109,7 +119,7 @@ def main (arguments : List String) : IO UInt32 := do
     let cancel ← IO.CancelToken.new
     current.set (id, cancel)
     for freed in ← field request (Array Nat) "free" do
-      store.modify fun s => { places := s.places.erase freed, states := s.states.erase freed }
+      store.modify fun s => { s with places := s.places.erase freed, states := s.states.erase freed }
     let reply := match ← (answer store id request cancel).run.toBaseIO with
       | .ok (.ok reply) => reply
       | .ok (.error { kind, message }) => json% { failure: $kind, message: $message }

@@ -1,4 +1,5 @@
-import HierPeft.Check
+import HierPeft.Declaration
+import HierPeft.Refusals
 /-!
 Which commands a model's answer or a data set's row may have. The list is of what is allowed, since any library can add
 one that runs code.
@@ -7,11 +8,19 @@ open Lean Parser
 
 namespace HierPeft
 
+def refuseCode (stx : Syntax) : RequestM Unit := do
+  if let some what := firstRefusal? stx then
+    fail "refused" s!"`{what}` is not allowed, since it can run code or reach outside Lean"
+
 /-- They change what later commands mean, which comparing the statements will show. -/
 def scopeKinds : List Name := [
   ``Command.open, ``Command.namespace, ``Command.section, `Lean.Parser.Command.noncomputableSection, ``Command.end,
   ``Command.variable, ``Command.universe, ``Command.include, ``Command.omit, ``Command.set_option,
   ``Command.notation, ``Command.mixfix, ``Command.export]
+
+/-- Lean's own commands that only guide its tactics, or derive an instance. Not every version has each. -/
+def isHint (command : Syntax) : Bool :=
+  (`Lean.Parser).isPrefixOf command.getKind && ["grind_pattern", "seal", "unseal", "deriving"].contains (keywordOf command)
 
 /-- They only print or document, so they are left out. -/
 def isRemark (command : Syntax) : Bool :=
@@ -21,7 +30,8 @@ def isRemark (command : Syntax) : Bool :=
 def harmlessAttributes : List String := [
   "simp", "grind", "ext", "instance", "reducible", "semireducible", "irreducible", "inline", "elab_as_elim", "refl",
   "symm", "trans", "congr", "gcongr", "norm_cast", "push_cast", "mono", "simps", "fun_prop", "continuity", "measurability",
-  "to_additive", "reassoc", "mk_iff", "coe", "match_pattern", "deprecated", "nolint", "inherit_doc", "expose"]
+  "to_additive", "reassoc", "mk_iff", "coe", "match_pattern", "deprecated", "nolint", "inherit_doc", "expose",
+  "grind!", "induction_eliminator", "cases_eliminator", "instance_reducible", "implicit_reducible", "noinline", "specialize"]
 
 /-- The tokens of a piece of syntax, which neither layout nor comments change. -/
 partial def tokensOf (stx : Syntax) (found : Array String := #[]) : Array String :=
@@ -62,7 +72,7 @@ partial def requireAllowed (posed command : Syntax) : RequestM Unit := do
     refuseCode (command.setArg 0 (command[0].setArg 1 mkNullNode))
   else
     refuseCode command
-    unless scopeKinds.contains command.getKind || command.getKind == (innermost posed).getKind do
+    unless scopeKinds.contains command.getKind || isHint command || command.getKind == (innermost posed).getKind do
       fail "refused" s!"`{keyword}` is not allowed, since it does more than declare, open or set an option"
 
 /-- Fail unless a row may run `command`. It gets no more rights than an answer. -/

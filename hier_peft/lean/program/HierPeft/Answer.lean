@@ -1,158 +1,140 @@
-import HierPeft.Allowed
 import HierPeft.Compare
+import HierPeft.Readings
 /-!
-Checking a model's whole answer. It either goes on from the posed statement, or is a file of its own that states the
-theorem again, perhaps after the header and some helpers.
+Running a model's whole answer up to its theorem, and taking that to the gate. An answer either goes on from the posed
+statement, or is a file of its own that states the theorem again, perhaps after the header and some helpers.
 -/
 open Lean Elab
 
 namespace HierPeft
 
-/-- The ranges are those of `text`. `commands` were elaborated, and the last of them is the theorem. -/
-structure Accepted where
-  text : String
-  commands : Array (Nat × Nat)
-  steps : Array StepSource
-  deriving ToJson
+/-- What an answer is held against. -/
+structure Question where
+  posed : Posed
+  /-- The places before the posed theorem. -/
+  header : List Place
+  /-- The answer may run code and use axioms, as a row that the user trusts may. -/
+  isTrusted : Bool := false
+  cancel : IO.CancelToken
 
-/-- The first command of a text after its imports, which cannot change the environment that was posed. -/
-def Place.beforeFile (place : Place) (text : String) : IO Place := do
-  let input := inputOf text place.input.fileName
-  return Place.parse input (← Parser.parseHeader input).2.1 place.state
+/-- Where an answer begins to run: after `done`, with `pending` still to come from the header. -/
+structure Start where
+  place : Place
+  done : List Place
+  pending : List Place := []
 
-/-- Where an answer has no code block, prose may come before the first command that starts a line. -/
-def Place.afterProse (first : Place) : Place :=
-  if first.parses then first else
-  match (#[first] ++ first.following).find? fun place => place.column == 0 && !place.isAtEnd with
-  | some place => Place.parse first.input { first.parser with pos := place.command.getPos?.getD 0 } first.state
-  | none => first
+/-- An answer as far as it has run. -/
+structure Running where
+  state : Command.State
+  /-- The text of each command that has run. -/
+  commands : Array String := #[]
+  steps : Array StepSource := #[]
 
-def declarationsFrom (first : Place) : Array Syntax :=
-  (#[first] ++ first.following).map (·.command) |>.filter fun command => (declarationOf? command).isSome
+/-- The posed text up to the byte `start`, and then `commands`, is a file with the proof. -/
+def accepted (passed : Passed) (start : Start) (run : Running) (theorem' : Place) : Json :=
+  let steps := (declarationOf? theorem'.command).map (·.steps) |>.getD #[]
+  let steps := if steps.isEmpty then #[{ range := byteRange theorem'.command }] else steps
+  passed.inReply <| json% {
+    start: $(if start.pending.isEmpty then none else some start.place.start), commands: $(run.commands),
+    text: $(theorem'.input.fileMap.source), steps: $(run.steps ++ steps), stop: $((byteRange theorem'.command).2) }
 
-def hasNameOf (posed command : Syntax) : Bool :=
-  let lastPart (command : Syntax) := (nameOf? command).bind (·.components.getLast?)
-  (lastPart posed).isSome && lastPart posed == lastPart command
+def Question.vet (question : Question) (command : Syntax) : RequestM Unit :=
+  unless question.isTrusted do requireAllowed question.posed.place.command command
 
 /-- Nothing after the theorem runs. It may be prose that starts a line, but no more of the proof, and nothing refused. -/
-def checkTail (posed : Syntax) (theorem' : Place) : RequestM Unit := do
-  let next := theorem'.next
-  if let some error := next.parseErrors.toList.head? then
+def Question.checkTail (question : Question) (theorem' : Place) : RequestM Unit := do
+  if let some error := theorem'.next.parseErrors.toList.head? then
     if (theorem'.input.fileMap.toPosition theorem'.parserAfter.pos).column > theorem'.column then
       fail "syntax" (← error.data.toString)
-  for place in theorem'.following do
-    if place.parses && !place.isAtEnd && !isRemark place.command then requireAllowed posed place.command
+  for place in if question.isTrusted then #[] else theorem'.following do
+    if place.parses && !place.isAtEnd && !isRemark place.command then question.vet place.command
     else refuseCode place.command
 
-/-- The posed `statement` with `proof` after it: as tactics, as tactics that lack their indentation, or as a term. -/
-def continuations (place : Place) (statement proof : String) : List Place :=
-  let indented := ("\n" ++ proof).replace "\n" ("\n".pushn ' ' (place.column + 2))
-  [":= by\n" ++ proof, ":= by" ++ indented, ":=" ++ indented, indented].map fun value => place.before (statement ++ value)
+def Running.run (run : Running) (place : Place) (cancel : IO.CancelToken) : RequestM Running := do
+  let place := { place with state := run.state }
+  let state ← place.elaborate (nameExample place.command) cancel
+  failOnErrors "error" (← place.withLints state.messages cancel)
+  return { run with state, commands := run.commands.push place.text }
 
-def hasSteps (place : Place) : Bool :=
-  place.parses && (declarationOf? place.command).any (!·.steps.isEmpty)
+/-- A command of the header, which an answer can do without if it does not work here. It is vetted as the answer's own,
+since the answer may have changed what it means. -/
+def Running.runAgain (run : Running) (question : Question) (own : Place) : RequestM Running :=
+  try question.vet own.command; run.run own question.cancel catch _ => pure run
 
-def checkContinuation (place : Place) (statement proof : String) (cancel : IO.CancelToken) : RequestM Accepted := do
-  let readings := continuations place statement proof
-  -- An unknown tactic parses as a term. The error of the tactic is then the one that helps.
-  let asTactics := readings.take 2
-  let some theorem' := readings.find? hasSteps
-    | asTactics.forM (failOnErrors "syntax" ·.parseErrors); fail "syntax" "the answer has no proof"
-  checkTail place.command theorem'
-  try checkProof theorem' cancel catch failure =>
-    if failure.kind == "error" && !asTactics.any hasSteps then asTactics.forM (failOnErrors "syntax" ·.parseErrors)
-    throw failure
-  let steps := (declarationOf? theorem'.command).map (·.steps) |>.getD #[]
-  return { text := theorem'.input.fileMap.source, commands := #[byteRange theorem'.command], steps }
+def statementTokens (command : Syntax) : Array String :=
+  tokensOf <| command.rewriteBottomUp fun stx => if isValue stx then .missing else stx
 
-/-- If the answer's next command repeats one of the `header`, which has run already: the rest of both. -/
-def skipRepeated? (header : List Place) (place : Place) : Option (List Place × Place) := do
-  -- Read as the header's next command was, it may use a notation that has gone out of scope since.
-  let inOrder := Place.parse place.input place.parser (← header.head?).state
-  if inOrder.parses && tokensOf inOrder.command == tokensOf (← header.head?).command then
-    return (header.tail, inOrder.next place.state)
-  -- The header may have had these in a section that has ended, and they do no harm twice.
-  guard (place.parses && ![``Parser.Command.open, ``Parser.Command.set_option].contains place.command.getKind)
-  let tokens := tokensOf place.command
-  let _ :: rest := header.dropWhile (fun own => !own.command.isOfKind place.command.getKind || tokensOf own.command != tokens)
-    | none
-  return (rest, place.next)
-
-/-- Among the constants that one command added, a proof of what was posed; or else what the command states instead. -/
-def findClaim (posed : Posed) (start : Environment) (place : Place) (after : Command.State) (cancel : IO.CancelToken) :
-    RequestM (Except String ConstantInfo) := do
-  let added := (addedConstants place.state.env after.env).toArray.map (·.2)
-  -- Auxiliary constants extend the declaration's name, so the last message is about the declaration itself.
-  let depth (info : ConstantInfo) := ((privateToUserName? info.name).getD info.name).getNumParts
-  let added := added.qsort (depth · > depth ·)
-  let search : MetaM (Except String ConstantInfo) :=
-    added.foldlM (init := .error "the answer does not state the theorem") fun found info =>
-      if found.toBool then pure found else posed.provedBy start info
-  return (← { place with state := after }.run (Command.liftTermElabM search) cancel).1
-
-def checkFile (posedAt : Place) (header : List Place) (statement : String) (first : Place) (cancel : IO.CancelToken) :
-    RequestM Accepted := do
-  let reference ← posedAt.withText (statement ++ ":= by sorry")
-  let posed ← pose reference cancel
-  let signature (command : Syntax) := tokensOf <| command.rewriteBottomUp fun stx => if isValue stx then .missing else stx
-  let (start, text) := (posedAt.state.env, first.input.fileMap.source)
-  let isNamed := (declarationsFrom first).any (hasNameOf reference.command)
-  let mut (header, place) := (header, first)
-  let mut (commands, helpers) : Array (Nat × Nat) × Array StepSource := (#[], #[])
+/-- Run the commands from `first` on, until one of them proves what was posed. -/
+def Question.checkFile (question : Question) (start : Start) (first : Place) : RequestM Json := do
+  let { posed, cancel, .. } := question
+  let commands := first.commands
+  let isNamed := commands.any (hasNameOf posed.place.command)
+  let mut (done, pending, place) := (start.done, start.pending, Place.parse first.input first.parser start.place.state)
+  let mut run : Running := { state := start.place.state }
   let mut reason := "the answer does not state the theorem"
   while !place.isAtEnd do
-    if let some rest := skipRepeated? header place then
-      (header, place) := rest
+    if let some { own, rest, read } := if pending.any (restates · place.command) then none else repeated? done place then
+      if runsAgain own (rest ++ [start.place]) then run ← run.runAgain question own
+      (done, place) := (rest, read.next run.state)
       continue
     failOnErrors "syntax" place.parseErrors
-    if isRemark place.command then
-      place := place.next
-      continue
-    requireAllowed reference.command place.command
-    let steps := (declarationOf? place.command).map (·.steps) |>.getD #[]
-    -- An `example` takes the variables that its proof uses, so only its text can show that it is the posed one.
-    if commands.isEmpty && signature place.command == signature reference.command then
-      checkTail reference.command place
-      checkProof place cancel
-      return { text, commands := #[byteRange place.command], steps }
-    let after ← place.elaborate (nameExample place.command) cancel
-    failOnErrors "error" (← place.withLints after.messages cancel)
-    commands := commands.push (byteRange place.command)
-    if declares place.command then
-      if !isNamed || hasNameOf reference.command place.command || place.command.isOfKind ``Parser.Command.mutual then
-        match ← findClaim posed start place after cancel with
+    let command := place.command
+    unless isRemark command do
+      -- The posed statement may have what an answer may not, as long as nothing has changed its meaning.
+      match declarationOf? command with
+      | some { value, .. } =>
+        if run.commands.isEmpty && !question.isTrusted && statementTokens command == statementTokens posed.place.command then refuseCode value
+        else question.vet command
+      | none => question.vet command
+      run ← run.run place cancel
+    if !(membersOf command).isEmpty then
+      if !isNamed || hasNameOf posed.place.command command then
+        match ← posed.claimIn place run.state cancel with
         | .error difference => reason := difference
         | .ok claim =>
-          checkTail reference.command place
-          checkAdded start after.env [claim]
-          let steps := if steps.isEmpty then #[{ range := byteRange place.command }] else steps
-          return { text, commands, steps := helpers ++ steps }
+          question.checkTail place
+          let passed ← gate start.place.state.env posed.place.state.env run.state.env #[claim] fun _ => question.isTrusted
+          return accepted passed start run place
       -- A helper is one step, as a `have` is.
-      helpers := helpers.push { range := byteRange place.command }
-    place := place.next after
+      unless pending.any (sameWords ·.command command) do
+        run := { run with steps := run.steps.push { range := byteRange command } }
+    -- What the answer leaves out of the header follows what it stood after.
+    if pending.any (restates · command) then
+      let later := commands.filter fun later => (byteRange later).1 > place.start
+      let (omitted, rest) := (pending.eraseP (restates · command)).span fun own => !later.any (restates own)
+      for own in omitted do run ← run.runAgain question own
+      pending := rest
+    place := place.next run.state
   fail "other_statement" reason
 
-structure Piece where
-  text : String
-  isTactics : Bool
-  first : Place
-  declarations : Array Syntax
+/-- The final check of a search: `text` is the posed statement with a proof. -/
+def checkProof (posed : Posed) (text : String) (cancel : IO.CancelToken) : RequestM Json := do
+  Question.checkFile { posed, header := [], cancel } { place := posed.place, done := [] } (← posed.place.withText text)
 
-/-- `statement` is the declaration after `place` up to its `:=`, and `header` has the places before it.
+/-- `statement` is the posed declaration up to its `:=`, and `texts` are the answer's code blocks.
 
-`pieces` are the answer's code blocks. Only one is checked, so that an answer is one try: the last that names the
-theorem, or else the last that is a proof or declares something. -/
-def checkAnswer (place : Place) (header : List Place) (statement : String) (pieces : Array String)
-    (cancel : IO.CancelToken) : RequestM Accepted := do
-  let pieces : Array Piece ← pieces.reverse.mapM fun text => do
-    let first ← place.beforeFile text
-    -- A model may ramble on to another theorem after its tactics.
-    let isTactics := !first.parses && (continuations place statement text |>.take 2).any hasSteps
-    return { text, isTactics, first := first.afterProse, declarations := if isTactics then #[] else declarationsFrom first }
-  let some piece := pieces.find? (·.declarations.any (hasNameOf place.command))
-      <|> pieces.find? (fun piece => piece.isTactics || !piece.declarations.isEmpty) <|> pieces[0]?
+The chosen block is read by itself, then with the helpers of earlier blocks, and last in place of the header from the
+first declaration on that it has in other words. The last of these that applies gives the reason for a failure. -/
+def Question.checkAnswer (question : Question) (statement : String) (texts : List String) : RequestM Json := do
+  let { posed, header, .. } := question
+  let piece :: earlier := chosenPiece posed.place.command (← texts.mapM (Piece.read posed.place statement ·))
     | fail "syntax" "the answer has no proof"
-  if piece.declarations.isEmpty then checkContinuation place statement piece.text cancel
-  else checkFile place header statement piece.first cancel
+  if let some error := piece.notTactics then
+    unless hasSteps piece.first do fail "syntax" error
+  let afterHeader : Start := { place := posed.place, done := header }
+  let mut first := piece.first
+  let mut check := question.checkFile (if piece.goesOn then { afterHeader with done := [] } else afterHeader) first
+  let helpers := helpersFor posed.place.command first.commands earlier
+  unless helpers.isEmpty do
+    first := posed.place.before (helpers ++ first.textUpTo first.input.fileMap.source.utf8ByteSize)
+    check := tryCatch check fun _ => question.checkFile afterHeader first
+  if let some index := firstReworded? header (first.commands.takeWhile (!hasNameOf posed.place.command ·)) then
+    let start := { place := header[index]?.getD posed.place, done := header.take index, pending := header.drop index }
+    check := tryCatch check fun _ => question.checkFile start first
+  tryCatch check fun failure =>
+    -- An unknown tactic parses as a term. The error of the tactic is then the one that helps.
+    match failure.kind, piece.notTactics with
+    | "error", some error => fail "syntax" error
+    | _, _ => throw failure
 
 end HierPeft

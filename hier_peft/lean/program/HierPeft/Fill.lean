@@ -49,31 +49,23 @@ def failOnNewErrors (place : Place) (log : MessageLog) (cancel : IO.CancelToken)
     unless known.contains error do fail "error" error
     known := known.erase error
 
-def isAuxiliary (name : Name) : Bool := ((privateToUserName? name).getD name).isInternalDetail
-
 /-- The name of an `example` says where it stands, which filling changes. -/
 def lastingName (name : Name) : Name :=
   name.components.foldl (init := .anonymous) fun all part =>
     all ++ if part.toString.startsWith "hier_peft_example_" then `example else part
 
-def withoutProofs (place : Place) (state : Command.State) (type : Expr) (cancel : IO.CancelToken) : RequestM Expr := do
-  let erase : MetaM Expr := Meta.transform type (skipConstInApp := true) fun e =>
-    return if ← Meta.isProof e then .done (.const ``lcProof []) else .continue
-  return (← { place with state }.run (Command.liftTermElabM erase) cancel).1
-
-/-- The proof in a definition or an `example` takes in each `variable` that it uses, and so changes the type. -/
-def checkStatements (place : Place) (old new : Command.State) (added : Constants) (cancel : IO.CancelToken) : RequestM Unit := do
-  let now := added.fold (init := ({} : Constants)) fun all name info =>
-    if isAuxiliary name then all else all.insert (lastingName name) info
-  for (name, info) in addedConstants place.state.env old.env do
-    if isAuxiliary name then continue
-    let isSame ← now[lastingName name]?.mapM fun filled => pure (filled.type == info.type) <||> do
-      return (← withoutProofs place new filled.type cancel) == (← withoutProofs place old info.type cancel)
-    unless isSame == some true do
-      fail "other_statement" "the proof changes what the declaration states, as by using a `variable`"
-
-def nonStandardAxioms (env : Environment) (names : Array Name) : IO (Array Name) :=
-  names.foldlM (init := #[]) fun found name => return found ++ (← axiomsOf env name).filter (!isStandard ·)
+/-- That each constant of the command as it was, with its holes, has the same type now. -/
+def claimsOf (old new : Constants) : RequestM (Array Claim) := do
+  let now := new.fold (init := ({} : Std.HashMap Name Name)) fun all name _ => all.insert (lastingName name) name
+  let renamed (type : Expr) := type.replace fun
+    | .const name levels => if old.contains name then now[lastingName name]?.map (.const · levels) else none
+    | _ => none
+  let stated := old.toArray.filter fun (name, info) => !isAuxiliary name && isSafe info
+  stated.mapM fun (name, info) => do
+    let some name := now[lastingName name]? | fail "other_statement" s!"it no longer declares `{userName name}`"
+    -- Filling a hole may number the auxiliary constants anew.
+    let type := renamed (writtenOut (fun name => if isAuxiliary name then old[name]? else none) info.type)
+    return { levelParams := info.levelParams, type, proof := .const name (info.levelParams.map .param) }
 
 /-- The parts that rest on a `sorry` elsewhere. A part with an axiom that the statement does not need is refused. -/
 def restingParts (place filled : Place) (parts : Array Part) (hasSorry : Bool) (cancel : IO.CancelToken) : RequestM (Array Nat) := do
@@ -81,18 +73,15 @@ def restingParts (place filled : Place) (parts : Array Part) (hasSorry : Bool) (
   let after ← filled.elaborate (nameExample (labelParts starts filled.command)) cancel
   failOnNewErrors place after.messages cancel
   let (env, added) := (after.env, addedConstants filled.state.env after.env)
-  let valueOf : ConstantInfo → Option Expr
-    | .defnInfo { value, .. } | .thmInfo { value, .. } | .opaqueInfo { value, .. } => some value
-    | _ => none
   let safe := added.toArray.map (·.2) |>.filter isSafe
-  let terms := (safe.filter (!isAuxiliary ·.name)).foldl (init := #[]) fun all info => all.push info.type ++ (valueOf info).toArray
+  let terms := (safe.filter (!isAuxiliary ·.name)).foldl (init := #[]) fun all info => all.push info.type ++ (valueOf? info).toArray
   let mut axioms : Std.HashMap Name (Array Name) := {}
   for info in safe do
-    for name in info.type.getUsedConstants ++ ((valueOf info).map (·.getUsedConstants)).getD #[] do
+    for name in info.type.getUsedConstants ++ ((valueOf? info).map (·.getUsedConstants)).getD #[] do
       unless axioms.contains name do axioms := axioms.insert name (← nonStandardAxioms env #[name])
   let walk : Walk := {
     env, hasSorry := fun name => (axioms.getD name #[]).contains ``sorryAx
-    auxiliary := fun name => (added[name]?.filter fun info => isAuxiliary name && isSafe info).bind valueOf }
+    auxiliary := fun name => (added[name]?.filter fun info => isAuxiliary name && isSafe info).bind valueOf? }
   let axiomsIn (e : Expr) := e.getUsedConstants.foldl (· ++ axioms.getD · #[]) #[]
   let stated := (safe.filter (!isAuxiliary ·.name)).foldl (· ++ axiomsIn ·.type) #[``sorryAx]
   let found := terms.foldl (fun found term => walk.parts term found) #[]
@@ -112,23 +101,26 @@ def restingParts (place filled : Place) (parts : Array Part) (hasSorry : Bool) (
   return if hasSorry then resting ++ unseen else resting
 
 /-- `filled` has the command after `place` with `parts` in it, and then some of what follows. `old` is what the command
-left as it was. Returns what it leaves now, and the parts that rest on an open hole. -/
+left as it was. Returns what it leaves now, the gate's word on it, and the parts that rest on an open hole. -/
 def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : Array Part) (cancel : IO.CancelToken) :
-    RequestM (Command.State × Array Nat) := do
+    RequestM (Command.State × Passed × Array Nat) := do
   failOnErrors "syntax" filled.parseErrors
   checkSyntax place.command filled.command parts
   let isExample := (place.command.find? (·.isOfKind ``Parser.Command.example)).isSome
   let new ← filled.elaborate (nameExample filled.command) cancel
   failOnNewErrors place (← filled.withLints new.messages cancel) cancel
   let added := addedConstants place.state.env new.env
-  if added.isEmpty then
-    fail "unsound" "its command declares nothing that the kernel could check"
-  checkStatements place (← if isExample then place.elaborate (nameExample place.command) cancel else pure old) new added cancel
-  askKernel place.state.env added
-  let safe := added.fold (init := #[]) fun all name info => if isSafe info then all.push name else all
-  let axioms ← nonStandardAxioms new.env safe
-  let resting ← if axioms.isEmpty then pure #[] else restingParts place filled parts (axioms.contains ``sorryAx) cancel
-  return (if isExample then old else new, resting)
+  let posed ← if isExample then place.elaborate (nameExample place.command) cancel else pure old
+  let claims ← claimsOf (addedConstants place.state.env posed.env) added
+  -- One constant's type may name another of the command, as it is now. Each axiom is traced to a part below.
+  let passed ← tryCatch (gate place.state.env new.env new.env claims fun _ => true) fun
+    | { kind := "other_statement", .. } => fail "other_statement" "the proof changes what the declaration states, as by using a `variable`"
+    | failure => throw failure
+  -- The body of a `partial` definition is in no claim.
+  let unsafeNames := (added.toArray.filter (!isSafe ·.2)).map (·.1)
+  let hasSorry := (passed.furtherAxioms ++ (← nonStandardAxioms new.env unsafeNames)).contains ``sorryAx
+  let resting ← if passed.furtherAxioms.isEmpty && !hasSorry then pure #[] else restingParts place filled parts hasSorry cancel
+  return (if isExample then old else new, passed, resting)
 
 partial def shapeOf : Syntax → UInt64
   | .node _ kind parts => parts.foldl (fun all part => mixHash all (shapeOf part)) (hash kind)

@@ -1,61 +1,86 @@
-import HierPeft.Declaration
-import HierPeft.Refusals
-/-! What a proof must pass: no syntax that runs code before, and the axiom check and the kernel after. -/
-open Lean Elab
+import HierPeft.Kernel
+/-!
+The gate: the one function that may call something proved. It sees types, terms and environments, and never the text
+that they came from, so no way of reading an answer can make it accept a proof of something else.
+-/
+open Lean
 
 namespace HierPeft
 
-def refuseCode (stx : Syntax) : RequestM Unit := do
-  if let some what := firstRefusal? stx then
-    fail "refused" s!"`{what}` is not allowed, since it can run code or reach outside Lean"
+/-- That `proof` has the `type` that was posed. -/
+structure Claim where
+  levelParams : List Name
+  type : Expr
+  proof : Expr
 
-def axiomsOf (env : Environment) (name : Name) : IO (Array Name) := do
-  let (axioms, _) ← (collectAxioms name : CoreM _).toIO { fileName := "", fileMap := default } { env }
-  return axioms
+/-- Only `gate` makes one. -/
+structure Passed where
+  private mk ::
+  /-- Those that were allowed beyond the standard ones. -/
+  furtherAxioms : Array Name
 
-abbrev Constants := Std.HashMap Name ConstantInfo
+/-- The part of a reply without which the client calls nothing proved. -/
+def Passed.inReply (_ : Passed) (reply : Json) : Json := reply.setObjVal! "gate" "passed"
 
-def addedConstants (before after : Environment) : Constants :=
-  let known := before.constants
-  after.constants.foldStage2 (s := {}) fun added name info =>
-    if known.contains name then added else added.insert name info
+/-- All that decides what a constant means. Which proof a theorem has does not. -/
+def meaningOf (info : ConstantInfo) : String × List Name × List Expr :=
+  let (kind, parts) : String × List Expr := match info with
+    | .defnInfo { value, .. } => ("definition", [value])
+    | .opaqueInfo { value, .. } => ("opaque", [value])
+    | .inductInfo { numParams, ctors, .. } => (s!"inductive {numParams}", ctors.map (.const · []))
+    | .ctorInfo _ => ("constructor", [])
+    | .recInfo _ => ("recursor", [])
+    | .thmInfo _ => ("theorem", [])
+    | .axiomInfo _ | .quotInfo _ => ("axiom", [])
+  (kind, info.levelParams, info.type :: parts)
 
-/-- Lean 4.34 moves `replay` to the kernel's environment. -/
-def replayIn (env : Environment) (constants : Constants) : IO Unit := by
-  first
-  | exact discard (env.replay constants)
-  | exact discard (env.toKernelEnv.replay constants)
+def meansTheSame (first second : Environment) (name : Name) : Bool :=
+  match first.constants.find? name, second.constants.find? name with
+  | some one, some other => meaningOf one == meaningOf other
+  | _, _ => false
 
-/-- The compiler's copies of recursive definitions are not, and the kernel lets no proof cite one. -/
-def isSafe (info : ConstantInfo) : Bool := !info.isUnsafe && !info.isPartial
+/-- An answer may declare again what `start` lacks, but nothing that the posed type rests on may change by that. -/
+def requireSameMeaning (start posedIn after : Environment) (type : Expr) : RequestM Unit := do
+  let mut waiting := type.getUsedConstants
+  let mut seen : NameSet := {}
+  while !waiting.isEmpty do
+    let name := waiting.back!
+    waiting := waiting.pop
+    if start.constants.contains name || seen.contains name then continue
+    seen := seen.insert name
+    unless meansTheSame posedIn after name do
+      fail "other_statement" s!"the answer changes `{ownerOf name}`, on which the posed statement rests"
+    if let some info := posedIn.constants.find? name then
+      for part in (meaningOf info).2.2 do waiting := waiting ++ part.getUsedConstants
 
-def isStandard (axiomName : Name) : Bool := [``propext, ``Classical.choice, ``Quot.sound].contains axiomName
+def Claim.asConstant (claim : Claim) (number : Nat) : ConstantInfo :=
+  -- No source text can declare a name that ends in a number.
+  .defnInfo {
+    name := .num `posed number, levelParams := claim.levelParams, type := claim.type, value := claim.proof
+    hints := .opaque, safety := .safe }
 
-/-- Elaboration can be told to skip the kernel, so the kernel is asked again. -/
-def askKernel (env : Environment) (constants : Constants) : RequestM Unit := do
-  if let .error error ← (replayIn env constants).toBaseIO then
-    fail "unsound" s!"the kernel rejects the proof: {error}"
+/-- Accept `claims` only if the kernel does, and no axiom is used but the standard ones and those that `allows` adds.
 
-/-- Accept what was declared between two environments only if the axioms are standard and the kernel agrees.
-The kernel must also accept `claims`, which may cite what was declared. -/
-def checkAdded (before after : Environment) (claims : List ConstantInfo := []) : RequestM Unit := do
-  let added := addedConstants before after
-  if added.isEmpty then
-    fail "unsound" "the proof declared nothing"
-  for (name, info) in added do
-    unless isSafe info do continue
-    for used in ← axiomsOf after name do
-      unless isStandard used do
-        fail "unsound" s!"the proof depends on the axiom {used}"
-  askKernel before (claims.foldl (fun all claim => all.insert claim.name claim) added)
-
-/-- Elaborate the statement and proof after `place`, and accept them only if the kernel does. -/
-def checkProof (place : Place) (cancel : IO.CancelToken) : RequestM Unit := do
-  let some declaration := declarationOf? place.command | fail "syntax" "expected a theorem"
-  refuseCode declaration.value
-  let after ← place.elaborate (nameExample place.command) cancel
-  failOnErrors "error" after.messages
-  checkAdded place.state.env after.env
-  failOnErrors "error" (← place.withLints {} cancel)
+The types were posed in `posedIn`, and the proofs elaborated in `after`. Both extend `start`, which is taken on trust. -/
+def gate (start posedIn after : Environment) (claims : Array Claim) (allows : Name → Bool := fun _ => false) :
+    RequestM Passed := do
+  if claims.isEmpty then
+    fail "unsound" "it declares nothing that the kernel could check"
+  for claim in claims do requireSameMeaning start posedIn after claim.type
+  let added := addedConstants start after
+  -- What was there when the types were posed counts only if a proof uses it.
+  let own := added.toArray.map (·.2) |>.filter fun info => isSafe info && !meansTheSame posedIn after info.name
+  own.forM (requireWithinKernel after)
+  let cited := claims.foldl (· ++ ·.proof.getUsedConstants) #[]
+  let furtherAxioms ← nonStandardAxioms after (cited ++ own.map (·.name))
+  if let some used := furtherAxioms.find? (!allows ·) then
+    fail "unsound" s!"the proof depends on the axiom {used}"
+  -- Elaboration can be told to skip the kernel, so the kernel is asked again.
+  let all := (claims.mapIdx fun number claim => claim.asConstant number).foldl (fun all one => all.insert one.name one) added
+  if let some error ← kernelError? start all then
+    if let some error ← kernelError? start added then
+      fail "unsound" s!"the kernel rejects the proof: {error}"
+    fail "other_statement" s!"the kernel does not take it for a proof of what was posed: {error}"
+  return ⟨furtherAxioms⟩
 
 end HierPeft

@@ -1,3 +1,4 @@
+import HierPeft.Kernel
 import HierPeft.Step
 /-! The facts from which a goal's context is chosen: what a command declares, and what that mentions. -/
 open Lean Elab Meta

@@ -1,3 +1,4 @@
+import HierPeft.Gate
 import HierPeft.Step
 /-! Posing: pausing a proof at its start, and asking Lean whether what it declares is a theorem. -/
 open Lean Elab Tactic
@@ -25,7 +26,8 @@ def pauseTactic : Tactic := fun _ => do
   let goal ← getMainGoal
   if (← paused.get).isNone then
     paused.set (some (← pauseAt goal))
-  admitGoal goal
+  -- An `example` or a definition takes only the `variable`s that its proof uses. What is posed has them all.
+  admitGoal (← goal.revert (← goal.getDecl).lctx.getFVarIds (preserveOrder := true) (clearAuxDeclsInsteadOfRevert := true)).2
   setGoals []
 
 initialize tacticElabAttribute.addBuiltin `HierPeft.pause ``pauseTactic pauseTactic
@@ -45,10 +47,13 @@ def poseBlock (place : Place) (block : Nat) (cancel : IO.CancelToken) : RequestM
   fail "error" s!"the proof has no tactic block {block}"
 
 structure Posed where
+  /-- Before the theorem, whose proof is `by sorry`. -/
+  place : Place
   state : Paused
-  /-- The theorem as Lean elaborated it, in `env`, with `sorry` for its proof. -/
+  /-- The theorem as Lean elaborated it. -/
   info : ConstantInfo
-  env : Environment
+  /-- Its type without the constants that posing it added, to whose names an answer could give another meaning. -/
+  type : Expr
 
 /-- No proof of a statement about a `sorry` can pass the axiom check. -/
 def requireNoSorry (env : Environment) (statement : Expr) : RequestM Unit := do
@@ -59,7 +64,7 @@ def requireNoSorry (env : Environment) (statement : Expr) : RequestM Unit := do
     -- These have none, and older versions of Lean would walk all through them.
     if library.any [`Init, `Std, `Lean, `Batteries, `Mathlib].contains then continue
     if (← axiomsOf env name).contains ``sorryAx then
-      fail "rests_on_sorry" s!"its statement rests on `{(privateToUserName? name).getD name}`, a definition with a `sorry`"
+      fail "rests_on_sorry" s!"its statement rests on `{userName name}`, a definition with a `sorry`"
 
 /-- The declaration after `place`, whose proof is `by sorry`, as a theorem to prove. -/
 def pose (place : Place) (cancel : IO.CancelToken) : RequestM Posed := do
@@ -73,6 +78,6 @@ def pose (place : Place) (cancel : IO.CancelToken) : RequestM Posed := do
   let some info := state.termContext.declName?.bind after.env.constants.find?
     | fail "not_theorem" s!"this `{keyword}` is not a theorem: it declares nothing"
   requireNoSorry after.env info.type
-  return { state, info, env := after.env }
+  return { place, state, info, type := writtenOut (addedConstants place.state.env after.env).get? info.type }
 
 end HierPeft

@@ -1,4 +1,4 @@
-import HierPeft.Check
+import HierPeft.Allowed
 /-! Proof states as values: going on from any pause in a proof with one more tactic. -/
 open Lean Elab Tactic
 
