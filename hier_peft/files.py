@@ -9,7 +9,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -117,27 +117,51 @@ def write_whole(path: Path, content: str | bytes) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A new file, which takes the place of `path` if the block ends well. Until then, `path` stays as it is."""
-    target = path.resolve()  # A link stays one.
-    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     with writing(path):
         if path.exists() and not path.is_file():  # A device, such as /dev/stdout, is written to and never replaced.
             with path.open("wb") as file:
                 yield file
             return
+    with draft_of(path) as draft, synced(draft) as file:
+        yield file
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """An empty file with the owner and the mode of `path`, whose place it takes if the block ends well."""
+    target = path.resolve()  # A link stays one.
+    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+    with writing(path):
         # A rename asks only the folder for leave, and root is never refused.
         if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
             raise PermissionError("it is read-only")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
+            draft.touch(exist_ok=False)
+            if target.exists():
+                _copy_owner(target, draft)
+                shutil.copymode(target, draft)
+            yield draft
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def synced(path: Path) -> Iterator[IO[bytes]]:
+    """The file, open for writing. When the block has ended well, all of it is on the disk."""
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _copy_owner(source: Path, target: Path) -> None:
+    """As far as we may: only root can give a file away, and others can only give it to a group of theirs."""
+    status = source.stat()
+    for user, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):
+            os.chown(target, user, group)
 
 
 @contextmanager

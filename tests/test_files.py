@@ -53,3 +53,11 @@ def test_a_lock_is_free_again_afterwards(tmp_path):
     for _ in range(2):
         with locked(tmp_path / "lock"), pytest.raises(HierPeftError, match="busy"):
             locked(tmp_path / "lock", if_busy="busy").__enter__()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_file_keeps_its_owner(tmp_path):
+    (file := tmp_path / "file").touch()
+    os.chown(file, 1234, 5678)
+    write_whole(file, "new")
+    assert (file.read_text(), file.stat().st_uid, file.stat().st_gid) == ("new", 1234, 5678)
