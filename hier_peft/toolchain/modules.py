@@ -3,7 +3,9 @@
 import argparse
 import json
 import os
+import re
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -12,9 +14,15 @@ from typing import Any
 from hier_peft.errors import HierPeftError
 from hier_peft.toolchain.finding import MissingImportError, Toolchain, find_lake
 from hier_peft.toolchain.processes import run_to_end
-from hier_peft.toolchain.projects import lakefile_text, package_around
+from hier_peft.toolchain.projects import folders_as_named, is_project, lakefile_text
 
 Options = dict[str, bool | int | str]
+_NAME_PART = re.compile(r"«([^»]*)»|([^.«]+)")
+
+
+def name_parts(module: str) -> list[str]:
+    """The folders and the file's stem that a module's name stands for."""
+    return [quoted or plain for quoted, plain in _NAME_PART.findall(module)]
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,13 @@ class Module:
     other_arguments: tuple[str, ...] = ()
     setup: dict[str, Any] = field(default_factory=dict)
     """Lake's own description, for its plug-ins and for the imports that are not on the search path."""
+    source: Path | None = None
+    """In a project, the path by which Lake gives Lean the file. It may be a link, and `include_str` starts from it."""
+
+    @property
+    def is_in_lakefile(self) -> bool:
+        """Whether a library or an executable has it. Any other file of a project gets a name that stands for none."""
+        return self.name not in ("_stdin", "_unknown")
 
     def with_options(self, options: Options) -> "Module":
         return replace(self, options=self.options | options)
@@ -52,14 +67,15 @@ class Module:
             return run_to_end([toolchain.lean, *given, path], toolchain.environment, toolchain.project)
 
 
-def module_of(toolchain: Toolchain, path: Path) -> Module:
-    path = path.resolve()
-    if path.is_relative_to(toolchain.sources):
-        return Module(".".join(path.relative_to(toolchain.sources).with_suffix("").parts))
+def module_of(toolchain: Toolchain, path: Path, imports: Iterable[str] | None = None) -> Module:
+    """Raises `MissingImportError` unless its imports are built. Lake is told that `imports` are those, if given."""
+    source = path.resolve()
+    if source.is_relative_to(toolchain.sources):
+        return Module(".".join(source.relative_to(toolchain.sources).with_suffix("").parts))
     if toolchain.project is None:
         return Module()
-    setup = _setup_of(toolchain, path)
-    name, package = setup.get("name", "_stdin"), package_around(path)
+    source, setup = _linked_module(toolchain, path) or (source, _setup_of(toolchain, source, imports))
+    name, package = setup.get("name", "_stdin"), next(filter(is_project, source.parents), None)
     # Asking takes seconds, and few lakefiles have any.
     has_arguments = package is not None and "LeanArgs" in lakefile_text(package)
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -70,7 +86,13 @@ def module_of(toolchain: Toolchain, path: Path) -> Module:
     own = setup.get("options", setup.get("setupOptions", {}))
     options = dict(one.partition("=")[::2] for one in given.options) | own
     setup |= {key: getattr(given, key) + setup[key] for key in ("plugins", "dynlibs") if key in setup}
-    return Module(name, {key.removeprefix("weak."): value for key, value in options.items()}, tuple(others), setup)
+    options = {key.removeprefix("weak."): value for key, value in options.items()}
+    return Module(name, options, tuple(others), setup, source)
+
+
+def is_built(toolchain: Toolchain, module: str) -> bool:
+    """Whether `lake build` has compiled it, and would find nothing to do for it or for its imports."""
+    return _ask_lake(toolchain, "build", f"+{module}").returncode == 0
 
 
 def module_importing(toolchain: Toolchain, imports: str) -> Module:
@@ -85,9 +107,34 @@ def module_importing(toolchain: Toolchain, imports: str) -> Module:
     return Module(setup=toolchain.known_setups.get(imports, {}))
 
 
-def _setup_of(toolchain: Toolchain, path: Path) -> dict[str, Any]:
+def _ask_lake(toolchain: Toolchain, command: str, *arguments: str | Path) -> CompletedProcess[str]:
     lake = find_lake(toolchain.environment["PATH"])
-    done = run_to_end([lake, "setup-file", "--no-build", "--no-cache", path], toolchain.environment, toolchain.project)
+    return run_to_end([lake, command, "--no-build", "--no-cache", *arguments], toolchain.environment, toolchain.project)
+
+
+def _setup_of(toolchain: Toolchain, path: Path, imports: Iterable[str] | None = None) -> dict[str, Any]:
+    arguments: list[str | Path] = [path]
+    if imports is not None:
+        entries = [{"module": name, "importAll": False, "isExported": True, "isMeta": False} for name in imports]
+        arguments.append(json.dumps({"imports": entries, "isModule": False}))
+    return _setup_in(_ask_lake(toolchain, "setup-file", *arguments), toolchain, path)
+
+
+def _linked_module(toolchain: Toolchain, path: Path) -> tuple[Path, dict[str, Any]] | None:
+    """Given a path, Lake follows its links and then knows no such module. So it is asked for the module by name."""
+    folders = {folder.resolve(): folder for folder in toolchain.folders("LEAN_SRC_PATH")}
+    below = Path(path.name)
+    for above in folders_as_named(path):
+        if (folder := folders.get(above.resolve())) and Path(os.path.normpath(folder / below)) != path.resolve():
+            name = ".".join(f"«{part}»" for part in below.with_suffix("").parts)
+            done = _ask_lake(toolchain, "query", "--json", f"+{name}:setup")
+            if "error: unknown " not in done.stderr:
+                return folder / below, _setup_in(done, toolchain, path)
+        below = above.name / below
+    return None
+
+
+def _setup_in(done: CompletedProcess[str], toolchain: Toolchain, path: Path) -> dict[str, Any]:
     if done.returncode != 0:
         raise MissingImportError(
             "",

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,6 +40,22 @@ def project_around(path: Path) -> Path | None:
             if any(dependency.folder.resolve() == package for dependency in _dependencies(folder)):
                 project = folder
     return project
+
+
+def project_as_named(path: Path) -> Path | None:
+    """The project around the path as it is written. If a link is on the way, the file itself may lie in another."""
+    package = next(filter(is_project, folders_as_named(path)), None)
+    return project_around(package) if package else None
+
+
+def folders_as_named(path: Path) -> list[Path]:
+    """The folders above the path, nearest first, with no link followed."""
+    return list(Path(os.path.abspath(path)).parents)  # noqa: PTH100
+
+
+def configuration_files(package: Path) -> list[Path]:
+    """Those that say how Lake builds it, whether they exist or not."""
+    return [package / name for name in (_MANIFEST, *_LAKEFILES)]
 
 
 def lakefile_text(package: Path) -> str:
@@ -96,7 +113,7 @@ def _lacking(project: Path) -> str | None:
 def build_fingerprint(project: Path | None) -> str:
     """Changes whenever the project's options, or what its files import, may have."""
     packages = [project, *(one.folder for one in _dependencies(project) if not one.clone)] if project else []
-    files = [package / name for package in packages for name in (_MANIFEST, *_LAKEFILES)]
+    files = [file for package in packages for file in configuration_files(package)]
     # A module's trace is there even where the module itself is in Lake's cache.
     files += sorted(file for package in packages for file in package.glob(".lake/build/lib/**/*.trace"))
     return digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()])
