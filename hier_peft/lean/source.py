@@ -80,7 +80,8 @@ class Source:
     ) -> "Source":
         fields = {"module": module.name, "options": module.option_texts(), "setup": module.setup_for(toolchain)}
         try:
-            opened = worker.request("open", timeout, text=text, file=file, **fields)
+            # Lean runs in the project's folder, from which `file` may lead nowhere.
+            opened = worker.request("open", timeout, text=text, file=str(module.source or file), **fields)
         except RequestError as error:
             if error.kind == "missing_import":
                 raise _missing_import(str(error), file, toolchain) from None
