@@ -1,32 +1,50 @@
 """What Lean texts import from a project: the files, and a fingerprint by which a change to them is noticed."""
 
 import hashlib
-from collections.abc import Iterable
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import TypeVar
 
 from hier_peft.files import digest
-from hier_peft.lean.theorems import imports_of
 from hier_peft.toolchain.finding import Toolchain
+from hier_peft.toolchain.modules import name_parts
 from hier_peft.toolchain.projects import package_around
 
-_KEYWORDS = {"prelude", "module", "public", "meta", "import", "all"}
+_BEFORE_IMPORT = {"module", "prelude", "public", "meta"}
+# A comment that documents something is a command, and so ends the header.
+_HEADER_TOKEN = re.compile(r"\s+|--.*|(?P<comment>/-(?![-!]))|(?P<word>(?:«[^»]*»|[\w.'!?℀-⅏])+)")
+_COMMENT_EDGE = re.compile(r"/-|-/")
+Node = TypeVar("Node", bound=Hashable)
+
+
+def imported_modules(text: str) -> list[str]:
+    """Those that the header names. An `import` in a comment, or further down, is none."""
+    words, modules = _leading_words(text), []
+    for word in words:
+        if word == "import":
+            name = next(words, "")
+            modules.append(next(words, "") if name == "all" else name)
+        elif word not in _BEFORE_IMPORT:
+            break
+    return [module for module in modules if module]
 
 
 def digest_of_imports(texts: Iterable[str], toolchain: Toolchain) -> str:
     """It covers imports of imports, and leaves out Lean's own library, for which the version stands."""
     built, sources = (toolchain.folders(variable) for variable in ("LEAN_PATH", "LEAN_SRC_PATH"))
-    waiting = {module for text in texts for module in _modules(text)}
+    waiting = {module for text in texts for module in imported_modules(text)}
     hashes: dict[str, list[str]] = {}
     while waiting:
         module = waiting.pop()
-        source, compiled = _find(sources, module, ".lean"), _find(built, module, ".olean")
+        source, compiled = find_module(sources, module, ".lean"), find_module(built, module, ".olean")
         # Lake keeps a hash beside each compiled file, which spares reading Mathlib's gigabytes.
-        compiled = compiled and (_find(built, module, ".olean.hash") or compiled)
+        compiled = compiled and (find_module(built, module, ".olean.hash") or compiled)
         hashes[module] = [hashlib.sha256(file.read_bytes()).hexdigest() for file in (source, compiled) if file]
         if source:
-            waiting |= _modules(source.read_text(encoding="utf-8-sig", errors="replace")) - hashes.keys()
+            waiting |= set(imported_modules(source.read_text("utf-8-sig", "replace"))) - hashes.keys()
     return digest(sorted(entry for entry in hashes.items() if entry[1]))
 
 
@@ -43,25 +61,49 @@ def sources_in_project(modules: Iterable[str], toolchain: Toolchain, importer: P
         folders = [one for one in inside if package_around(one) == project]
     else:
         return []
-    return [file.resolve() for module in modules if (file := _find(folders, module, ".lean"))]
+    return [file.resolve() for module in modules if (file := find_module(folders, module, ".lean"))]
 
 
 def import_graph(paths: Iterable[Path], toolchain: Toolchain) -> dict[Path, set[Path]]:
-    """Each file with those among them that it imports directly, by a quick reading. It comes after them."""
+    """Each file with those among them that it imports directly. It comes after them."""
     folders, graph = [*toolchain.folders("LEAN_SRC_PATH"), toolchain.sources], {path: set[Path]() for path in paths}
     for path, imported in graph.items():
         with suppress(OSError):  # Whoever reads it for its content will say so.
-            files = (_find(folders, module, ".lean") for module in _modules(path.read_text("utf-8-sig", "replace")))
+            modules = imported_modules(path.read_text("utf-8-sig", "replace"))
+            files = (find_module(folders, module, ".lean") for module in modules)
             imported.update(graph.keys() & {file.resolve() for file in files if file})
-    with suppress(CycleError):  # Lean will name it.
-        return {path: graph[path] for path in TopologicalSorter(graph).static_order()}
-    return graph
+    return in_import_order(graph)
 
 
-def _modules(text: str) -> set[str]:
-    return {word for line in imports_of(text).split("\n") for word in line.partition("--")[0].split()} - _KEYWORDS
+def in_import_order(graph: Mapping[Node, Iterable[Node]]) -> dict[Node, set[Node]]:
+    """Each after what it imports. A cycle, which Lake will name, loses one of its imports."""
+    imports = {node: set(imported) for node, imported in graph.items()}
+    while True:
+        try:
+            return {node: imports[node] for node in TopologicalSorter(imports).static_order()}
+        except CycleError as error:
+            imported, importer = error.args[1][:2]
+            imports[importer].remove(imported)
 
 
-def _find(folders: list[Path], module: str, suffix: str) -> Path | None:
-    name = module.replace(".", "/").replace("«", "").replace("»", "") + suffix
+def find_module(folders: list[Path], module: str, suffix: str) -> Path | None:
+    name = "/".join(name_parts(module)) + suffix
     return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+
+def _leading_words(text: str) -> Iterator[str]:
+    """Up to the first thing that is neither a word nor a comment."""
+    position = 0
+    while token := _HEADER_TOKEN.match(text, position):
+        position = _comment_end(text, position) if token["comment"] else token.end()
+        if token["word"]:
+            yield token["word"]
+
+
+def _comment_end(text: str, start: int) -> int:
+    depth = 0
+    for edge in _COMMENT_EDGE.finditer(text, start):
+        depth += 1 if edge[0] == "/-" else -1
+        if depth == 0:
+            return edge.end()
+    return len(text)
