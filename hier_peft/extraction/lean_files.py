@@ -57,8 +57,12 @@ def lean_files_below(root: Path) -> Iterator[Path]:
         # `.lake` holds the project's dependencies.
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         for name in names:
-            if is_lean_file(name) and name != "lakefile.lean" and not name.startswith("."):
+            if is_source_name(name):
                 yield Path(folder, name)
+
+
+def is_source_name(name: str) -> bool:
+    return is_lean_file(name) and name != "lakefile.lean" and not name.startswith(".")
 
 
 def _describe(file: Path, toolchain: Toolchain) -> LeanFile:

@@ -17,7 +17,6 @@ from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.results import Failure
 from hier_peft.lean_text.proofs import one_for_all
 from hier_peft.proving.found_steps import found_steps
-from hier_peft.terminal import warn
 
 _ERROR = "line {} has an error: {}"
 
@@ -56,6 +55,10 @@ class HoleResult:
         self.proof, self.sources, self.steps = [], [], []
 
 
+def edits_in(holes: Iterable[HoleResult]) -> list[Edit]:
+    return [hole.edit for hole in holes if hole.edit]
+
+
 class Filler:
     """`left_out` has the declarations whose proofs must not be written, each with the reason."""
 
@@ -73,6 +76,8 @@ class Filler:
         self._results: dict[int, HoleResult] = {}
         self._parts: dict[int, Part] = {}
         """Those that Lean has accepted in the command at hand. Both go by where the hole starts."""
+        self.error_line: int | None = None
+        """After `run`: the first line with an error that is not due to this file's new proofs."""
 
     def run(self) -> list[HoleResult]:
         lean, errors, has_later_error = self._lean, {}, False
@@ -86,7 +91,7 @@ class Filler:
         found += [(lean.position, misreading)] if (misreading := self._misreading()) else []
         own = self._drop_what_breaks_later_commands(found) if has_later_error or misreading else errors.keys()
         if lines := [line for position, (line, _) in errors.items() if position in own] + unread:
-            warn(f"{self._name}, line {lines[0]} has an error. A hole in text that Lean cannot read is not listed.")
+            self.error_line = lines[0]
         return list(self._results.values())
 
     def _fill_command(self) -> None:
@@ -111,7 +116,7 @@ class Filler:
         self._earlier_edits += self._edits([lean.position] if self._parts else [])
 
     def _edits(self, positions: Iterable[int]) -> list[Edit]:
-        return [result.edit for position in positions for result in self._filled[position] if result.edit]
+        return edits_in(result for position in positions for result in self._filled[position])
 
     def _misreading(self) -> str | None:
         """After a walk: the last check, of the very bytes that its fillings make of the file."""

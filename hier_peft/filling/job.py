@@ -10,12 +10,11 @@ from typing import Annotated, Any
 from hier_peft.data.step_rows import in_file, marked
 from hier_peft.errors import HierPeftError
 from hier_peft.files import NamesPath, PathLike, as_path, digest
-from hier_peft.filling.files import files_with_holes
-from hier_peft.filling.filler import HoleResult, Status
+from hier_peft.filling.files import FileWithHoles, files_with_holes
+from hier_peft.filling.filler import HoleResult, Status, edits_in
 from hier_peft.filling.folder import FillFolder
-from hier_peft.filling.patch import LeanText
 from hier_peft.filling.searching import HoleSearches
-from hier_peft.filling.settling import Found, settle
+from hier_peft.filling.settling import Settlement
 from hier_peft.generation.chat import Usage
 from hier_peft.generation.options import HelpingSourceOptions
 from hier_peft.generation.sources import TacticSource
@@ -107,29 +106,19 @@ def fill(settings: FillSettings) -> FillOutcome:
     files, errors = files_with_holes(roots, as_path(project) if project else None)
     folder = FillFolder(as_path(output) if output else cache_folder() / "fill" / digest(*map(Path.resolve, roots)))
     outcome = FillOutcome(folder.steps_path, root=_diff_root([file.path for file in files]), errors=errors)
-    found: Found = {}
     with folder.claimed():
         if files:
-            pool = LeanPool(files[0].toolchain, settings)
+            settlement, pool = Settlement(files, settings.check_importers), LeanPool(files[0].toolchain, settings)
             with pool, closing(HoleSearches(source.generator, search, folder, pool)) as searches:
                 searches.search_all(files)
                 if source.tactics:
                     _require_tactics(searches)
-                found = settle(files, searches, pool, settings.check_importers)
-            outcome.errors += searches.machine_faults
+                found = settlement.settle(searches, pool, settings.write)
+            outcome.errors += searches.machine_faults + settlement.errors
             outcome.usage = source.usage
-        outcome.holes = [hole for holes in found.values() if not isinstance(holes, str) for hole in holes]
-        outcome.steps = folder.add_steps(
-            [
-                in_file(marked(rows, is_benchmark_file(Path(hole.file))), hole.file)
-                for hole in outcome.holes
-                if hole.status == Status.PROVED
-                for rows in hole.steps
-            ]
-        )
-        # Only now, since Lake would call the imports of a later file out of date.
-        for file, holes in found.items():
-            _hand_over(file.text, holes, settings.write, outcome)
+            for file, holes in found.items():
+                _report(file, holes, settings.write, outcome)
+        _keep_steps(folder, outcome)
     return outcome
 
 
@@ -152,18 +141,22 @@ def _diff_root(files: list[Path]) -> Path:
     return project_around(common) or common
 
 
-def _hand_over(text: LeanText, holes: list[HoleResult] | str, write: bool, outcome: FillOutcome) -> None:
-    if isinstance(holes, str):
-        outcome.errors.append(holes)
-    elif edits := [hole.edit for hole in holes if hole.edit]:
-        try:
-            text.require_unchanged()
-            if write:
-                text.write(edits)
-                outcome.written.append(str(text.path))
-            outcome.diff += text.diff(edits, text.path.resolve().relative_to(outcome.root).as_posix())
-        except HierPeftError as error:
-            outcome.errors.append(str(error))
-            for hole in holes:
-                if hole.edit:
-                    hole.leave("a proof was found, but its file was left alone")
+def _report(file: FileWithHoles, holes: list[HoleResult], is_written: bool, outcome: FillOutcome) -> None:
+    outcome.holes += holes
+    if edits := edits_in(holes):
+        outcome.diff += file.text.diff(edits, file.real_path.relative_to(outcome.root).as_posix())
+        if is_written:
+            outcome.written.append(str(file.path))
+
+
+def _keep_steps(folder: FillFolder, outcome: FillOutcome) -> None:
+    proofs = [
+        in_file(marked(rows, is_benchmark_file(Path(hole.file))), hole.file)
+        for hole in outcome.holes
+        if hole.status == Status.PROVED
+        for rows in hole.steps
+    ]
+    try:
+        outcome.steps = folder.add_steps(proofs)
+    except HierPeftError as error:  # The files may have been changed by now, which the report must still say.
+        outcome.errors.append(str(error))

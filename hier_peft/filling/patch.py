@@ -4,10 +4,11 @@ import codecs
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from hier_peft.errors import HierPeftError
-from hier_peft.files import read_text, write_whole
+from hier_peft.files import read_text
 from hier_peft.filling.layout import Edit
 
 _CONTEXT_LINES = 3
@@ -26,20 +27,14 @@ class LeanText:
         """What edits refer to."""
 
     def require_unchanged(self) -> None:
-        if not self.path.is_file() or self.path.read_bytes() != self.content:
-            raise HierPeftError(f"{self.path} has changed during the search, and is left alone. Run this again.")
+        with suppress(OSError):
+            if self.path.read_bytes() == self.content:
+                return
+        raise HierPeftError(f"{self.path} has changed during the search, and is left alone. Run this again.")
 
     def edited(self, edits: Sequence[Edit]) -> bytes:
         old, new = self._lines(edits)
         return b"".join(new.get(number, line) for number, line in enumerate(old))
-
-    def write(self, edits: Sequence[Edit]) -> None:
-        if (names := self.path.stat().st_nlink) > 1:
-            raise HierPeftError(
-                f"{self.path} is one of {names} hard links to a file, and is left alone, since replacing it would "
-                "part it from the others. Leave out --write to get the diff."
-            )
-        write_whole(self.path, self.edited(edits))
 
     def diff(self, edits: Sequence[Edit], name: str) -> str:
         """In the unified format. The changed lines are known; `difflib` would search for them in quadratic time."""

@@ -1,124 +1,123 @@
-"""Writing the proofs into all files, each on top of its imports as they will then be."""
+"""Deciding which proofs are written: the last pass checks exactly the files that the run leaves behind.
 
-import re
+Whatever keeps a proof from being written, it is withheld and all files are gone through again without it. So nothing
+is called proved on top of a lemma that stays open, and no file changes unless its importers compile with it.
+"""
+
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from graphlib import TopologicalSorter
+from contextlib import ExitStack
 from pathlib import Path
 
-from hier_peft.extraction.lean_files import lean_files_below
+from hier_peft.errors import HierPeftError
+from hier_peft.files import writing
+from hier_peft.filling.attempt import Attempt, Findings, Withheld
+from hier_peft.filling.compiling import ProjectState
 from hier_peft.filling.files import FileWithHoles
-from hier_peft.filling.filler import Filler, HoleResult
+from hier_peft.filling.filler import HoleResult
 from hier_peft.filling.searching import HoleSearches
-from hier_peft.lean.client import Lean
-from hier_peft.lean.imports import import_graph
+from hier_peft.filling.snapshot import Snapshot
+from hier_peft.filling.writing import NotWrittenError, write_together
+from hier_peft.lean.imports import in_import_order
 from hier_peft.lean.pool import LeanPool
-from hier_peft.lean.worker import RequestError
-from hier_peft.terminal import progress
-from hier_peft.toolchain.finding import MissingImportError, Toolchain
-from hier_peft.toolchain.modules import module_of
-from hier_peft.toolchain.scratch import ScratchBuild
+from hier_peft.terminal import warn
+from hier_peft.toolchain.finding import Toolchain
 
-Found = dict[FileWithHoles, list[HoleResult] | str]
-"""For each file its holes, or why Lean did not get through it."""
+Snapshots = dict[Toolchain, Snapshot]
 
 
-def settle(files: list[FileWithHoles], searches: HoleSearches, pool: LeanPool, checks_importers: bool) -> Found:
-    found: Found = {}
-    for toolchain in dict.fromkeys(file.toolchain for file in files):
-        own = {file.path.resolve(): file for file in files if file.toolchain == toolchain}
-        graph = {path: set[Path]() for path in own}
-        if checks_importers and toolchain.project and any(map(searches.has_proofs, own.values())):
-            graph = _affected(own, searches, toolchain)
-        left_out: dict[FileWithHoles, dict[str, str]] = {}
-        while True:  # Each time, more proofs are left out.
-            with tempfile.TemporaryDirectory() as folder:
-                build = ScratchBuild(toolchain, Path(folder)) if any(graph.values()) else None
-                attempt = _Attempt(own, graph, searches, build, left_out)
-                attempt.run(pool)
-            if not attempt.broken:
-                break
-            for path, errors in attempt.broken.items():
-                for file, name in attempt.suspects(path, errors):
-                    left_out.setdefault(file, {})[name] = f"a proof was found, but with it {path.name} no longer builds"
-        found |= attempt.found
-    return {file: found[file] for file in files}
+class Settlement:
+    """Make it before the search, so that it notices what is edited from then on."""
 
+    def __init__(self, files: list[FileWithHoles], checks_importers: bool) -> None:
+        self._files, self._checks_importers = files, checks_importers
+        self._withheld = Withheld()
+        self._at_start = self._snapshots()
+        self.errors: list[str] = []
+        """One for each file that Lean did not get through, or that is left alone."""
 
-def _affected(files: dict[Path, FileWithHoles], searches: HoleSearches, toolchain: Toolchain) -> dict[Path, set[Path]]:
-    """The files, and all of the project that import one with a proof. Each has those of its imports that may change."""
-    assert toolchain.project is not None
-    changing, graph = {path for path, file in files.items() if searches.has_proofs(file)}, {}
-    for path, imports in import_graph(
-        {*map(Path.resolve, lean_files_below(toolchain.project)), *files}, toolchain
-    ).items():
-        if (affecting := imports & changing) or path in files:
-            graph[path] = affecting
-            changing.update([path] * bool(affecting))
-    return graph
+    def settle(self, searches: HoleSearches, pool: LeanPool, write: bool) -> dict[FileWithHoles, list[HoleResult]]:
+        """With `write`, each hole that has an edit is then filled in its file."""
+        now = self._snapshots()
+        self._withhold_outdated(now)
+        while True:  # Each time, more proofs are withheld.
+            findings, checked = Findings(), now
+            is_through = all(self._attempt(state, searches, findings, pool) for state in self._states(checked))
+            now = self._snapshots()
+            self._withhold_outdated(now)
+            self._withhold_unchecked(findings, checked, now)
+            is_final = is_through and not any(file in self._withheld.files for file, _ in findings.filled())
+            if is_final:
+                _warn_of_own_errors(findings)  # First, since a caller may have made warnings errors.
+                if not write or self._write(findings):
+                    break
+        self.errors = [findings.errors[file] for file in self._files if file in findings.errors]
+        return {file: findings.holes[file] for file in self._files if file in findings.holes}
 
+    def _snapshots(self) -> Snapshots:
+        paths: dict[Toolchain, list[Path]] = {}
+        for file in self._files:
+            for toolchain in filter(None, (file.toolchain, file.linking_toolchain)):
+                paths.setdefault(toolchain, []).append(file.path)
+        return {toolchain: Snapshot(toolchain, own, self._checks_importers) for toolchain, own in paths.items()}
 
-@dataclass
-class _Attempt:
-    files: dict[Path, FileWithHoles]
-    graph: dict[Path, set[Path]]
-    searches: HoleSearches
-    build: ScratchBuild | None
-    left_out: dict[FileWithHoles, dict[str, str]]
-    found: Found = field(default_factory=dict)
-    rebuilt: set[Path] = field(default_factory=set)
-    broken: dict[Path, str] = field(default_factory=dict)
-    """With Lean's errors: the files that compiled, and no longer do."""
+    def _states(self, snapshots: Snapshots) -> list[ProjectState]:
+        """Each project comes after those whose files it builds too."""
+        needs = {
+            toolchain: {file.toolchain for file in self._files if file.real_path in snapshot.imports} - {toolchain}
+            for toolchain, snapshot in snapshots.items()
+        }
+        return [ProjectState(toolchain, snapshots[toolchain]) for toolchain in in_import_order(needs)]
 
-    def run(self, pool: LeanPool) -> None:
-        order = TopologicalSorter(self.graph)
-        order.prepare()
-        with progress("Checking the proofs in place", len(self.graph)) as advance:
-            while order.is_active() and not self.broken:
-                pool.each(ready := order.get_ready(), self._settle, lambda _: advance())
-                order.done(*ready)
+    def _attempt(self, state: ProjectState, searches: HoleSearches, findings: Findings, pool: LeanPool) -> bool:
+        with ExitStack() as stack:
+            scratch = None
+            if self._checks_importers and state.toolchain.project:
+                with writing(Path(tempfile.gettempdir())):
+                    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            return Attempt(state, self._files, searches, self._withheld, findings, scratch).run(pool)
 
-    def suspects(self, path: Path, errors: str) -> list[tuple[FileWithHoles, str]]:
-        """The filled declarations above a broken file that its errors name, or else that it names, or else all."""
-        files = filter(None, map(self.files.get, {path, *self._above(path)}))
-        results = [(file, holes) for file in files if isinstance(holes := self.found.get(file), list)]
-        filled = [(file, hole.declaration) for file, holes in results for hole in holes if hole.edit]
-        for text in (errors, path.read_text(errors="replace")):
-            words = set(re.findall(r"[\w']+", text.replace("'", " ") + " " + text))
-            if named := [(file, name) for file, name in filled if name.rpartition(".")[2] in words]:
-                return named
-        return filled
+    def _withhold_outdated(self, now: Snapshots) -> None:
+        """A file's proofs are about its text and its imports as they were when the search began."""
+        for file in self._files:
+            try:
+                file.text.require_unchanged()
+            except HierPeftError as error:
+                self._withheld.files.setdefault(file, str(error))
+        for toolchain, at_start in self._at_start.items():
+            for changed in now[toolchain].changes_since(at_start):
+                cause = (
+                    f"it depends on {changed}, which has changed during the search. Run `lake build`, and this again"
+                )
+                self._withhold(at_start.depending_on(changed), cause)
 
-    def _above(self, path: Path) -> Iterator[Path]:
-        waiting = list(self.graph[path])
-        for imported in waiting:
-            waiting += self.graph[imported].difference(waiting)
-            yield imported
+    def _withhold_unchecked(self, findings: Findings, checked: Snapshots, now: Snapshots) -> None:
+        """An importer that has changed since a pass began, or that is new, may no longer compile with the proofs."""
+        filled = {file.real_path for file, _ in findings.filled()}
+        for toolchain, snapshot in now.items() if self._checks_importers else ():
+            for changed in snapshot.changes_since(checked[toolchain]):
+                cause = f"{changed} has changed while the files that import it were checked. Run this again"
+                for one in (snapshot, checked[toolchain]):
+                    self._withhold(one.with_imports(one.depending_on(changed)) & filled, cause)
 
-    def _settle(self, path: Path, worker: Lean) -> None:
-        build, content = self.build, None
-        is_affected = not self.rebuilt.isdisjoint(self.graph[path])
-        if file := self.files.get(path):
-            holes = self.found[file] = self._fill(file, worker, build.toolchain if build and is_affected else None)
-            if not isinstance(holes, str) and (edits := [hole.edit for hole in holes if hole.edit]):
-                content = file.text.edited(edits)
-        if build is None or not (is_affected or (content and any(path in imports for imports in self.graph.values()))):
-            return
+    def _withhold(self, paths: set[Path], cause: str) -> None:
+        for file in self._files:
+            if file.real_path in paths:
+                self._withheld.files.setdefault(file, f"{file.path} is left alone, since {cause}.")
+
+    def _write(self, findings: Findings) -> bool:
         try:
-            module = file.module if file else module_of(build.original, path)
-        except MissingImportError:
-            return  # It does not build as it is.
-        if (errors := build.compile(path, module, content)) is None:
-            self.rebuilt.add(path)
-        elif is_affected and build.compiled_before(path, module) and self.suspects(path, errors):
-            self.broken[path] = errors
+            write_together({file.text: content for file in self._files if (content := findings.content_of(file))})
+        except NotWrittenError as error:
+            self._withheld.files |= {
+                file: error.reasons[file.text] for file in self._files if file.text in error.reasons
+            }
+            return False
+        return True
 
-    def _fill(self, file: FileWithHoles, worker: Lean, toolchain: Toolchain | None) -> list[HoleResult] | str:
-        try:
-            lean = self.searches.lean_for(worker, file, toolchain)
-            return Filler(lean, file, self.searches, self.left_out.get(file, {})).run()
-        except MissingImportError as error:
-            return str(error)
-        except RequestError as error:
-            return f"{file.path}: {error}"
+
+def _warn_of_own_errors(findings: Findings) -> None:
+    for file, line in findings.error_lines.items():
+        warn(f"{file.path}, line {line} has an error. A hole in text that Lean cannot read is not listed.")
+    if findings.unchecked:
+        names = ", ".join(map(str, sorted(findings.unchecked)))
+        warn(f"These files import a changed one, and do not compile even without the new proofs: {names}")
