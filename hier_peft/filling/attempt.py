@@ -107,7 +107,7 @@ class Attempt:
                 self._broken[path] = errors
             elif errors and is_affected:
                 self._findings.unchecked.add(path)
-        except HierPeftError as error:
+        except (HierPeftError, OSError) as error:
             self._lost[path] = f"{str(error).rstrip('.')}."
 
     def _fill(self, file: FileWithHoles, worker: Lean, is_affected: bool) -> None:
@@ -138,8 +138,9 @@ class Attempt:
 
     def _withhold_suspects(self, path: Path, errors: Errors) -> None:
         suspects, (line, message) = self._suspects(path, errors), errors[0]
+        said = " ".join(message.split())
         proofs = "it" if len(suspects) == 1 else f"these {len(suspects)} proofs"
-        reason = f"a proof was found, but with {proofs} {path.name} no longer builds (line {line}: {message:.500})"
+        reason = f"a proof was found, but with {proofs} {path.name} no longer builds (line {line}: {said:.500})"
         for file, hole in suspects:
             self._withheld.declarations.setdefault(file, {})[hole.declaration] = reason
 

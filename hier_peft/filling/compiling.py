@@ -2,13 +2,14 @@
 
 import functools
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from hier_peft.filling.snapshot import Snapshot
 from hier_peft.toolchain.finding import MissingImportError, Toolchain
-from hier_peft.toolchain.modules import Module, is_built, module_of
-from hier_peft.toolchain.scratch import CompileLostError, Errors, ScratchBuild
+from hier_peft.toolchain.modules import Module, module_of, unbuilt_among
+from hier_peft.toolchain.scratch import Errors, ScratchBuild
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,16 @@ class ProjectState:
     def __init__(self, toolchain: Toolchain, snapshot: Snapshot) -> None:
         self.toolchain, self.snapshot = toolchain, snapshot
         self.prerequisites = functools.cache(self._prerequisites)
-        self._is_built = functools.cache(functools.partial(is_built, toolchain))
+        self._is_built: dict[str, bool] = {}
 
     def has_built(self, path: Path) -> bool:
-        return all(self._is_built(module.name) for module in self.prerequisites(path).modules)
+        return not self._unbuilt_among([module.name for module in self.prerequisites(path).modules])
+
+    def _unbuilt_among(self, modules: Collection[str]) -> set[str]:
+        new = [module for module in modules if module not in self._is_built]
+        unbuilt = unbuilt_among(self.toolchain, new)
+        self._is_built.update({module: module not in unbuilt for module in new})
+        return {module for module in modules if not self._is_built[module]}
 
     def _prerequisites(self, path: Path) -> Prerequisites:
         try:
@@ -41,14 +48,16 @@ class ProjectState:
             return Prerequisites(self._modules(path, built), unbuilt)
 
     def _split_imports(self, path: Path) -> tuple[list[str], list[Path]]:
-        built, unbuilt, waiting = set(), set(), [path]
+        """The built modules that it imports, directly or through files that are not built, and then those files."""
+        built: set[str] = set()
+        unbuilt, waiting = {path}, [path]
         while waiting:
-            for name, file in self.snapshot.named_imports[waiting.pop()].items():
-                if self._is_built(name):
-                    built.add(name)
-                elif file not in unbuilt:
-                    unbuilt.add(file)
-                    waiting.append(file)
+            imports = self.snapshot.named_imports[waiting.pop()]
+            names = self._unbuilt_among(imports)
+            built |= imports.keys() - names
+            files = {imports[name] for name in names} - unbuilt
+            unbuilt |= files
+            waiting += files
         return sorted(built), [file for file in self.snapshot.imports if file in unbuilt and file != path]
 
     def _modules(self, path: Path, imports: list[str] | None) -> list[Module]:
@@ -69,7 +78,7 @@ class ProjectBuild:
     def compile(self, path: Path, content: bytes | None = None) -> Errors:
         """From `content`, or else from the file as it is. Returns Lean's errors in it or in an import.
 
-        Raises `HierPeftError` if Lean or Lake gives no answer.
+        Raises `HierPeftError` or `OSError` if Lean or Lake gives no answer.
         """
         for imported in self._state.prerequisites(path).unbuilt:
             if errors := self._compile_once(imported, None):
@@ -83,10 +92,7 @@ class ProjectBuild:
             return self._errors[path]
 
     def _compile(self, path: Path, content: bytes | None) -> Errors:
-        try:
-            content = path.read_bytes() if content is None else content
-        except OSError as error:
-            raise CompileLostError(f"{path} cannot be read: {error.strerror}") from error
+        content = path.read_bytes() if content is None else content
         for module in self._state.prerequisites(path).modules:
             if errors := self._scratch.compile(module, content):
                 return errors

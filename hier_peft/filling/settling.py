@@ -44,7 +44,8 @@ class Settlement:
             is_through = all(self._attempt(state, searches, findings, pool) for state in self._states(checked))
             now = self._snapshots()
             self._withhold_outdated(now)
-            self._withhold_unchecked(findings, checked, now)
+            if self._checks_importers:
+                self._withhold_unchecked(findings, checked, now)
             is_final = is_through and not any(file in self._withheld.files for file, _ in findings.filled())
             if is_final:
                 _warn_of_own_errors(findings)  # First, since a caller may have made warnings errors.
@@ -85,17 +86,15 @@ class Settlement:
                 self._withheld.files.setdefault(file, str(error))
         for toolchain, at_start in self._at_start.items():
             for changed in now[toolchain].changes_since(at_start):
-                cause = (
-                    f"it depends on {changed}, which has changed during the search. Run `lake build`, and this again"
-                )
+                cause = f"it depends on {changed}, which has changed meanwhile. Run `lake build`, then this again"
                 self._withhold(at_start.depending_on(changed), cause)
 
     def _withhold_unchecked(self, findings: Findings, checked: Snapshots, now: Snapshots) -> None:
         """An importer that has changed since a pass began, or that is new, may no longer compile with the proofs."""
         filled = {file.real_path for file, _ in findings.filled()}
-        for toolchain, snapshot in now.items() if self._checks_importers else ():
+        for toolchain, snapshot in now.items():
             for changed in snapshot.changes_since(checked[toolchain]):
-                cause = f"{changed} has changed while the files that import it were checked. Run this again"
+                cause = f"{changed} has changed while its proofs were checked. Run this again"
                 for one in (snapshot, checked[toolchain]):
                     self._withhold(one.with_imports(one.depending_on(changed)) & filled, cause)
 
@@ -108,9 +107,9 @@ class Settlement:
         try:
             write_together({file.text: content for file in self._files if (content := findings.content_of(file))})
         except NotWrittenError as error:
-            self._withheld.files |= {
-                file: error.reasons[file.text] for file in self._files if file.text in error.reasons
-            }
+            for file in self._files:
+                if file.text in error.reasons:
+                    self._withheld.files[file] = error.reasons[file.text]
             return False
         return True
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -33,7 +33,7 @@ class Module:
     setup: dict[str, Any] = field(default_factory=dict)
     """Lake's own description, for its plug-ins and for the imports that are not on the search path."""
     source: Path | None = None
-    """In a project, the path by which Lake gives Lean the file. It may be a link, and `include_str` starts from it."""
+    """The path by which the build gives Lean the file. It may be a link, and `include_str` starts from it."""
 
     @property
     def is_in_lakefile(self) -> bool:
@@ -71,7 +71,7 @@ def module_of(toolchain: Toolchain, path: Path, imports: Iterable[str] | None = 
     """Raises `MissingImportError` unless its imports are built. Lake is told that `imports` are those, if given."""
     source = path.resolve()
     if source.is_relative_to(toolchain.sources):
-        return Module(".".join(source.relative_to(toolchain.sources).with_suffix("").parts))
+        return Module(".".join(source.relative_to(toolchain.sources).with_suffix("").parts), source=source)
     if toolchain.project is None:
         return Module()
     source, setup = _linked_module(toolchain, path) or (source, _setup_of(toolchain, source, imports))
@@ -90,9 +90,15 @@ def module_of(toolchain: Toolchain, path: Path, imports: Iterable[str] | None = 
     return Module(name, options, tuple(others), setup, source)
 
 
-def is_built(toolchain: Toolchain, module: str) -> bool:
-    """Whether `lake build` has compiled it, and would find nothing to do for it or for its imports."""
-    return _ask_lake(toolchain, "build", f"+{module}").returncode == 0
+def unbuilt_among(toolchain: Toolchain, modules: Sequence[str]) -> set[str]:
+    """Those for which `lake build` would have something to do, and those that it does not know."""
+    if not modules or _ask_lake(toolchain, "build", *(f"+{module}" for module in modules)).returncode == 0:
+        return set()
+    if len(modules) == 1:
+        return set(modules)
+    # A library's root imports hundreds, of which few are out of date, and each question may take seconds.
+    half = len(modules) // 2
+    return unbuilt_among(toolchain, modules[:half]) | unbuilt_among(toolchain, modules[half:])
 
 
 def module_importing(toolchain: Toolchain, imports: str) -> Module:
