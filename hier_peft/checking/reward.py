@@ -106,7 +106,7 @@ class LeanReward:
 def _cut_by_trainer(keywords: Mapping[str, Any]) -> set[int]:
     """The places of the completions that reached the limit of a TRL trainer without ending."""
     # TRL gives a reward neither its limit nor a `finish_reason`, but it does give it a method of the trainer.
-    trainer = getattr(keywords.get("log_metric"), "__self__", None)
+    trainer: Any = getattr(keywords.get("log_metric"), "__self__", None)
     if (limit := getattr(trainer, "max_completion_length", None)) is None:
         return set()
     endings = set(getattr(trainer.processing_class, "tokenizer", trainer.processing_class).all_special_ids)

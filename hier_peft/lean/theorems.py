@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hier_peft.errors import HierPeftError
 from hier_peft.files import is_lean_file, read_rows
 from hier_peft.lean_text.statements import as_header
+from hier_peft.lean_text.syntax import COMMENT, mask_code
 from hier_peft.settings import checked
 from hier_peft.toolchain.projects import is_project, project_around
 
@@ -17,7 +18,7 @@ HELD_OUT_FORMAT_VERSION = 2
 """Of a statement's row. A row for a theorem of a file is as it was in version 1, and says so."""
 
 _EMPTY_PROOF = re.compile(r":=\s*(by\s*)?(sorry\s*)?\Z")
-_IMPORT = re.compile(r"^(?:prelude|module|(?:public |meta )*import .*)$", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:prelude|module|(?:public |meta )*import .*) *$", re.MULTILINE)
 
 
 class Draw(NamedTuple):
@@ -87,7 +88,7 @@ def clean_text(text: str) -> str:
 
 def imports_of(source: str) -> str:
     """A quick guess, to bring together texts that one Lean process can load without starting again."""
-    return "\n".join(_IMPORT.findall(source))
+    return "\n".join(line.rstrip() for line in _IMPORT.findall(mask_code(source).replace(COMMENT, " ")))
 
 
 def held_out_row(theorem: Theorem, project: Path | None = None, file: Path = Path()) -> dict[str, object]:
