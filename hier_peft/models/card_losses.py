@@ -36,4 +36,8 @@ def losses_of_saved_weights(trainer: Any, objective: str, resumed_at: int, evalu
 
 
 def _end_of_run(state: Any) -> int | None:
-    return next((index for index, entry in enumerate(state.log_history) if "train_loss" in entry), None)
+    for index, entry in enumerate(state.log_history):
+        # A run that was resumed from a finished one has that one's end in its history too.
+        if "train_loss" in entry and entry["step"] == state.global_step:
+            return index
+    return None

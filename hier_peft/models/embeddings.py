@@ -14,6 +14,7 @@ from torch.distributed.tensor import DTensor
 from hier_peft.errors import HierPeftError, import_extra
 from hier_peft.files import write_whole
 from hier_peft.hub import find_file
+from hier_peft.models.adapter_folder import ADAPTER_WEIGHTS, adapter_subfolder
 
 # Below an embedding layer's name: the weights that have a row or a column for each token, and which of the two.
 _TOKEN_AXIS = {
@@ -82,6 +83,18 @@ def save_resized_embeddings(weights: Path, embeddings: dict[str, torch.Tensor]) 
     if missing:
         tensors = load_file(weights) | {key: value.detach().to("cpu", copy=True) for key, value in missing.items()}
         write_whole(weights, save(tensors, metadata))
+
+
+def load_resized_embeddings(folder: Path, model: Any) -> None:
+    """From the adapter in `folder`, into a model that DeepSpeed has prepared. Every rank must call it."""
+    frozen = {key: value for key, value in resized_embeddings(model, gather=False).items() if not value.requires_grad}
+    if not frozen:
+        return
+    zero = import_extra("deepspeed", "Resuming a sharded model").zero
+    with safe_open(folder / adapter_subfolder(str(folder)) / ADAPTER_WEIGHTS, "pt") as file:
+        for key, weight in frozen.items():
+            with zero.GatheredParameters(weight, modifier_rank=0):
+                weight.copy_(file.get_tensor(key))
 
 
 def _was_resized(config: Any) -> bool:

@@ -32,6 +32,7 @@ from hier_peft.regularizer.seen_data import SeenData
 from hier_peft.regularizer.steering import Steering
 from hier_peft.regularizer.step_loss import StepLoss
 from hier_peft.regularizer.trainer_checks import check_trainer, find_tokenizer, forget_probes, is_ready_to_run
+from hier_peft.regularizer.whole_loading import WholeLoading
 from hier_peft.taggers.registry import get_tagger, saved_name
 from hier_peft.terminal import warn
 
@@ -213,6 +214,7 @@ class HierarchyRegularizer(TrainerCallback):
             "log": self._log,
             "save_model": self._saver.save_model,
             "create_model_card": self._saver.create_model_card,
+            **WholeLoading(trainer).wrappers(),
             **(wrappers_that_keep_levels(trainer) if self._objective is FINE_TUNING else {}),
         }
         self._patches = [MethodPatch(trainer, name, wrapper) for name, wrapper in wrappers.items()]

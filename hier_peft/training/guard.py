@@ -45,6 +45,11 @@ class Guard(TrainerCallback):
         if signalled and state.global_step < state.max_steps:
             control.should_save = control.should_training_stop = self.stopped_early = True
 
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self.stopped_early:
+            # Under save_total_limit=1, the Trainer would end by deleting this checkpoint in favour of the best.
+            state.best_model_checkpoint = None
+
     def on_signal(self, number: int) -> None:
         if self._signalled_at is None:
             self._signalled_at, self.signal_number = time.monotonic(), number

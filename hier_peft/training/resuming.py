@@ -8,6 +8,7 @@ from transformers import TrainingArguments
 from hier_peft.config import CONFIG_NAME, HierarchyConfig
 from hier_peft.errors import HierPeftError
 from hier_peft.files import changes
+from hier_peft.models.checkpoint import has_optimizer_state
 from hier_peft.training.arguments import RecipeArguments
 from hier_peft.training.corpus import DATA_RULES
 from hier_peft.training.output_folder import OutputFolder, read_run_record, steps_done
@@ -84,3 +85,14 @@ def refuse_changes(checkpoint: Path, hierarchy: HierarchyConfig, identity: dict[
             f"{checkpoint} would be resumed, but {'; '.join(differences)}. Pass --allow_changed_settings to resume "
             f"all the same, {_WAYS_OUT}."
         )
+
+
+def refuse_lost_optimizer(checkpoint: Path, under_deepspeed: bool) -> None:
+    if has_optimizer_state(checkpoint, under_deepspeed):
+        return
+    way_on = "--deepspeed none --allow_changed_settings" if under_deepspeed else "--allow_changed_settings"
+    raise HierPeftError(
+        f"{checkpoint} would be resumed, but has no optimizer state that this run can use: it was saved with "
+        f"--save_only_model, or {'without' if under_deepspeed else 'under'} DeepSpeed. Pass {way_on} to go on from "
+        f"its weights with a new optimizer and schedule, {_WAYS_OUT}."
+    )

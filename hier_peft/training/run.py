@@ -9,6 +9,7 @@ import torch
 from peft import LoraConfig
 from transformers import AutoConfig, set_seed
 
+from hier_peft.attention.patching import MethodPatch
 from hier_peft.config import HierarchyConfig, saved_config
 from hier_peft.data.overlap import describe_overlap
 from hier_peft.data.splitting import sample_rows
@@ -18,6 +19,7 @@ from hier_peft.models.precision import EXAMPLES
 from hier_peft.models.saved import SavedModel, loading
 from hier_peft.regularizer.account import opening_line
 from hier_peft.regularizer.callback import HierarchyRegularizer
+from hier_peft.regularizer.whole_loading import WholeLoading
 from hier_peft.seen import SeenTheorems
 from hier_peft.terminal import handling_stop_signals, warn
 from hier_peft.training.arguments import RecipeArguments
@@ -32,6 +34,7 @@ from hier_peft.training.resuming import (
     find_checkpoint,
     recorded_identity,
     refuse_changes,
+    refuse_lost_optimizer,
     resumed_run,
     settings_kept_on_resuming,
 )
@@ -75,6 +78,8 @@ class Run:
             # Earlier releases saved the format that was named, whatever the data was in.
             now = named if resumed and not named.differences(resumed) else self.hierarchy
             refuse_changes(self.checkpoint, now, self._identity, self.options.allow_changed_settings)
+            if not self.options.allow_changed_settings:
+                refuse_lost_optimizer(self.checkpoint, self.is_sharded)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -156,6 +161,8 @@ class Run:
             regularizer.earlier_adapter = self._saved.name if self._saved.is_adapter else None
         if not regularizers:
             warn("Training without the flow loss: add_hierarchy_loss was not called.", stacklevel=2)
+            for name, wrapper in WholeLoading(trainer).wrappers().items():  # A regularizer brings these along.
+                MethodPatch(trainer, name, wrapper)
         self._identity["precision"] = self._precision.name  # Only now is it known, so it is never refused as a change.
         trainer.accelerator.wait_for_everyone()  # Each rank has now read the folder as it was.
         with self._claim(), naming_file_errors(self._folder.path):
