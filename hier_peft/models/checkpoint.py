@@ -35,7 +35,7 @@ def load_checkpoint(checkpoint: Path, model: Any) -> None:
     """In place, so that ties and the optimizer's references hold. The model must not be sharded."""
     # torch counts the writes to a tensor, whichever of its names they went by and whichever library made them.
     writes_before = {weights: weights._version for weights in model.parameters()}
-    with loading(str(checkpoint)):
+    with loading(str(checkpoint), " If a checkpoint is damaged, delete it and resume from the one before."):
         if files := _model_files(checkpoint):
             left_over = _load_model(files, model)
         elif hasattr(model, "peft_config") and (folders := _adapter_folders(checkpoint)):

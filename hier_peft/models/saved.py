@@ -132,6 +132,7 @@ def loading(what: str, hint: str = "") -> Iterator[None]:
     try:
         yield
     except SafetensorError as error:
-        raise HierPeftError(f"{what} cannot be loaded: a weights file is cut off or damaged ({error}).") from error
+        fault = f"a weights file is cut off or damaged ({error})"
+        raise HierPeftError(f"{what} cannot be loaded: {fault}.{hint}") from error
     except (OSError, ValueError, ImportError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         raise HierPeftError(f"{what} cannot be loaded: {error}{hint}") from error

@@ -11,6 +11,7 @@ from typing import Any
 from peft import PeftModel
 from transformers import Trainer
 
+from hier_peft.errors import HierPeftError
 from hier_peft.models.checkpoint import has_optimizer_state, has_weights, load_checkpoint, refuse_unless_whole
 from hier_peft.models.embeddings import load_resized_embeddings
 from hier_peft.models.saved import loading
@@ -60,11 +61,8 @@ class WholeLoading:
             return prepare(max_steps, train_dataloader, None)
         checkpoint, model = Path(resume_from_checkpoint), self._model
         under_deepspeed = self._trainer.is_deepspeed_enabled
-        if self._trainer.is_world_process_zero() and not has_optimizer_state(checkpoint, under_deepspeed):
-            warn(
-                f"{checkpoint} has no optimizer state that this run can use, as with save_only_model. The optimizer "
-                "and the learning rate's schedule start again, so the result will not be that of an unbroken run."
-            )
+        if not has_optimizer_state(checkpoint, under_deepspeed):
+            self._report_lost_optimizer(checkpoint)
         if not (under_deepspeed and isinstance(model, PeftModel)):
             return prepare(max_steps, train_dataloader, resume_from_checkpoint)
 
@@ -77,3 +75,10 @@ class WholeLoading:
         with loading(str(checkpoint)):
             load_resized_embeddings(checkpoint, model)
         return prepared
+
+    def _report_lost_optimizer(self, checkpoint: Path) -> None:
+        fault = f"{checkpoint} has no optimizer state that this run can use, as with save_only_model."
+        if self._trainer.is_deepspeed_enabled:
+            raise HierPeftError(f"{fault} DeepSpeed cannot resume without it. Load the checkpoint as the model.")
+        if self._trainer.is_world_process_zero():
+            warn(f"{fault} The optimizer and the schedule start again, so the result is not an unbroken run's.")

@@ -114,6 +114,19 @@ def test_a_subclass_restores_its_own_state_too(tmp_path):
     assert_equal(trainer.model, load(tmp_path / "checkpoint-1"))
 
 
+def test_a_model_that_was_compiled_beforehand_ends_with_the_best(tmp_path):
+    model = make_model("gpt_neox")
+    options = {"model": torch.compile(model, backend="eager")}
+    arguments = SCHEDULE | {"remove_unused_columns": False, "label_names": ["labels"]}
+    trainer = make_trainer(tmp_path, trainer_options=options, **arguments)
+    add_hierarchy_loss(trainer)
+    with torch.compiler.set_stance("force_eager"):  # Only the wrapper's names matter here.
+        trainer.train()
+    saved = load_file(tmp_path / "checkpoint-1/model.safetensors")
+    (head,) = (value for key, value in saved.items() if key.endswith(("lm_head.weight", "embed_out.weight")))
+    assert torch.equal(model.lm_head.weight, head)
+
+
 @pytest.mark.parametrize("save_only_model", [False, True])
 def test_the_card_has_the_loss_of_the_saved_weights(tmp_path, save_only_model):
     trainer = train(tmp_path, make_model("gpt_neox"), learning_rate=1e-2, save_only_model=save_only_model)
