@@ -124,7 +124,7 @@ class Settings:
 
     def current(self, name: str) -> Any:
         fields = RecipeArguments.__dataclass_fields__ | TrainingArguments.__dataclass_fields__
-        return self.values.get(name, fields[name].default)
+        return self.values[name] if name in self.values else fields[name].default
 
     def change(self, name: str, value: Any, reason: str) -> None:
         if (before := self.current(name)) != value and (before, value) != (None, False):

@@ -56,6 +56,12 @@ def resumed_run(folder: OutputFolder, named: str | None, overwrites: bool) -> tu
     return settings, identity.get("data rules", 1) if identity else DATA_RULES
 
 
+def resumed_identity(folder: OutputFolder, named: str | None, overwrites: bool) -> dict[str, Any]:
+    """What the run that will be resumed began with. It is empty for a new run."""
+    checkpoint = None if overwrites else _checkpoint_meant(folder, named)
+    return recorded_identity(checkpoint) if checkpoint else {}
+
+
 def _checkpoint_meant(folder: OutputFolder, named: str | None) -> Path | None:
     return Path(named) if named and named.lower() != "true" else folder.last_checkpoint()
 

@@ -35,6 +35,7 @@ from hier_peft.training.resuming import (
     recorded_identity,
     refuse_changes,
     refuse_lost_optimizer,
+    resumed_identity,
     resumed_run,
     settings_kept_on_resuming,
 )
@@ -60,6 +61,7 @@ class Run:
         resumed, data_rules = resumed_run(self._folder, named_checkpoint, self.options.overwrite_output_dir)
         if resumed and self._settings.is_default("hierarchy_weight"):
             self._settings.change("hierarchy_weight", str(resumed.weight), "as the run that is resumed began")
+        self._fit_defaults(resumed_identity(self._folder, named_checkpoint, self.options.overwrite_output_dir))
         self.options = self._settings.build(RecipeArguments)
         kind = self.recipe.trainer_arguments
         self.args: Any = build_training_arguments(kind, self._settings, self.hardware, self.options.dry_run)
@@ -179,6 +181,14 @@ class Run:
             flow = f", flow loss {metrics['eval_flow_loss']:.3g}" if "eval_flow_loss" in metrics else ""
             self.say(f"On {len(self.corpus.eval):,} held-out examples: {self._describe_evaluation(metrics)}{flow}.")
         return metrics
+
+    def _fit_defaults(self, began_with: dict[str, Any]) -> None:
+        """For a recipe whose defaults depend on the model, or on the identity of the run that is resumed."""
+
+    def _keep_default(self, name: str, began_with: dict[str, Any]) -> None:
+        """A default may have changed since the run began."""
+        if name in began_with and self._settings.is_default(name):
+            self._settings.change(name, began_with[name], "as the run that is resumed began")
 
     def _load_corpus(self, seen: SeenTheorems, data_rules: int) -> Corpus:
         return load_corpus(self.options, self.tokenizer, self.args.seed, seen, data_rules)
