@@ -1,4 +1,4 @@
-"""Whether the flow loss helps in a round of DPO, on the models of the study in studies/cpu-structure.yaml.
+"""Whether the flow loss helps in a round of plain DPO, on the models of the study in studies/cpu-structure.yaml.
 
     python -m benchmarks.dpo_round runs/structure steps.jsonl --output runs/dpo-round
 
@@ -30,6 +30,7 @@ SEARCH = {"k": 8, "expansions": 3, "max_new_tokens": 24, "workers": 4}
 DPO = {
     **{"learning_rate": 5e-4, "num_train_epochs": 1, "total_batch_size": 8, "per_device_train_batch_size": 1},
     **{"max_length": 384, "hierarchy_tagger": "lean", "eval_fraction": 0.05, "disable_tqdm": True},
+    "loss_type": "sigmoid",  # Plain DPO, without the recipe's likelihood term.
     "train_on_held_out": True,  # A search marks every theorem of a list, and these are the study's training theorems.
 }
 WEIGHTS = {"dpo": 0, "dpo-auto": "auto"}

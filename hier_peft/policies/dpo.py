@@ -9,6 +9,7 @@ from hier_peft.data.layouts import parse_columns
 from hier_peft.data.overlap import column_of
 from hier_peft.data.preparing import REJECTED
 from hier_peft.errors import HierPeftError
+from hier_peft.policies.chosen_answers import describe_chosen, measure_chosen
 from hier_peft.prompts.examples import IGNORED_LABEL
 from hier_peft.seen import SeenTheorems
 from hier_peft.training.corpus import Corpus, load_corpus
@@ -28,6 +29,24 @@ class PairTrainer(RecipeTrainer, DPOTrainer):
 
 
 class DpoRun(Run):
+    def train(self, trainer: RecipeTrainer) -> dict[str, float]:
+        metrics = super().train(trainer)
+        self.say(*describe_chosen(metrics))
+        return metrics
+
+    def _fit_defaults(self, began_with: dict[str, Any]) -> None:
+        self._keep_default("loss_type", began_with)
+
+    def _identify(self, data_rules: int) -> dict[str, Any]:
+        weights = self.args.loss_weights or [1.0] * len(self.args.loss_type)
+        return super()._identify(data_rules) | {"loss_weights": weights}
+
+    def _take_steps(self, trainer: RecipeTrainer) -> dict[str, float]:
+        metrics = super()._take_steps(trainer) | measure_chosen(trainer, self.corpus.train, "train")
+        if self.corpus.eval is not None:
+            metrics |= measure_chosen(trainer, self.corpus.eval, "eval")
+        return metrics
+
     def _load_corpus(self, seen: SeenTheorems, data_rules: int) -> Corpus:
         # Naming the column picks the pairs of rows that have another layout too.
         columns = {"chosen": "chosen"} | parse_columns(self.options.columns)
