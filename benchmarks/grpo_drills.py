@@ -27,8 +27,8 @@ GRPO = {"max_steps": 150, "learning_rate": 1e-3, "total_batch_size": 64, "max_co
 SHARE_AT_EACH_END = 0.1
 
 
-def make_base(folder, seed):
-    prompt_format = get_prompt_format(FORMAT)
+def make_base(folder, seed, format_name=FORMAT):
+    prompt_format = get_prompt_format(format_name)
     texts = (prompt_format.at(step.context).prompt(step.text) + step.target for step in read_examples(DRILLS))
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
