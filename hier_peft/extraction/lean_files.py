@@ -9,6 +9,7 @@ from hier_peft.context.reading import Reader
 from hier_peft.context.retriever import Retriever
 from hier_peft.data.step_rows import Origin
 from hier_peft.errors import HierPeftError
+from hier_peft.extraction.own_output import is_found_proof
 from hier_peft.files import is_lean_file, read_text
 from hier_peft.lean.client import Lean
 from hier_peft.lean.steps import FileSteps
@@ -32,6 +33,7 @@ def find_files(paths: Sequence[str | Path], toolchain: Toolchain) -> list[LeanFi
     for given in map(Path, paths):
         root = locate(given, [Path(), toolchain.project, toolchain.sources])
         files = sorted(lean_files_below(root)) if root.is_dir() else [root]
+        files = files or sorted(_all_lean_files(root))  # Where found proofs are all there is, they are meant.
         if not files:
             raise HierPeftError(f"{given}: no .lean files in this folder.")
         for file in files:
@@ -49,10 +51,15 @@ def names_lean_files(path: str, toolchain: Toolchain) -> bool:
         root = locate(Path(path), [Path(), toolchain.project, toolchain.sources])
     except HierPeftError:
         return False
-    return root.is_dir() and any(lean_files_below(root))
+    return root.is_dir() and any(_all_lean_files(root))
 
 
 def lean_files_below(root: Path) -> Iterator[Path]:
+    """The user's own, and so without the proofs that a search has written there."""
+    return (file for file in _all_lean_files(root) if not is_found_proof(file))
+
+
+def _all_lean_files(root: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(root):
         # `.lake` holds the project's dependencies.
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
