@@ -1,7 +1,7 @@
 """`hier_peft.compare_sources`: every source of tactics on the same theorems, against Lean's own `try?`."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from hier_peft.analysis.settings import CompareSourcesSettings
 from hier_peft.context.index import Index
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.lean_files import find_files, names_lean_files
+from hier_peft.extraction.own_output import is_found_proof
 from hier_peft.files import as_name, as_path
 from hier_peft.generation.automation import AUTOMATION, Automation
 from hier_peft.generation.generator import Candidate, FixedTactics, Request
@@ -118,8 +119,12 @@ def _theorems_of(location: str, toolchain: Toolchain, options: PoolOptions) -> l
     if not names_lean_files(location, toolchain):
         if not is_held_out_file(location):
             raise HierPeftError(f"{location} is no Lean file, folder of them, or theorems of `extract --held-out`.")
-        return read_held_out(as_path(location))
+        held_out = read_held_out(as_path(location))
+        paths = {one.path for one in held_out if isinstance(one, FileTheorem)}
+        _refuse_found_proofs(location, ((toolchain.project or Path()) / path for path in paths))
+        return held_out
     files = find_files([Path(location)], toolchain)
+    _refuse_found_proofs(location, (file.path for file in files))
     with LeanPool(toolchain, options) as pool:
         outlines = Index(toolchain, pool).outlines(file.path for file in files)
     theorems: dict[Theorem, None] = {}
@@ -133,6 +138,15 @@ def _theorems_of(location: str, toolchain: Toolchain, options: PoolOptions) -> l
             "Check that it compiles, or fill its `sorry`s with `hier-peft fill`."
         )
     return list(theorems)
+
+
+def _refuse_found_proofs(location: str, files: Iterable[Path]) -> None:
+    """Their theorems are those that some source can prove, and those above them, whose proofs lookup would be shown."""
+    if found := min(filter(is_found_proof, files), default=None):
+        raise HierPeftError(
+            f"{location} has theorems of files that a search wrote, such as {found}. They would raise every rate. "
+            "Name the project's own files, or extract held-out theorems from those."
+        )
 
 
 def _score(title: str, run: StoredRun, baseline: StoredRun) -> SourceScore:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from hier_peft.errors import HierPeftError
 from hier_peft.extraction.lean_files import lean_files_below
+from hier_peft.extraction.own_output import is_output_folder
 from hier_peft.files import is_lean_file, read_text
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.lean.locating import OpenDeclarations
 from hier_peft.lean.pool import LeanPool
-from hier_peft.proving.folder import PROOFS_NAME
-from hier_peft.proving.results import MANIFEST_NAME, TRY_AGAIN
+from hier_peft.proving.results import TRY_AGAIN
 from hier_peft.sources.files import is_data_file
 from hier_peft.sources.folders import is_split_name, same_split
 from hier_peft.sources.report import Report
@@ -23,7 +23,7 @@ def names_lean_source(path: Path) -> bool:
     """A folder that has data files too is a data set, unless it is a Lake project."""
     if not path.is_dir():
         return is_lean_file(path)
-    names = (file.name for file in path.rglob("*") if not _is_run(file.parent))
+    names = (file.name for file in path.rglob("*") if not is_output_folder(file.parent))
     return is_project(path) or (any(files_below(path)) and not any(map(is_data_file, names)))
 
 
@@ -68,18 +68,12 @@ def open_theorems(
 
 
 def files_below(folder: Path) -> list[Path]:
-    """Without the proofs that an earlier search wrote there, which repeat the `sorry`s above their theorem."""
-    files = sorted(lean_files_below(folder))
-    return [file for file in files if not (file.parent.name == PROOFS_NAME and _is_run(file.parent.parent))]
+    return sorted(lean_files_below(folder))
 
 
 def note_several_splits(splits: Collection[str], report: Report) -> None:
     if len(splits) > 1:
         report.note(f"the theorems belong to several splits ({', '.join(sorted(splits))}); --split chooses one")
-
-
-def _is_run(folder: Path) -> bool:
-    return (folder / MANIFEST_NAME).exists() and (folder / PROOFS_NAME).is_dir()
 
 
 def _in_split(folder: Path, split: str | None, report: Report) -> list[Path]:
