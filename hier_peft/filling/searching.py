@@ -70,7 +70,7 @@ class HoleSearches:
         self._progress = {file: _Progress(set(file.sorries)) for file in files}
         for toolchain in dict.fromkeys(file.toolchain for file in files):
             plan = SearchPlan.of(self._generator, Retriever(toolchain, self._pool))
-            self._plans[toolchain] = replace(plan, is_tidy=True)
+            self._plans[toolchain] = replace(plan, is_tidy=True, refuses_warnings=True)
         is_staged = bool(self._rounds[1:])
         for stages in [_REMEMBERED] * (is_staged and self._folder.has_searches) + self._rounds:
             for one in self._progress.values():

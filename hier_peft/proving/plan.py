@@ -25,6 +25,9 @@ class SearchPlan:
     """By earlier stages, which were run apart."""
     pair_format: PromptFormat | None = None
     """If failed steps and preference pairs are wanted: the format of the pairs' prompts."""
+    refuses_warnings: bool = False
+    """Whether a tidy search leaves a step that it cannot write quietly. That decides what counts as proved, so it is
+    the job's choice and never follows from the sources."""
 
     @classmethod
     def of(cls, generator: Generator, retriever: Retriever, wants_pairs: bool = False) -> Self:

@@ -133,7 +133,8 @@ def _search_part(trials: Trials, goal: SketchGoal) -> Result:
     if Stage.DEEP not in trials.plan.stages:
         return Result(goal.name)
     stages, scope = tuple(stage for stage in Stage if stage != Stage.WHOLE), trials.scope
-    plan = SearchPlan(stages, (lambda *_: scope) if scope else None, is_tidy=True)
+    find_scope = (lambda *_: scope) if scope else None
+    plan = SearchPlan(stages, find_scope, is_tidy=True, refuses_warnings=trials.plan.refuses_warnings)
     settings = replace(trials.settings, time_limit=min(trials.time_left(), _SECONDS_FOR_A_SKETCHS_PART))
     with trials.timed("lean_seconds"):
         return search(

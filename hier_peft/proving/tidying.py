@@ -21,20 +21,29 @@ _OPTIONAL = re.compile(r" \+\w+| generalizing(?: [\w']+)+(?= <;>|$)|(?<=[\[ ])[A
 """A flag, the variables to generalize, and a lemma's namespace."""
 
 
-def tidy_step(lean: Lean, state: ProofState, tactic: str, timeout: float) -> ProofState | Failure:
-    """A step that draws no warning and makes no suggestion. In place of one that does, what it suggests is run."""
+def tidy_step(
+    lean: Lean, state: ProofState, tactic: str, timeout: float, refuses_warnings: bool
+) -> ProofState | Failure:
+    """In place of a step that makes a suggestion, what it suggests is run.
+
+    A step that still warns or suggests is taken as it is, as any search would take it, unless warnings are refused.
+    """
     after = lean.step(state, tactic, timeout)
-    if isinstance(after, ProofState) and any(map(_suggested, after.remarks)):
-        outcomes = (lean.step(state, text, timeout) for text in _as_found(after.tactics[-1], after.remarks))
-        wanted, failure = len(after.goals), Failure(FailureKind.REFUSED, "what it suggests does not work as written")
-        return next((one for one in outcomes if _is_quiet(one) and len(one.goals) <= wanted), failure)  # type: ignore[union-attr]
-    if isinstance(after, ProofState) and not _is_quiet(after):
-        return Failure(FailureKind.REFUSED, next(remark.text for remark in after.remarks if remark.is_warning))
-    return after
+    if isinstance(after, Failure) or _is_quiet(after):
+        return after
+    if any(map(_suggested, after.remarks)):
+        reason = "what it suggests does not work as written"
+        for text in _as_found(after.tactics[-1], after.remarks):
+            found = lean.step(state, text, timeout)
+            if isinstance(found, ProofState) and _is_quiet(found) and len(found.goals) <= len(after.goals):
+                return found
+    else:
+        reason = next(remark.text for remark in after.remarks if remark.is_warning)
+    return Failure(FailureKind.REFUSED, reason) if refuses_warnings else after
 
 
-def _is_quiet(outcome: ProofState | Failure) -> bool:
-    return isinstance(outcome, ProofState) and not any(one.is_warning or _suggested(one) for one in outcome.remarks)
+def _is_quiet(state: ProofState) -> bool:
+    return not any(one.is_warning or _suggested(one) for one in state.remarks)
 
 
 def _suggested(remark: Remark) -> list[str]:

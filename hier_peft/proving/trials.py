@@ -187,7 +187,7 @@ class Trials:
         if self.settings.strategy == WHOLE_PROOF:
             return self.lean.check_answer(self.theorem, pieces, limit)
         if self.plan.is_tidy:
-            after = tidy_step(self.lean, state, pieces[0], limit)
+            after = tidy_step(self.lean, state, pieces[0], limit, self.plan.refuses_warnings)
         else:
             after = self.lean.step(state, pieces[0], limit)
         return self.lean.finish(after) if isinstance(after, ProofState) and not after.goals else after
