@@ -1,7 +1,7 @@
 """Any source, in any layout, to examples, with an account of every row."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from hier_peft.terminal import printable
 _SORRY = re.compile(r"(?<![\w.'])(?:sorry|sorryAx|admit|Admitted)(?![\w'])")
 _NO_GOAL = re.compile(r"|no goals|no more (?:sub)?goals\.?|goals accomplished.{0,3}", re.IGNORECASE)
 _MAX_UNUSED = 200  # Rows whose keys are data would make the list endless.
+Convert = Callable[[Fields, Layout], Iterator[Example | BadRow]]
 
 
 def read_examples(
@@ -38,18 +39,23 @@ def read_examples(
 
 
 def read_placed_examples(
-    source: Any, split: str | None, columns: Columns, skip_bad_rows: bool, report: Report | None
+    source: Any,
+    split: str | None,
+    columns: Columns,
+    skip_bad_rows: bool,
+    report: Report | None,
+    convert: Convert = examples_of,
 ) -> Iterator[Placed]:
-    """`read_examples`, each with its file and its place there."""
+    """`read_examples`, each with its file and its place there. `convert` makes the examples of one row."""
     opened = source if isinstance(source, DataSource) else open_source(source, split)
     reader = RowReader(opened, split, columns, report or Report())
-    return _usable(_examples(reader, skip_bad_rows), reader)
+    return _usable(_examples(reader, skip_bad_rows, convert), reader)
 
 
-def _examples(reader: RowReader, skip_bad_rows: bool) -> Iterator[Placed]:
+def _examples(reader: RowReader, skip_bad_rows: bool, convert: Convert) -> Iterator[Placed]:
     report, linker = reader.report, StepLinker()
     for name, place, read in reader:
-        row, items = ({}, [read]) if isinstance(read, BadRow) else (read[0].row, _items(*read, report))
+        row, items = ({}, [read]) if isinstance(read, BadRow) else (read[0].row, _items(*read, report, convert))
         if not isinstance(read, BadRow) and is_held_out(read[0], name, reader.split):
             report.held_out_rows += 1
             items = [item if isinstance(item, BadRow) else replace(item, is_held_out=True) for item in items]
@@ -68,13 +74,13 @@ def _examples(reader: RowReader, skip_bad_rows: bool) -> Iterator[Placed]:
     yield from linker.unlinked(report)
 
 
-def _items(fields: Fields, layout: Layout, report: Report) -> list[Example | BadRow]:
+def _items(fields: Fields, layout: Layout, report: Report, convert: Convert) -> list[Example | BadRow]:
     if layout.description and layout.description not in report.layouts:
         report.layouts.append(layout.description)
     if layout.unused and len(report.unused_columns) < _MAX_UNUSED:
         report.unused_columns += [column for column in layout.unused if column not in report.unused_columns]
     try:
-        items = [_within_limit(item) for item in examples_of(fields, layout)]
+        items = [_within_limit(item) for item in convert(fields, layout)]
     except BadRow as fault:
         return [fault]
     if not items:
