@@ -99,6 +99,7 @@ class RewardArguments:
 
     project: str | None = _option(None, "The Lake project that has the statements' imports.")
     header: str | None = _option(None, "Lean text to put before each statement, in place of its own header.")
+    ignore_own_prompts: bool = _option(False, "Ask in --prompt_format even where a row has a prompt or messages.")
     workers: int | None = _option(None, "Lean processes a rank. By default its share of the cores, 8 at most.")
     memory_limit: int = _option(8192, "Megabytes for each Lean process.")
     lean_timeout: float = _option(120.0, "Seconds for one answer.")
