@@ -105,3 +105,43 @@ def test_input_without_finished_theorems_is_refused(tmp_path, name, text, messag
     with pytest.raises(hier_peft.HierPeftError, match=message):
         hier_peft.compare_sources(tmp_path / name, tmp_path / "table", workers=1)
     assert not (tmp_path / "table").exists()
+
+
+def test_no_output_of_ours_is_taken_for_the_project(tmp_path):
+    """Each proof file repeats the theorems above its own, and so the finished `easy`."""
+    (project := tmp_path / "project").mkdir()
+    (project / "Mine.lean").write_text("theorem easy : 1 < 2 := by decide\ntheorem todo : 2 < 3 := by sorry\n")
+    (project / "proofs").mkdir()
+    (project / "proofs" / "Own.lean").write_text("theorem own : 3 < 4 := by decide\n")
+    options = {"tactics": ["decide"], "workers": 1}
+    hier_peft.fill(project, output=project / "filled", **options)
+    assert hier_peft.prove_all(project, project, **options).summaries[0]["proved"] == 1
+
+    tables = [hier_peft.compare_sources(project, project / "a" / "table", time_limit=3, workers=1) for _ in range(2)]
+    assert [table["offered"] for table in tables] == [2, 2]
+    assert results_of(project / "a/table/fixed-list").keys() == {"easy", "own"}
+    steps = hier_peft.extract(project, tmp_path / "steps.jsonl", context=False, workers=1)
+    assert [json.loads(row)["theorem"] for row in Path(steps).read_text().splitlines()] == ["easy", "own"]
+
+    found = next((project / "a/table/fixed-list/proofs").iterdir())
+    row = {"format_version": 1, "name": "easy", "path": str(found), "line": 1, "tactics": ["decide"]}
+    (held_out := tmp_path / "old.theorems.jsonl").write_text(json.dumps(row))
+    for theorems in (project / "a", found, held_out):
+        with pytest.raises(hier_peft.HierPeftError, match="files that a search wrote"):
+            hier_peft.compare_sources(theorems, tmp_path / "never", workers=1)
+
+
+def test_a_proof_that_draws_a_warning_counts_for_every_source(tmp_path):
+    """Only the deprecated lemma proves the last theorem, and lookup finds it in the one above."""
+    (file := tmp_path / "Mine.lean").write_text(
+        "def Good (n : Nat) : Prop := ∃ m, m * m = n + 1369\n"
+        '@[deprecated Nat.le_refl (since := "")] theorem old : Good 0 := ⟨37, rfl⟩\n'
+        "attribute [irreducible] Good\n"
+        "theorem first : Good 0 := by exact old\n"
+        "theorem second : Good 0 := by exact old\n"
+    )
+    row = {"format_version": 1, "name": "second", "path": str(file), "line": 5, "tactics": ["exact old"]}
+    (held_out := tmp_path / "Mine.theorems.jsonl").write_text(json.dumps(row))
+    hier_peft.compare_sources(held_out, tmp_path / "table", time_limit=5, workers=1)
+    for name in ("lookup", "lookup+automation"):
+        assert results_of(tmp_path / "table" / name)["second"]["proved"], name

@@ -52,7 +52,7 @@ def with_weights(lora, trained):
     [
         *((kind, lora, {}) for kind in ("dpo", "grpo") for lora in (True, False)),
         ("dpo", True, ACCUMULATING | CHECKPOINTING),
-        ("dpo", True, ACCUMULATING | REENTRANT),
+        ("dpo", True, ACCUMULATING | REENTRANT | {"loss_type": ["sigmoid", "sft"]}),  # the recipe's
         ("dpo", False, ACCUMULATING | {"loss_type": ["ipo", "sft"], "max_length": 90}),
         ("grpo", True, ACCUMULATING | CHECKPOINTING | {"beta": 0.1}),
         ("grpo", False, ACCUMULATING | REENTRANT | {"loss_type": "grpo"}),
