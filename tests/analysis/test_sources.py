@@ -113,13 +113,14 @@ def test_no_output_of_ours_is_taken_for_the_project(tmp_path):
     (project / "Mine.lean").write_text("theorem easy : 1 < 2 := by decide\ntheorem todo : 2 < 3 := by sorry\n")
     (project / "proofs").mkdir()
     (project / "proofs" / "Own.lean").write_text("theorem own : 3 < 4 := by decide\n")
+    first = hier_peft.compare_sources(project, project / "a" / "table", time_limit=3, workers=1)
+    assert results_of(project / "a/table/fixed-list").keys() == {"easy", "own"}
+    assert hier_peft.compare_sources(project, project / "a" / "table", time_limit=3, workers=1) == first
+
     options = {"tactics": ["decide"], "workers": 1}
     hier_peft.fill(project, output=project / "filled", **options)
-    assert hier_peft.prove_all(project, project, **options).summaries[0]["proved"] == 1
-
-    tables = [hier_peft.compare_sources(project, project / "a" / "table", time_limit=3, workers=1) for _ in range(2)]
-    assert [table["offered"] for table in tables] == [2, 2]
-    assert results_of(project / "a/table/fixed-list").keys() == {"easy", "own"}
+    assert hier_peft.prove_all(project, project, **options).results[0].keys() == {"todo"}
+    assert hier_peft.compare_sources(project, project / "a" / "table", time_limit=3, workers=1) == first
     steps = hier_peft.extract(project, tmp_path / "steps.jsonl", context=False, workers=1)
     assert [json.loads(row)["theorem"] for row in Path(steps).read_text().splitlines()] == ["easy", "own"]
 
@@ -134,11 +135,11 @@ def test_no_output_of_ours_is_taken_for_the_project(tmp_path):
 def test_a_proof_that_draws_a_warning_counts_for_every_source(tmp_path):
     """Only the deprecated lemma proves the last theorem, and lookup finds it in the one above."""
     (file := tmp_path / "Mine.lean").write_text(
-        "def Good (n : Nat) : Prop := ∃ m, m * m = n + 1369\n"
-        '@[deprecated Nat.le_refl (since := "")] theorem old : Good 0 := ⟨37, rfl⟩\n'
-        "attribute [irreducible] Good\n"
+        "opaque secret : (p : Nat → Prop) ×' (Nat → ∀ n, p n) := ⟨fun _ => True, fun _ _ => trivial⟩\n"
+        "def Good (n : Nat) : Prop := secret.1 n\n"
+        '@[deprecated Nat.le_refl (since := "")] theorem old {n : Nat} : Good n := secret.2 0 n\n'
         "theorem first : Good 0 := by exact old\n"
-        "theorem second : Good 0 := by exact old\n"
+        "theorem second : Good 1 := by exact old\n"
     )
     row = {"format_version": 1, "name": "second", "path": str(file), "line": 5, "tactics": ["exact old"]}
     (held_out := tmp_path / "Mine.theorems.jsonl").write_text(json.dumps(row))

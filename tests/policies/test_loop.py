@@ -142,11 +142,10 @@ def test_dpo_learns_the_preference_and_resumes_to_the_same_weights(tiny_base, st
     flags = {"model": start, "train_data": write_rows(Path("pairs.jsonl"), rows), "max_steps": 8, "learning_rate": 5e-3}
     whole = hier_peft.train("dpo", output="whole", beta=0.5, **flags)
     results = json.loads((whole / "all_results.json").read_text())
-    assert (results["eval_rewards/accuracies"], results["eval_loss"] < 0.3, results["eval_flow_loss"] > 0) == (
-        1,
-        True,
-        True,
-    )
+    assert results["eval_rewards/accuracies"] == 1
+    assert results["eval_rewards/margins"] > 1
+    assert results["eval_flow_loss"] > 0
+    assert results["eval_chosen_logp_after"] > results["eval_chosen_logp_before"]
     assert HierarchyConfig.from_pretrained(whole).prompt_format == "llmstep"
     assert not (whole / "ref").exists()
     assert "| LoRA rank | 16, with alpha 32 |\n" in (whole / "README.md").read_text()
