@@ -38,11 +38,13 @@ class GrpoRun(Run):
         return self._settings.build(RewardArguments)
 
     def _fit_defaults(self, began_with: dict[str, Any]) -> None:
-        """A published prover gets its format and its budget, as in a search."""
+        """A published prover gets its budget of tokens, and one that chats gets its own words too."""
         settings, saved = self._settings, saved_config(self._saved.name)
         self._prompt_rules = began_with.get("prompt rules", 1) if began_with else PROMPT_RULES
         by_name = published_format(self._saved.name) or published_format(self._saved.base)
-        if by_name and self._prompt_rules > 1 and not (saved and saved.prompt_format):
+        has_own_format = self._prompt_rules == 1 or (saved and saved.prompt_format)
+        # The others were trained on our default format too, whose proof state the flow loss needs.
+        if by_name and PUBLISHED[by_name].is_chat and not has_own_format:
             settings.adapt("prompt_format", by_name, "as this prover was published")
         settings.values.setdefault("max_completion_length", GRPOConfig.max_completion_length)
         prompt_format = settings.current("prompt_format")

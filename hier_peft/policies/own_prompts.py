@@ -34,7 +34,7 @@ def with_own_prompts(row: Fields, layout: Layout) -> Iterator[Example | BadRow]:
     role = _role_of_prompt(row, layout)
     prompt = _prompt_in(row, role) if role else None
     if layout.main_role != "full_proof" and row.value("statement"):
-        examples = examples_of(row, Layout(row.column_of, "statement"))
+        examples = examples_of(row, Layout(layout.column_of, "statement"))
     elif layout.main_role != "full_proof" and prompt:
         examples = iter([as_whole_proof(prompt) or prompt])
     else:

@@ -120,7 +120,7 @@ def _account_for(tasks: list[_Task], chosen: PromptFormat, tokenizer: Any, repor
     if len(own) < len(tasks):
         report.prompt_formats.append(chosen.name)
         if not chosen.opens_proofs_with_state:
-            report.note(f"{chosen.name} shows no proof state; --prompt_format deepseek-prover-steps shows the first")
+            report.note("these prompts show no proof state; --prompt_format deepseek-prover-steps shows the first")
     for column, count in Counter(task.column for task in own).items():
         report.note(f"{count:,} statements get their row's own prompt, from the column {column!r}")
         report.unused_columns = [name for name in report.unused_columns if name != column]

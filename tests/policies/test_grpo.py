@@ -91,7 +91,7 @@ def test_the_model_is_given_a_rows_own_chat_and_is_saved_with_its_format():
     [
         ("Goedel-Prover-V2-8B", 50_000, {}, "goedel-prover-v2", PUBLISHED["goedel-prover-v2"].max_new_tokens),
         ("mine", 50_000, {"prompt_format": "kimina"}, "kimina", PUBLISHED["kimina"].max_new_tokens),
-        ("DeepSeek-Prover-V1.5-RL", 4096, {"prompt_format": "deepseek-prover-steps"}, "deepseek-prover-steps", 2048),
+        ("DeepSeek-Prover-V1.5-RL", 4096, {}, "deepseek-prover-steps", 2048),
         ("Kimina-Prover-7B", 4096, {}, "kimina", 4096 - 1024),
         ("Kimina-Prover-7B", 50_000, {"max_completion_length": 100}, "kimina", 100),
     ],
