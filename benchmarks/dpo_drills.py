@@ -7,7 +7,7 @@ of its training theorems, and gets one round on the pairs with each loss, at the
 times that. All models then search theorems that none has seen. The same command resumes.
 
 The settings and the seeds were committed before any round was run. A pilot with seed 0 had only shown that the model
-proves about half of the theorems before the round.
+proves some theorems before the round, and not all.
 """
 
 import argparse
