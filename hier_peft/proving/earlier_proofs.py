@@ -7,6 +7,7 @@ from hier_peft.errors import HierPeftError
 from hier_peft.files import read_text
 from hier_peft.lean import Lean, TheoremError
 from hier_peft.lean.pool import LeanPool
+from hier_peft.lean.results import FailureKind
 from hier_peft.proving.problems import Problem
 from hier_peft.proving.results import RULES, TRY_AGAIN, Result
 from hier_peft.proving.settings import WHOLE_PROOF, SearchSettings
@@ -48,6 +49,12 @@ def judged_again(
     if failed := sorted(name for name, is_proved in verdicts.items() if not is_proved):
         note(f"note: {len(failed):,} of them do not pass ({listed(failed)}). Their theorems are searched again.")
     return verdicts
+
+
+def refused_by_earlier_rules(problems: Sequence[Problem], results: Mapping[str, Result]) -> list[str]:
+    """With automation, those rules took no step that draws a warning, so these searches may end otherwise now."""
+    stored = (results[problem.name] for problem in problems if problem.name in results)
+    return [one.name for one in stored if one.rules != RULES and not one.proved and FailureKind.REFUSED in one.rejected]
 
 
 def _file_proves(problem: Problem, file: Path, lean: Lean) -> bool:

@@ -114,12 +114,12 @@ class RunFolder:
             self._results.add(result.to_row())
 
     def revise(self, verdicts: Mapping[str, bool]) -> None:
-        """Keep today's verdicts on stored proofs. A theorem whose proof is none loses its row."""
+        """For rows of earlier rules, whether each still holds. One that does not is dropped, to be searched again."""
         with self._locked():
             results = self._read()
-            for name, is_proved in verdicts.items():
+            for name, holds in verdicts.items():
                 results[name].rules = RULES
-                if not is_proved:
+                if not holds:
                     del results[name]
             self._write(results.values())
 

@@ -14,10 +14,11 @@ from hier_peft import __version__
 from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, version_for
 from hier_peft.context.retriever import Retriever
 from hier_peft.errors import HierPeftError
+from hier_peft.generation.automation import AUTOMATION
 from hier_peft.generation.generator import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.lean.pool import LeanPool
-from hier_peft.proving.earlier_proofs import judged_again
+from hier_peft.proving.earlier_proofs import judged_again, refused_by_earlier_rules
 from hier_peft.proving.folder import RunFolder
 from hier_peft.proving.problems import Problem, digests_of
 from hier_peft.proving.results import FORMAT_VERSION, TRY_AGAIN, Ending, Result, Summary
@@ -116,7 +117,10 @@ class SearchRun:
                 raise HierPeftError(
                     f"{self.folder.results_path} has a row for {strangers[0]!r}, which is not in the run."
                 )
-            if verdicts := judged_again(share, done, self.folder.path, self.settings, self.pool):
+            verdicts = judged_again(share, done, self.folder.path, self.settings, self.pool)
+            if AUTOMATION in str(described.get("kind")).split("+"):
+                verdicts |= dict.fromkeys(refused_by_earlier_rules(share, done), False)
+            if verdicts:
                 self.folder.revise(verdicts)
                 done = self.folder.start(manifest, list(numbers), may_restart=False)  # It drops their files and steps.
             pending = {problem.name for problem in share if problem.name not in done}

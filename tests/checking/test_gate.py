@@ -128,6 +128,17 @@ def test_a_search_judges_its_earlier_proofs_again():
     assert (cheat.exists(), hier_peft.compare("run", "run")["notes"]) == (False, [])
 
 
+def test_a_search_that_earlier_rules_refused_a_step_is_made_again():
+    theorems, options = [Statement(name, TRUE) for name in "ab"], {"automation": True, "workers": 1}
+    hier_peft.prove_all(theorems, "run", **options)
+    failed, kinds = {"proved": False, "proof": [], "proof_file": None}, {"a": "refused", "b": "error"}
+    as_stored_by_earlier_rules("run", lambda row: failed | {"rejected": {kinds[row["name"]]: 1}})
+    assert [result.proved for result in hier_peft.prove_all(theorems, "run", **options).results[0].values()] == [
+        True,
+        False,
+    ]
+
+
 def test_check_rewrites_a_benchmark_as_prove_does(tmp_path):
     from hier_peft.checking.job import CheckSettings
     from hier_peft.checking.rows import read_attempts

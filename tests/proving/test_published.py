@@ -85,8 +85,8 @@ def test_a_published_prover_is_known_by_its_name(model):
     [
         ([("<think>Let me", "length"), (f"```lean4\n{STATEMENT}  ome", "length")], "cut", {"cut": 2}),
         ([("<think>Let me", "length"), (f"```lean4\n{STATEMENT}  rfl\n```", "stop")], "budget", {"cut": 1, "error": 1}),
-        # What was cut off may be only a remark after the proof.
-        ([("<think>Let me", "length"), (f"```lean4\n{STATEMENT}  omega\n```\nThis", "length")], None, {"cut": 1}),
+        # Nobody knows how it would have gone on.
+        ([("<think>Let me", "length"), (f"```lean4\n{STATEMENT}  omega\n```\nThis", "length")], "cut", {"cut": 2}),
     ],
 )
 def test_a_reply_that_was_cut_is_reported_as_that(answers, failure, rejected, capsys):
