@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Python compiles what it imports, which is a fraction of what is installed.
 INSTALL := $(BIN)/python -m pip install --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
-CORE_TESTS := tests/attention tests/test_config.py $(addprefix tests/regularizer/test_,same_update.py regularizer.py steering.py)
+CORE_TESTS := tests/attention tests/common/test_config.py $(addprefix tests/regularizer/test_,same_update.py regularizer.py steering.py)
 
 .PHONY: demo test test-fast lint lean test-lowest gpu-check
 

@@ -19,10 +19,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 import hier_peft
-from hier_peft.context.outline import Lemma, Outline, PastStep
-from hier_peft.context.scope import Scope, Searchable
+from hier_peft.common.lean_text.goals import Goal, first_goal
 from hier_peft.lean import Lean
-from hier_peft.lean_text.goals import Goal, first_goal
+from hier_peft.lean.index.outline import Lemma, Outline, PastStep
+from hier_peft.lean.index.scope import Scope, Searchable
 
 MODULE_STEPS = 200
 
@@ -98,7 +98,7 @@ def extraction(paths, workers):
     def extract(context):
         with (
             tempfile.TemporaryDirectory() as folder,
-            patch("hier_peft.context.index.cache_folder", lambda: Path(folder)),
+            patch("hier_peft.lean.index.cache.cache_folder", lambda: Path(folder)),
         ):
             hier_peft.extract(paths, Path(folder, "steps.jsonl"), context=context, workers=workers)
 

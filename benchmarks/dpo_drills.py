@@ -18,13 +18,13 @@ from statistics import fmean
 
 import hier_peft
 from benchmarks.grpo_drills import make_base
-from hier_peft.analysis.comparison import paired_budget
-from hier_peft.analysis.runs import read_runs
+from hier_peft.common.files import json_line, write_whole
 from hier_peft.data import read_examples
 from hier_peft.demo.settings import DRILLS
-from hier_peft.files import json_line, write_whole
 from hier_peft.lean import Statement
-from hier_peft.proving.metrics import in_points
+from hier_peft.proving.runs.metrics import in_points
+from hier_peft.study.analysis.comparison import paired_budget
+from hier_peft.study.analysis.runs import read_runs
 from hier_peft.study.statistics import pooled
 from hier_peft.training.output_folder import is_finished
 

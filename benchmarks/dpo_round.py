@@ -17,10 +17,10 @@ import random
 from pathlib import Path
 
 import hier_peft
-from hier_peft.analysis.comparison import paired_budget
-from hier_peft.analysis.runs import read_runs, seen_in
 from hier_peft.lean import FileTheorem
-from hier_peft.proving.metrics import difference_in_words
+from hier_peft.proving.runs.metrics import difference_in_words
+from hier_peft.study.analysis.comparison import paired_budget
+from hier_peft.study.analysis.runs import read_runs, seen_in
 from hier_peft.study.statistics import pooled
 from hier_peft.training.output_folder import is_finished
 

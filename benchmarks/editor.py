@@ -74,9 +74,9 @@ def seconds(function, *arguments):
 
 
 def main():
-    from hier_peft.generation.generator import Request
-    from hier_peft.generation.local import LocalGenerator
-    from hier_peft.proving.settings import SearchSettings
+    from hier_peft.proving.search.settings import SearchSettings
+    from hier_peft.proving.tactics.generator import Request
+    from hier_peft.proving.tactics.local import LocalGenerator
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", required=True)

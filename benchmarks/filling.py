@@ -23,7 +23,7 @@ from pathlib import Path
 from benchmarks.holes import cuts_in, written
 from hier_peft.lean import find_toolchain
 from hier_peft.lean.build import build_program
-from hier_peft.toolchain.projects import project_around
+from hier_peft.lean.toolchain.projects import project_around
 
 THEOREMS = (
     "theorem whole_{n} (a b : Nat) (h : a + {n} < b) : a < b := by\n  sorry\n",

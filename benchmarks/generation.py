@@ -13,10 +13,10 @@ from functools import partial
 import torch
 
 from hier_peft.data import read_examples
-from hier_peft.decoding.decoders import Hypothesis
-from hier_peft.generation.local import LocalGenerator
+from hier_peft.models.decoding.decoders import Hypothesis
 from hier_peft.proving import Request
-from hier_peft.proving.settings import SearchSettings
+from hier_peft.proving.search.settings import SearchSettings
+from hier_peft.proving.tactics.local import LocalGenerator
 
 
 def stock(generator: LocalGenerator, request: Request) -> None:

@@ -30,8 +30,8 @@ from benchmarks.dense import dense_flow, gradients, relative_error
 from benchmarks.gpu_targets import MODELS, Findings, table
 from benchmarks.stepping import clock, dense_loss, inputs_of, our_loss, plain_loss, random_batch, time_in_turn
 from hier_peft import FlowLoss
-from hier_peft.decoding.continuations import Rows, Tree
-from hier_peft.decoding.decoders import BeamSearch, Ending, Sampling, decode
+from hier_peft.models.decoding.continuations import Rows, Tree
+from hier_peft.models.decoding.decoders import BeamSearch, Ending, Sampling, decode
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PYTHIA = {"hidden_size": 2560, "intermediate_size": 10240, "num_attention_heads": 32, "vocab_size": 50304}

@@ -20,16 +20,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import hier_peft
-from hier_peft.extraction.lean_files import lean_files_below
-from hier_peft.files import digest
-from hier_peft.filling.holes import HoleLean
-from hier_peft.filling.patch import LeanText
-from hier_peft.journal import Journal
+from hier_peft.common.files import digest
+from hier_peft.common.journal import Journal
+from hier_peft.common.lean_text.proofs import outside_brackets
+from hier_peft.common.lean_text.syntax import COMMENT, mask
 from hier_peft.lean import ProofState, find_toolchain
+from hier_peft.lean.extraction.lean_files import lean_files_below
 from hier_peft.lean.pool import LeanPool, PoolOptions
-from hier_peft.lean_text.proofs import outside_brackets
-from hier_peft.lean_text.syntax import COMMENT, mask
-from hier_peft.toolchain.modules import module_of
+from hier_peft.lean.toolchain.modules import module_of
+from hier_peft.proving.filling.holes import HoleLean
+from hier_peft.proving.filling.patch import LeanText
 
 KINDS = ("whole", "inner")
 THEOREM = re.compile(

@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 
 import hier_peft
-from hier_peft.extraction.lean_files import LeanFile, extract_file, find_files
 from hier_peft.lean import Failure, FileTheorem, Lean, Toolchain, find_toolchain
+from hier_peft.lean.extraction.lean_files import LeanFile, extract_file, find_files
 
 DEMO = Path(hier_peft.__file__).parent / "demo_data" / "Demo.lean"
 Proofs = dict[tuple[FileTheorem, int], list[str]]

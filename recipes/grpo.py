@@ -12,7 +12,7 @@ from hier_peft.training.job import run_recipe
 from hier_peft.training.recipes import GRPO
 
 if TYPE_CHECKING:  # Without TRL, the run says how to install it.
-    from hier_peft.policies.grpo import GrpoRun
+    from hier_peft.training.policies.grpo import GrpoRun
 
 
 def train(run: "GrpoRun") -> dict[str, float]:

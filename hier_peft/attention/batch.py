@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from hier_peft.errors import HierPeftError
-from hier_peft.levels import NO_LEVEL, Level
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.levels import NO_LEVEL, Level
 
 LEVELS_KEY = "hierarchy_levels"
 NO_TOKENIZER = (

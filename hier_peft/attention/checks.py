@@ -17,7 +17,7 @@ from hier_peft.attention.layers import (
     run_probe,
 )
 from hier_peft.attention.request import MassRequest
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 
 
 def check_depth(model: nn.Module, layers: list[AttentionLayer], num_layers: int) -> None:

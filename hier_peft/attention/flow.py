@@ -15,11 +15,11 @@ from hier_peft.attention.checks import check_causal, check_depth, check_trainabl
 from hier_peft.attention.layers import AttentionLayer, count_virtual_tokens, find_layers, input_device, model_name
 from hier_peft.attention.patching import MethodPatch
 from hier_peft.attention.recording import Recording
-from hier_peft.config import HierarchyConfig, HierarchySettings
-from hier_peft.errors import HierPeftError
+from hier_peft.common.config import HierarchyConfig, HierarchySettings
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.terminal import warn
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.taggers.tokens import TokenTagger
-from hier_peft.terminal import warn
 
 DATA_PARALLEL = (
     "The flow loss cannot follow nn.DataParallel, which a script started with plain `python` gets on several "

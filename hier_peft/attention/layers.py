@@ -15,7 +15,7 @@ from hier_peft.attention.intercept import TorchCalls, interface_calls
 from hier_peft.attention.mass import AttentionCall, attend_and_measure, mass_from_probabilities
 from hier_peft.attention.patching import MethodPatch
 from hier_peft.attention.request import MassRequest
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 
 # A prime length, so that no other softmax, such as a router's, has the shape of attention.
 PROBE_SHAPE = (2, 13)

@@ -16,8 +16,8 @@ import torch
 from hier_peft.attention.batch import ExampleTokens
 from hier_peft.attention.layers import AttentionLayer
 from hier_peft.attention.request import MassRequest
-from hier_peft.errors import HierPeftError
-from hier_peft.levels import Level
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.levels import Level
 
 # Mark c < GOAL is on the keys above level c: those that are limited for a query of level c. The last mark is on the
 # first example of each row, and shows whether the examples packed after it can see it.

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from hier_peft import __version__
-from hier_peft.errors import HierPeftError
-from hier_peft.terminal import as_command
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.terminal import as_command
 
 COMMANDS = (
     *("demo", "tag", "inspect", "install-lean", "extract", "train", "merge"),

@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 import hier_peft
-from hier_peft.analysis.findings import FLOWS, loss_text, sides_of
-from hier_peft.analysis.results import Analysis
-from hier_peft.analysis.settings import AnalyzeSettings
 from hier_peft.cli import options
-from hier_peft.config import describe_settings
-from hier_peft.terminal import console, printable, table
+from hier_peft.common.config import describe_settings
+from hier_peft.common.terminal import console, printable, table
+from hier_peft.study.analysis.findings import FLOWS, loss_text, sides_of
+from hier_peft.study.analysis.results import Analysis
+from hier_peft.study.analysis.settings import AnalyzeSettings
 
 
 @options.flags(AnalyzeSettings)

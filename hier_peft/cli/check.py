@@ -6,11 +6,11 @@ from typing import Any
 import typer
 
 import hier_peft
-from hier_peft.checking.job import CheckSettings, CheckSummary
 from hier_peft.cli import options
 from hier_peft.cli.prove import NOTHING_ELABORATES, unposed_lines
-from hier_peft.proving.results import RESULTS_NAME
-from hier_peft.terminal import printable
+from hier_peft.common.terminal import printable
+from hier_peft.proving.checking.job import CheckSettings, CheckSummary
+from hier_peft.proving.runs.results import RESULTS_NAME
 
 _FAILURES = {
     "error": "had an error",

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import hier_peft
-from hier_peft.analysis.settings import CompareSettings
 from hier_peft.cli import options
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
+from hier_peft.study.analysis.settings import CompareSettings
 
 
 @options.flags(CompareSettings)
@@ -18,7 +18,7 @@ def command(
     **keywords: Any,
 ) -> None:
     """Compare two proof-search runs on the same theorems, and say whether the difference could be chance."""
-    from hier_peft.analysis.tables import as_markdown, print_comparison
+    from hier_peft.study.analysis.tables import as_markdown, print_comparison
 
     if as_json and markdown:
         raise HierPeftError("Choose one of --json and --markdown.")

@@ -6,10 +6,10 @@ from typing import Any
 
 from rich.table import Table
 
-from hier_peft.analysis.findings import lm_loss_change, loss_text
 from hier_peft.cli import options
+from hier_peft.common.terminal import console, printable, table
 from hier_peft.demo.settings import DemoSettings
-from hier_peft.terminal import console, printable, table
+from hier_peft.study.analysis.findings import lm_loss_change, loss_text
 
 
 @options.flags(DemoSettings)

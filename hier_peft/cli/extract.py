@@ -7,10 +7,10 @@ import typer
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.extraction.outputs import Extraction, Outputs
-from hier_peft.extraction.settings import ExtractSettings
+from hier_peft.common.terminal import printable
+from hier_peft.lean.extraction.outputs import Extraction, Outputs
+from hier_peft.lean.extraction.settings import ExtractSettings
 from hier_peft.lean.steps import SKIP_REASONS
-from hier_peft.terminal import printable
 
 _SHOWN_REJECTIONS = 20
 

@@ -9,9 +9,9 @@ import typer
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.filling.filler import HoleResult, Status
-from hier_peft.filling.job import FillOutcome, FillSettings
-from hier_peft.terminal import note
+from hier_peft.common.terminal import note
+from hier_peft.proving.filling.filler import HoleResult, Status
+from hier_peft.proving.filling.job import FillOutcome, FillSettings
 
 _SHOWN_LINES = 12
 

@@ -6,8 +6,8 @@ from dataclasses import fields
 from typing import Any
 
 from hier_peft.cli import options
+from hier_peft.common.user_files.report import Report
 from hier_peft.data.inspection import Inspection, InspectSettings, inspect_data
-from hier_peft.sources.report import Report
 
 
 @options.flags(InspectSettings)

@@ -1,10 +1,10 @@
 """`hier-peft install-lean`"""
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.terminal import note
 from hier_peft.lean.build import build_program
-from hier_peft.terminal import note
-from hier_peft.toolchain.finding import LeanNotFoundError, find_toolchain, installed_prefix
-from hier_peft.toolchain.install import install_lean
+from hier_peft.lean.toolchain.finding import LeanNotFoundError, find_toolchain, installed_prefix
+from hier_peft.lean.toolchain.install import install_lean
 
 
 def command() -> None:

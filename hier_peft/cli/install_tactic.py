@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hier_peft.serving.tactic import install_tactic
+from hier_peft.proving.serving.tactic import install_tactic
 
 
 def command(project: Annotated[Path, typer.Argument(help="The Lake project's folder.")] = Path()) -> None:

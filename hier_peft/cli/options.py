@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from hier_peft.settings import Option, Settings, options_of, plain
+from hier_peft.common.settings import Option, Settings, options_of, plain
 
 Command = Callable[..., None]
 

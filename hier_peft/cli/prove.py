@@ -8,10 +8,11 @@ import typer
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.proving.all_theorems import ProveAllSettings
-from hier_peft.proving.results import Ending, Summary
-from hier_peft.sources.folders import PAIRS_NAME
-from hier_peft.terminal import printable
+from hier_peft.common.terminal import printable
+from hier_peft.common.user_files.folders import PAIRS_NAME
+from hier_peft.proving.runs.all_theorems import ProveAllSettings
+from hier_peft.proving.runs.results import Summary
+from hier_peft.proving.search.result import Ending
 
 NOTHING_ELABORATES = "error: no theorem elaborates. Check their header, and --project."
 _SHOWN_STATEMENTS = 20

@@ -4,7 +4,7 @@ from typing import Any
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.serving.server import ServeSettings
+from hier_peft.proving.serving.server import ServeSettings
 
 
 @options.flags(ServeSettings)

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from hier_peft.errors import HierPeftError
-from hier_peft.levels import AUTO, Level, Span
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.levels import AUTO, Level, Span
+from hier_peft.common.terminal import console, note, printable
 from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
 from hier_peft.taggers.registry import MERGE_LEVELS_HELP, TAGGER_HELP, get_tagger
 from hier_peft.taggers.tokens import has_limited_pair
-from hier_peft.terminal import console, note, printable
 
 MAX_CHARACTERS = 1_000_000
 LEVEL_COLOURS = {
@@ -54,7 +54,7 @@ def command(
 
 def _read(state: str) -> str:
     if "://" in state and len(state.split()) == 1:
-        from hier_peft.sources.download import local_copy  # Its HTTP client is slow to import.
+        from hier_peft.common.user_files.download import local_copy  # Its HTTP client is slow to import.
 
         state = local_copy(state)
     is_one_word = len(state) < 250 and len(state.split()) == 1 and "⊢" not in state

@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
+from hier_peft.common.files import is_lean_file, read_rows
+from hier_peft.common.user_files.folders import HELD_OUT_STEPS, HELD_OUT_THEOREMS, is_split_name, same_split
 from hier_peft.data.layouts import Fields
-from hier_peft.files import is_lean_file, read_rows
-from hier_peft.sources.folders import HELD_OUT_STEPS, HELD_OUT_THEOREMS, is_split_name, same_split
 
 MARK = "held_out"
 """The key with which our own steps say so, and the column of a prepared data set."""

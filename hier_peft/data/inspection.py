@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 
 from pydantic import Field
 
-from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE
+from hier_peft.common.config import DEEPSEEK, DEEPSEEK_BARE
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import PathLike, as_name
+from hier_peft.common.lean_text.statements import before_last_theorem
+from hier_peft.common.levels import AUTO, Level
+from hier_peft.common.settings import Count, Option, job
+from hier_peft.common.user_files.opening import Data, open_source
+from hier_peft.common.user_files.report import Report
+from hier_peft.data.prompts.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE, advice_for_tagger
+from hier_peft.data.prompts.encoding import Encoded, Encoder
+from hier_peft.data.prompts.examples import Example, ProofContext
+from hier_peft.data.prompts.formats import PROMPT_FORMATS, get_prompt_format
+from hier_peft.data.prompts.published import PUBLISHED
+from hier_peft.data.prompts.tokenizer import load_tokenizer
 from hier_peft.data.reading import read_examples
 from hier_peft.data.rows import RowOptions, SkipBadRows
-from hier_peft.errors import HierPeftError
-from hier_peft.files import PathLike, as_name
-from hier_peft.lean_text.statements import before_last_theorem
-from hier_peft.levels import AUTO, Level
-from hier_peft.prompts.advice import WEAK_SHARE, WHOLE_PROOF_ADVICE, advice_for_tagger
-from hier_peft.prompts.encoding import Encoded, Encoder
-from hier_peft.prompts.examples import Example, ProofContext
-from hier_peft.prompts.formats import PROMPT_FORMATS, get_prompt_format
-from hier_peft.prompts.published import PUBLISHED
-from hier_peft.prompts.tokenizer import load_tokenizer
-from hier_peft.settings import Count, Option, job
-from hier_peft.sources.opening import Data, open_source
-from hier_peft.sources.report import Report
 from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
 from hier_peft.taggers.registry import MERGE_LEVELS_HELP, TAGGER_HELP, get_tagger, tagger_name
 from hier_peft.taggers.spans import Tagger

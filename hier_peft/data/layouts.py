@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hier_peft.errors import HierPeftError
-from hier_peft.sources.report import BadRow
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.user_files.report import BadRow
 
 # For each role, the columns that play it, the likeliest first.
 COLUMNS_BY_ROLE = {

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from hier_peft.common.user_files.report import BadRow
 from hier_peft.data.layouts import Fields, as_text, describe
-from hier_peft.prompts.examples import Example
-from hier_peft.sources.report import BadRow
+from hier_peft.data.prompts.examples import Example
 
 _REMARKS = ("(*", "text ", "txt ", "text\\<", "txt\\<", "\\<comment>")
 

@@ -14,22 +14,22 @@ import datasets
 import pyarrow
 
 from hier_peft import __version__
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import digest, locked, read_record, replacing, write_record
+from hier_peft.common.terminal import progress, warn
+from hier_peft.common.user_files.folders import evaluation_split, same_split
+from hier_peft.common.user_files.opening import open_source
+from hier_peft.common.user_files.report import NESTED, NO_PROOF, TOO_LONG, Report
 from hier_peft.data.held_out import MARK
 from hier_peft.data.layouts import Columns, parse_columns
+from hier_peft.data.prompts.background import proofs_shown
+from hier_peft.data.prompts.encoding import Encoded, Encoder
+from hier_peft.data.prompts.examples import IGNORED_LABEL, Example
+from hier_peft.data.prompts.formats import TEMPLATES, PromptFormat, get_prompt_format
+from hier_peft.data.prompts.tokenizer import check_tokenizer, tokenizer_fingerprint, warn_of_lost_start
 from hier_peft.data.reading import read_examples
 from hier_peft.data.splitting import PROOFS_SHOWN, WHOLE_PROOF
-from hier_peft.errors import HierPeftError
-from hier_peft.files import digest, locked, read_record, replacing, write_record
-from hier_peft.prompts.background import proofs_shown
-from hier_peft.prompts.encoding import Encoded, Encoder
-from hier_peft.prompts.examples import IGNORED_LABEL, Example
-from hier_peft.prompts.formats import TEMPLATES, PromptFormat, get_prompt_format
-from hier_peft.prompts.tokenizer import check_tokenizer, tokenizer_fingerprint, warn_of_lost_start
-from hier_peft.sources.folders import evaluation_split, same_split
-from hier_peft.sources.opening import open_source
-from hier_peft.sources.report import NESTED, NO_PROOF, TOO_LONG, Report
 from hier_peft.taggers.guess import prover_of
-from hier_peft.terminal import progress, warn
 
 CACHE_FORMAT_VERSION = 6
 """Raise it whenever the same input would be prepared differently."""

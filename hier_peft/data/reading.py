@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from hier_peft.data.converting import examples_of
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.lean_text.syntax import COMMENT, mask
+from hier_peft.common.terminal import printable
+from hier_peft.common.user_files.opening import DataSource, open_source
+from hier_peft.common.user_files.report import BadRow, Report
 from hier_peft.data.held_out import is_held_out
 from hier_peft.data.layouts import Columns, Fields, Layout
+from hier_peft.data.prompts.examples import MAX_EXAMPLE_CHARACTERS, Example
+from hier_peft.data.row_examples import examples_of
 from hier_peft.data.rows import RowReader
 from hier_peft.data.step_rows import Placed, StepLinker
-from hier_peft.errors import HierPeftError
-from hier_peft.lean_text.syntax import COMMENT, mask
-from hier_peft.prompts.examples import MAX_EXAMPLE_CHARACTERS, Example
-from hier_peft.sources.opening import DataSource, open_source
-from hier_peft.sources.report import BadRow, Report
-from hier_peft.terminal import printable
 
 _SORRY = re.compile(r"(?<![\w.'])(?:sorry|sorryAx|admit|Admitted)(?![\w'])")
 _NO_GOAL = re.compile(r"|no goals|no more (?:sub)?goals\.?|goals accomplished.{0,3}", re.IGNORECASE)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Annotated, Any
 
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.settings import Option, Settings
+from hier_peft.common.user_files.folders import is_split_name, same_split
+from hier_peft.common.user_files.opening import DataSource
+from hier_peft.common.user_files.report import OTHER_SPLIT, BadRow, Report
 from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, Layout, parse_columns, recognise
-from hier_peft.errors import HierPeftError
-from hier_peft.settings import Option, Settings
-from hier_peft.sources.folders import is_split_name, same_split
-from hier_peft.sources.opening import DataSource
-from hier_peft.sources.report import OTHER_SPLIT, BadRow, Report
 
 _MAX_LAYOUTS = 1000
 _SHOWN_SPLITS = 10

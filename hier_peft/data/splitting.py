@@ -9,11 +9,11 @@ from functools import cache
 import datasets
 import numpy
 
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.terminal import warn
 from hier_peft.data.held_out import MARK
 from hier_peft.data.overlap import column_of
-from hier_peft.errors import HierPeftError
-from hier_peft.prompts.examples import IGNORED_LABEL
-from hier_peft.terminal import warn
+from hier_peft.data.prompts.examples import IGNORED_LABEL
 
 WHOLE_PROOF, PROOFS_SHOWN = "is_whole_proof", "proofs_shown"
 

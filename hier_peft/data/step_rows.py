@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
+from hier_peft.common.user_files.report import BadRow, Report
 from hier_peft.data.layouts import Fields
-from hier_peft.prompts.examples import Example, ProofContext
-from hier_peft.sources.report import BadRow, Report
+from hier_peft.data.prompts.examples import Example, ProofContext
 
 STEPS_FORMAT_VERSION = 2
 """Version 1 has no `position`, and nothing about the theorem but its name and place."""

@@ -8,13 +8,13 @@ from typing import Any
 
 import transformers
 
-from hier_peft.analysis.analyzing import analyze_prover
 from hier_peft.data import read_examples
+from hier_peft.data.prompts.examples import Example
 from hier_peft.lean import Statement
 from hier_peft.models.loading import load_prover
 from hier_peft.models.prover import Prover
-from hier_peft.prompts.examples import Example
-from hier_peft.proving.all_theorems import prove_all
+from hier_peft.proving.runs.all_theorems import prove_all
+from hier_peft.study.analysis.attention_job import analyze_prover
 from hier_peft.training.job import train
 from hier_peft.training.run import Run
 

@@ -3,15 +3,15 @@
 from functools import partial
 from typing import Any
 
-from hier_peft.analysis.findings import beside
-from hier_peft.analysis.settings import Drawings
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import as_path
+from hier_peft.common.terminal import note
 from hier_peft.demo.settings import DemoSettings
 from hier_peft.demo.side_by_side import run_side_by_side
-from hier_peft.errors import HierPeftError
-from hier_peft.files import as_path
 from hier_peft.lean import LeanNotFoundError, find_toolchain
 from hier_peft.lean.build import build_program
-from hier_peft.terminal import note
+from hier_peft.study.analysis.findings import beside
+from hier_peft.study.analysis.settings import Drawings
 
 
 def run_demo(settings: DemoSettings) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def run_demo(settings: DemoSettings) -> dict[str, Any]:
     if data:
         note(*ours["notes"])
     if drawings:
-        from hier_peft.analysis.report import draw_analysis
+        from hier_peft.study.analysis.report import draw_analysis
 
         draw_analysis(beside(ours["analysis"], plain["analysis"], f"unseen theorems from {source}"), drawings)
     return {

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from hier_peft.files import as_name
-from hier_peft.settings import Count, Option, Settings
+from hier_peft.common.files import as_name
+from hier_peft.common.settings import Count, Option, Settings
 
 DRILLS = Path(__file__).parent.parent / "demo_data" / "drills.jsonl.gz"
 

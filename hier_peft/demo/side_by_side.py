@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.terminal import as_command, progress_bars, progress_listeners
 from hier_peft.lean.pool import default_workers
-from hier_peft.terminal import as_command, progress_bars, progress_listeners
 
 _MAX_THREADS = 4
 Arm = Callable[[], dict[str, Any]]

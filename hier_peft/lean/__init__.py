@@ -3,7 +3,7 @@
 from hier_peft.lean.client import Lean
 from hier_peft.lean.results import Failure, NotATheoremError, ProofState, Proved, RestsOnSorryError, TheoremError
 from hier_peft.lean.theorems import FileTheorem, Statement, read_held_out
-from hier_peft.toolchain.finding import LeanNotFoundError, MissingImportError, Toolchain, find_toolchain
+from hier_peft.lean.toolchain.finding import LeanNotFoundError, MissingImportError, Toolchain, find_toolchain
 
 __all__ = [
     "Failure",

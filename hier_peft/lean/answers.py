@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from hier_peft.common.lean_text.syntax import HOLE_WORD, mask_code
 from hier_peft.lean.excerpts import step_text
 from hier_peft.lean.results import FailureKind, Proved
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.worker import Reply, RequestError
-from hier_peft.lean_text.syntax import HOLE_WORD, mask_code
 
 _SENTENCE = re.compile(r"^[*#\d. ]*+[A-Z][a-z]*+[ ,].*[.!:*]$", re.MULTILINE)
 

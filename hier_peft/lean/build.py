@@ -5,11 +5,11 @@ import os
 import tempfile
 from pathlib import Path
 
-from hier_peft.files import locked
-from hier_peft.terminal import note
-from hier_peft.toolchain.finding import Toolchain, cache_folder
-from hier_peft.toolchain.processes import run_to_end
-from hier_peft.toolchain.versions import NEWEST, SUPPORTED, UnsupportedLeanError, release_in
+from hier_peft.common.files import locked
+from hier_peft.common.terminal import note
+from hier_peft.lean.toolchain.finding import Toolchain, cache_folder
+from hier_peft.lean.toolchain.processes import run_to_end
+from hier_peft.lean.toolchain.versions import NEWEST, SUPPORTED, UnsupportedLeanError, release_in
 
 PROGRAM = Path(__file__).parent / "program"
 # Each imports only from those before it.

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import read_text
+from hier_peft.common.settings import checked
 from hier_peft.data.step_rows import StepRow
-from hier_peft.errors import HierPeftError
-from hier_peft.files import read_text
 from hier_peft.lean.answers import check_pieces, check_tactics, request_answer
 from hier_peft.lean.excerpts import step_text
 from hier_peft.lean.facts import Facts
@@ -32,11 +33,10 @@ from hier_peft.lean.sketches import Hole, SketchGoal, holes_in
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import record_last
 from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, imports_of, locate
+from hier_peft.lean.toolchain.finding import MissingImportError, Toolchain, find_toolchain
+from hier_peft.lean.toolchain.modules import Module, module_importing, module_of
+from hier_peft.lean.toolchain.versions import UnsupportedLeanError, require_axioms_known
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
-from hier_peft.settings import checked
-from hier_peft.toolchain.finding import MissingImportError, Toolchain, find_toolchain
-from hier_peft.toolchain.modules import Module, module_importing, module_of
-from hier_peft.toolchain.versions import UnsupportedLeanError, require_axioms_known
 
 MAX_PROOF_CHARS = 100_000
 MAX_OPEN_SOURCES = 64

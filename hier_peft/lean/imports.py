@@ -8,10 +8,10 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TypeVar
 
-from hier_peft.files import digest
-from hier_peft.toolchain.finding import Toolchain
-from hier_peft.toolchain.modules import name_parts
-from hier_peft.toolchain.projects import package_around
+from hier_peft.common.files import digest
+from hier_peft.lean.toolchain.finding import Toolchain
+from hier_peft.lean.toolchain.modules import name_parts
+from hier_peft.lean.toolchain.projects import package_around
 
 _BEFORE_IMPORT = {"module", "prelude", "public", "meta"}
 # A comment that documents something is a command, and so ends the header.

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar
 
+from hier_peft.common.settings import Count, Option, Settings
 from hier_peft.lean.client import Lean
+from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB
-from hier_peft.settings import Count, Option, Settings
-from hier_peft.toolchain.finding import Toolchain
 
 MAX_DEFAULT_WORKERS = 8
 _SECONDS_TO_STOP = 10.0

@@ -5,7 +5,7 @@ from dataclasses import InitVar, dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 from hier_peft.lean.theorems import Theorem
 
 MAX_STATE_CHARS = 100_000

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from hier_peft.lean.excerpts import column_of
+from hier_peft.lean.toolchain.finding import MissingImportError, Toolchain
+from hier_peft.lean.toolchain.modules import Module
 from hier_peft.lean.worker import Reply, RequestError, Worker
-from hier_peft.toolchain.finding import MissingImportError, Toolchain
-from hier_peft.toolchain.modules import Module
 
 _DEFINITION_KEYWORDS = ("def", "abbrev", "instance", "opaque", "structure", "inductive", "class", "axiom")
 

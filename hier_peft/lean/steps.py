@@ -8,8 +8,8 @@ from hier_peft.data.step_rows import Origin, Step, StepRow, step_rows
 from hier_peft.lean.excerpts import step_text
 from hier_peft.lean.results import MAX_STATE_CHARS, join_goals
 from hier_peft.lean.source import Command, Source
+from hier_peft.lean.toolchain.modules import Options
 from hier_peft.lean.worker import Reply
-from hier_peft.toolchain.modules import Options
 
 # Only the steps are wanted, so the kernel is spared; and printing goals spends heartbeats that the author did not.
 RECORDING_OPTIONS: Options = {"debug.skipKernelTC": True, "maxHeartbeats": 1_000_000}

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from hier_peft.errors import HierPeftError
-from hier_peft.files import is_lean_file, read_rows
-from hier_peft.lean_text.statements import as_header
-from hier_peft.lean_text.syntax import COMMENT, mask_code
-from hier_peft.settings import checked
-from hier_peft.toolchain.projects import is_project, project_around
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import is_lean_file, read_rows
+from hier_peft.common.lean_text.statements import as_header
+from hier_peft.common.lean_text.syntax import COMMENT, mask_code
+from hier_peft.common.settings import checked
+from hier_peft.lean.toolchain.projects import is_project, project_around
 
 HELD_OUT_FORMAT_VERSION = 2
 """Of a statement's row. A row for a theorem of a file is as it was in version 1, and says so."""

@@ -16,8 +16,8 @@ import psutil
 
 from hier_peft.lean.build import build_program
 from hier_peft.lean.results import Failure, FailureKind
-from hier_peft.toolchain.finding import Toolchain
-from hier_peft.toolchain.processes import ProcessGroup
+from hier_peft.lean.toolchain.finding import Toolchain
+from hier_peft.lean.toolchain.processes import ProcessGroup
 
 DEFAULT_MEMORY_LIMIT_MB = 8192
 POLL_SECONDS = 0.05

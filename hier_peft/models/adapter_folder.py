@@ -6,10 +6,10 @@ from typing import Any
 
 from peft import PeftModel
 
-from hier_peft.config import CONFIG_NAME
-from hier_peft.errors import HierPeftError
-from hier_peft.files import read_record, write_record
-from hier_peft.hub import find_file
+from hier_peft.common.config import CONFIG_NAME
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import read_record, write_record
+from hier_peft.common.hub import find_file
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 ACTIVE_NAME = "active_adapter.json"

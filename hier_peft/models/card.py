@@ -11,19 +11,19 @@ from typing import Any
 import torch
 from huggingface_hub import ModelCard
 
-from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierPeftError
-from hier_peft.files import write_whole
-from hier_peft.hub import find_file
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import write_whole
+from hier_peft.common.hub import find_file
+from hier_peft.common.terminal import warn
+from hier_peft.data.prompts.formats import get_prompt_format
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from hier_peft.models.card_file import CARD_NAME, OURS, TAGS, TRAINERS, fault_of, read_card, without_boilerplate
 from hier_peft.models.card_losses import losses_of_saved_weights, step_of_saved_weights
 from hier_peft.models.embeddings import saved_vocabulary_size
 from hier_peft.models.quantization import QUANTIZATION_NAME, quantization_of
 from hier_peft.models.usage import REPOSITORY_PLACEHOLDER, Loading, loading_whole_model, naming, naming_base, usage
-from hier_peft.prompts.formats import get_prompt_format
 from hier_peft.taggers.guess import language_of
-from hier_peft.terminal import warn
 
 _LOCAL_MODEL = "a local model"
 _METHOD = "[hierarchical attention](https://huggingface.co/papers/2504.19188)"

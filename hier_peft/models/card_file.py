@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from huggingface_hub import ModelCard, ModelCardData
 
-from hier_peft.files import digest, write_whole
+from hier_peft.common.files import digest, write_whole
 
 CARD_NAME = "README.md"
 TAGS = ["hier_peft", "theorem-proving", "arxiv:2504.19188"]

@@ -13,7 +13,7 @@ from peft import load_peft_weights, set_peft_model_state_dict
 from peft.mapping import PEFT_TYPE_TO_PREFIX_MAPPING
 from transformers.modeling_utils import load_state_dict
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 from hier_peft.models.adapter_folder import ADAPTER_WEIGHTS
 from hier_peft.models.saved import loading
 from hier_peft.models.saved_names import as_in_model

@@ -11,9 +11,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch.distributed.tensor import DTensor
 
-from hier_peft.errors import HierPeftError, import_extra
-from hier_peft.files import write_whole
-from hier_peft.hub import find_file
+from hier_peft.common.errors import HierPeftError, import_extra
+from hier_peft.common.files import write_whole
+from hier_peft.common.hub import find_file
 from hier_peft.models.adapter_folder import ADAPTER_WEIGHTS, adapter_subfolder
 
 # Below an embedding layer's name: the weights that have a row or a column for each token, and which of the two.

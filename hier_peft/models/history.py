@@ -4,7 +4,7 @@ import json
 import math
 from pathlib import Path
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 
 CURVES = ("lm_loss", "flow_loss", "hierarchy_weight", "eval_loss", "eval_flow_loss")
 

@@ -8,9 +8,12 @@ from typing import Any, TypedDict, Unpack
 import torch
 from safetensors import SafetensorError
 
-from hier_peft.config import CONFIG_NAME, HierarchyConfig, saved_config
-from hier_peft.errors import HierPeftError
-from hier_peft.files import as_name, as_path, writing
+from hier_peft.common.config import CONFIG_NAME, HierarchyConfig, saved_config
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import as_name, as_path, writing
+from hier_peft.common.terminal import warn
+from hier_peft.data.prompts.formats import get_prompt_format
+from hier_peft.data.prompts.published import published_format
 from hier_peft.models.card import copy_card_for_merged_model
 from hier_peft.models.card_file import CARD_NAME
 from hier_peft.models.embeddings import merged
@@ -18,10 +21,7 @@ from hier_peft.models.precision import HALF_PRECISIONS, in_sound_precision, need
 from hier_peft.models.prover import Prover
 from hier_peft.models.quantization import QUANTIZATION_NAME, load_quantization
 from hier_peft.models.saved import SavedModel
-from hier_peft.prompts.formats import get_prompt_format
-from hier_peft.prompts.published import published_format
-from hier_peft.seen import seen_by
-from hier_peft.terminal import warn
+from hier_peft.models.seen import seen_by
 
 
 def load_prover(

@@ -13,7 +13,7 @@ import torch
 from peft import get_peft_model_state_dict
 from safetensors.torch import load_file, save
 
-from hier_peft.files import write_whole
+from hier_peft.common.files import write_whole
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 
 _AXIS_AND_SIGN = {

@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from hier_peft.attention.layers import evaluating, input_device
-from hier_peft.terminal import note, warn
+from hier_peft.common.terminal import note, warn
 
 _PROOF_STEPS = (
     "p q : Prop\n⊢ p ∧ q ↔ q ∧ p\nconstructor",

@@ -7,15 +7,15 @@ from peft import PeftModel
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hier_peft.attention.layers import evaluating
-from hier_peft.config import HierarchyConfig
-from hier_peft.decoding.decoders import BeamSearch, decode
-from hier_peft.decoding.prompted import PromptedModel
-from hier_peft.errors import HierPeftError, require_counts
-from hier_peft.lean_text.statements import is_statement
-from hier_peft.prompts.context import completed, context_from_text
-from hier_peft.prompts.formats import PromptFormat
-from hier_peft.prompts.questions import Question
-from hier_peft.terminal import warn
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.common.errors import HierPeftError, require_counts
+from hier_peft.common.lean_text.statements import is_statement
+from hier_peft.common.terminal import warn
+from hier_peft.data.prompts.context import completed, context_from_text
+from hier_peft.data.prompts.formats import PromptFormat
+from hier_peft.data.prompts.questions import Question
+from hier_peft.models.decoding.decoders import BeamSearch, decode
+from hier_peft.models.decoding.prompted import PromptedModel
 
 
 @dataclass

@@ -7,14 +7,14 @@ from typing import Any
 
 from transformers.dynamic_module_utils import get_relative_import_files
 
-from hier_peft.config import CONFIG_NAME
-from hier_peft.errors import HierPeftError
-from hier_peft.files import read_text
+from hier_peft.common.config import CONFIG_NAME
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import read_text
 from hier_peft.models.adapter_folder import ACTIVE_NAME, ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_subfolder
 from hier_peft.models.card import card_to_publish, is_hub_name, says_base_is_local
 from hier_peft.models.card_file import CARD_NAME
 from hier_peft.models.quantization import QUANTIZATION_NAME
-from hier_peft.seen import SEEN_NAME
+from hier_peft.models.seen import SEEN_NAME
 
 RECORDS = (CONFIG_NAME, SEEN_NAME, ACTIVE_NAME, QUANTIZATION_NAME)
 _TOKENIZER = (

@@ -5,8 +5,8 @@ from typing import Any
 
 from transformers import BitsAndBytesConfig
 
-from hier_peft.errors import HierPeftError, import_extra
-from hier_peft.files import read_record, write_record
+from hier_peft.common.errors import HierPeftError, import_extra
+from hier_peft.common.files import read_record, write_record
 
 QUANTIZATION_NAME = "base_quantization.json"
 

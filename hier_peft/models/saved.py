@@ -12,14 +12,14 @@ from peft import PeftConfig, PeftModel
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM
 
-from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierPeftError
-from hier_peft.hub import ACCESS_OPTIONS, find_file
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.hub import ACCESS_OPTIONS, find_file
+from hier_peft.data.prompts.tokenizer import load_tokenizer
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_subfolder
 from hier_peft.models.embeddings import fit_vocabulary
 from hier_peft.models.pissa import changes_base_unrepeatably
-from hier_peft.prompts.tokenizer import load_tokenizer
-from hier_peft.seen import SEEN_NAME, seen_by
+from hier_peft.models.seen import SEEN_NAME, seen_by
 
 NAME_THE_BASE = "Name the adapter's base with base_model= or --base-model."
 # Of resized embeddings, PEFT saves copies that it has no use for, so only some keys are unexpected.

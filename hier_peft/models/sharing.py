@@ -8,11 +8,11 @@ from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperation
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 from hier_peft import USER_AGENT
-from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierPeftError
-from hier_peft.files import PathLike, as_path
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import PathLike, as_path
+from hier_peft.common.terminal import note
 from hier_peft.models.public_files import RECORDS, public_files
-from hier_peft.terminal import note
 
 
 def push_folder(folder: PathLike, repo_id: str, *, private: bool | None = None, token: str | None = None) -> str:

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from hier_peft.config import HierarchyConfig
-from hier_peft.prompts.examples import ProofContext
-from hier_peft.prompts.formats import PromptFormat
-from hier_peft.prompts.published import PUBLISHED
-from hier_peft.prompts.tokenizer import encode, start_ids, with_start
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.data.prompts.examples import ProofContext
+from hier_peft.data.prompts.formats import PromptFormat
+from hier_peft.data.prompts.published import PUBLISHED
+from hier_peft.data.prompts.tokenizer import encode, start_ids, with_start
 from hier_peft.taggers.guess import family_of
 
 REPOSITORY_PLACEHOLDER = "this-folder-or-repository"

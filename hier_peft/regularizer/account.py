@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import transformers
 from tqdm.auto import tqdm
 
-from hier_peft.config import HierarchyConfig
-from hier_peft.prompts.advice import WEAK_SHARE, advice_for
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.data.prompts.advice import WEAK_SHARE, advice_for
 from hier_peft.regularizer.meters import Totals
 from hier_peft.regularizer.seen_data import SeenData
 from hier_peft.regularizer.steering import START_EXAMPLES, Steering

@@ -17,12 +17,13 @@ from transformers.trainer_utils import get_last_checkpoint
 from hier_peft.attention.batch import LEVELS_KEY
 from hier_peft.attention.flow import FlowLoss
 from hier_peft.attention.patching import MethodPatch
-from hier_peft.config import CONFIG_NAME, HierarchyConfig, HierarchySettings, Unchosen
+from hier_peft.common.config import CONFIG_NAME, HierarchyConfig, HierarchySettings, Unchosen
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.terminal import warn
 from hier_peft.data.overlap import count_held_out, describe_overlap, theorem_names
-from hier_peft.errors import HierPeftError
+from hier_peft.data.prompts.formats import get_prompt_format
+from hier_peft.data.prompts.recognizing import template_of
 from hier_peft.models.card import Training
-from hier_peft.prompts.formats import get_prompt_format
-from hier_peft.prompts.recognizing import template_of
 from hier_peft.regularizer.account import Account, opening_line, say
 from hier_peft.regularizer.levels_column import wrappers_that_keep_levels
 from hier_peft.regularizer.meters import EvaluationMeter, Totals, sum_over_ranks
@@ -34,7 +35,6 @@ from hier_peft.regularizer.step_loss import StepLoss
 from hier_peft.regularizer.trainer_checks import check_trainer, find_tokenizer, forget_probes, is_ready_to_run
 from hier_peft.regularizer.whole_loading import WholeLoading
 from hier_peft.taggers.registry import get_tagger, saved_name
-from hier_peft.terminal import warn
 
 Method = Callable[..., Any]
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from hier_peft.attention.batch import LEVELS_KEY
-from hier_peft.errors import HierPeftError
-from hier_peft.levels import NO_LEVEL
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.levels import NO_LEVEL
 
 
 def wrappers_that_keep_levels(trainer: Any) -> dict[str, Callable[..., Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from hier_peft.attention.batch import find_examples
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 
 Batch = Mapping[str, Any]
 

@@ -15,8 +15,8 @@ from hier_peft.models.card_file import keeping_card
 from hier_peft.models.embeddings import resized_embeddings, save_resized_embeddings
 from hier_peft.models.pissa import remember_start, save_as_plain_lora
 from hier_peft.models.quantization import save_quantization
+from hier_peft.models.seen import SEEN_NAME, seen_by
 from hier_peft.regularizer.steering import Steering
-from hier_peft.seen import SEEN_NAME, seen_by
 
 Method = Callable[..., Any]
 Folder = str | os.PathLike[str]

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from hier_peft.attention.batch import find_examples
-from hier_peft.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, HierarchyConfig, is_narrowed
-from hier_peft.levels import AUTO, PROVERS
-from hier_peft.prompts.formats import deepseek_layout_of
+from hier_peft.common.config import DEEPSEEK, DEEPSEEK_BARE, DEEPSEEK_STEPS, HierarchyConfig, is_narrowed
+from hier_peft.common.levels import AUTO, PROVERS
+from hier_peft.data.prompts.formats import deepseek_layout_of
 from hier_peft.taggers.guess import narrowed, prover_of
 from hier_peft.taggers.tokens import TokenTagger
 

@@ -10,8 +10,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from hier_peft.errors import HierPeftError
-from hier_peft.files import read_record, write_record
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import read_record, write_record
 from hier_peft.regularizer.meters import Totals
 
 STATE_NAME = "hierarchy_state.json"

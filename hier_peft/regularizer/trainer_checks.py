@@ -7,7 +7,7 @@ from transformers import PreTrainedTokenizerBase, Trainer
 
 from hier_peft.attention.batch import LEVELS_KEY, NO_TOKENIZER
 from hier_peft.attention.flow import DATA_PARALLEL
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 from hier_peft.regularizer.objectives import FINE_TUNING, objective_of
 
 

@@ -11,11 +11,11 @@ from typing import Any
 from peft import PeftModel
 from transformers import Trainer
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.terminal import warn
 from hier_peft.models.checkpoint import has_optimizer_state, has_weights, load_checkpoint, refuse_unless_whole
 from hier_peft.models.embeddings import load_resized_embeddings
 from hier_peft.models.saved import loading
-from hier_peft.terminal import warn
 
 Method = Callable[..., Any]
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from hier_peft.analysis.analyzing import tag_dataset
-from hier_peft.analysis.predictions import measure_predictions
-from hier_peft.analysis.statistics import measure_attention
-from hier_peft.config import HierarchyConfig
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.common.files import write_record
+from hier_peft.common.terminal import as_command
 from hier_peft.data import prepare_dataset
 from hier_peft.data.splitting import sample_rows
-from hier_peft.files import write_record
 from hier_peft.models.loading import load_prover
 from hier_peft.models.prover import Prover
-from hier_peft.terminal import as_command
+from hier_peft.study.analysis.attention_job import tag_dataset
+from hier_peft.study.analysis.predictions import measure_predictions
+from hier_peft.study.analysis.statistics import measure_attention
 
 METRICS_NAME = "metrics.json"
 PREDICTIONS = ("lm_loss", "accuracy", "token_accuracy")

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
-from hier_peft.files import PathLike
-from hier_peft.settings import Option, Settings
+from hier_peft.common.files import PathLike
+from hier_peft.common.settings import Option, Settings
 
 Names = str | Sequence[str] | None
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hier_peft.errors import HierPeftError
-from hier_peft.files import BusyError, changes, locked, read_record, write_record
-from hier_peft.terminal import note
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import BusyError, changes, locked, read_record, write_record
+from hier_peft.common.terminal import note
 from hier_peft.training.launching import run_python
 
 Arguments = list[str | Path]

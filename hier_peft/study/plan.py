@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from hier_peft.config import CONFIG_NAME, HierarchyConfig
-from hier_peft.files import digest, write_whole
+from hier_peft.common.config import CONFIG_NAME, HierarchyConfig
+from hier_peft.common.files import digest, write_whole
 from hier_peft.study import splits
 from hier_peft.study.parts import Arguments, Part
 from hier_peft.study.searches import SearchParts

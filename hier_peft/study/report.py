@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from statistics import fmean
 from typing import Any
 
-from hier_peft.analysis.tables import markdown_table
-from hier_peft.proving.metrics import chance_in_words, difference_in_words, in_points
+from hier_peft.proving.runs.metrics import chance_in_words, difference_in_words, in_points
+from hier_peft.study.analysis.tables import markdown_table
 from hier_peft.study.settings import UNTRAINED
 from hier_peft.study.statistics import Difference, Spread, StudyReport
 

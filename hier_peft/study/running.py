@@ -3,16 +3,16 @@
 import time
 from pathlib import Path
 
-from hier_peft.errors import HierPeftError
-from hier_peft.files import as_path, write_record, write_whole, writing
-from hier_peft.settings import job
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import as_path, write_record, write_whole, writing
+from hier_peft.common.settings import job
+from hier_peft.common.terminal import note
 from hier_peft.study.options import StudyOptions
 from hier_peft.study.parts import run_parts
 from hier_peft.study.plan import STAGES, Plan
 from hier_peft.study.report import as_markdown
 from hier_peft.study.settings import TEST, UNTRAINED, VALIDATION, read_study
 from hier_peft.study.statistics import StudyReport, summarize
-from hier_peft.terminal import note
 
 
 @job(StudyOptions)

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hier_peft.errors import HierPeftError
-from hier_peft.files import write_whole
-from hier_peft.generation.lookup import LOOKUP
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import write_whole
+from hier_peft.proving.tactics.lookup import LOOKUP
 from hier_peft.study import splits
 from hier_peft.study.parts import Arguments, Part
 from hier_peft.study.settings import FIXED_LIST, Search

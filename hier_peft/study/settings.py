@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from hier_peft.errors import HierPeftError
-from hier_peft.files import PathLike, as_path
-from hier_peft.generation.lookup import LOOKUP
-from hier_peft.proving.all_theorems import ProveAllSettings
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import PathLike, as_path
+from hier_peft.proving.runs.all_theorems import ProveAllSettings
+from hier_peft.proving.tactics.lookup import LOOKUP
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.training.arguments import RecipeArguments, Settings, by_setting, settings_from
 from hier_peft.training.recipes import LORA, RECIPES

@@ -8,18 +8,18 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import json_line, replacing, write_whole
+from hier_peft.common.terminal import note
+from hier_peft.common.user_files.report import Report
 from hier_peft.data import read_examples
 from hier_peft.data.held_out import MARK
+from hier_peft.data.prompts.examples import Example
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
-from hier_peft.errors import HierPeftError
-from hier_peft.files import json_line, replacing, write_whole
 from hier_peft.lean import FileTheorem, read_held_out
 from hier_peft.lean.theorems import Theorem, held_out_row, project_of_held_out
-from hier_peft.prompts.examples import Example
-from hier_peft.proving.problems import is_held_out_file
-from hier_peft.sources.report import Report
+from hier_peft.proving.runs.problems import is_held_out_file
 from hier_peft.study.settings import TEST, VALIDATION, Search, Study
-from hier_peft.terminal import note
 
 TRAIN = "train"
 COUNTS_NAME = "counts.json"

@@ -8,14 +8,15 @@ from typing import Any, TypedDict
 
 from scipy.stats import ttest_rel
 
-from hier_peft.analysis.comparison import paired_budget
-from hier_peft.analysis.results import Budget
-from hier_peft.analysis.runs import StoredRun, read_run, require_same_theorems, seen_in
-from hier_peft.errors import HierPeftError
-from hier_peft.files import read_record
-from hier_peft.proving.metrics import CONFIDENCE, difference_interval, sign_test, tally
-from hier_peft.proving.results import RESULTS_NAME, Ending
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import read_record
+from hier_peft.proving.runs.metrics import CONFIDENCE, difference_interval, sign_test, tally
+from hier_peft.proving.runs.results import RESULTS_NAME
+from hier_peft.proving.search.result import Ending
 from hier_peft.study import evaluation, splits
+from hier_peft.study.analysis.comparison import paired_budget
+from hier_peft.study.analysis.results import Budget
+from hier_peft.study.analysis.runs import StoredRun, read_run, require_same_theorems, seen_in
 from hier_peft.study.plan import Plan
 from hier_peft.study.searches import SearchParts
 from hier_peft.study.settings import UNTRAINED, Study

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from hier_peft.levels import Level, Mark, Span
+from hier_peft.common.levels import Level, Mark, Span
 from hier_peft.taggers.framing import split_template
 from hier_peft.taggers.spans import Tagger, spans_from_marks
 

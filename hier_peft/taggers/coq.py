@@ -2,8 +2,8 @@
 
 import re
 
-from hier_peft.lean_text.brackets import BRACKETS, CLOSING, OPENING, collapse_brackets
-from hier_peft.levels import Level, Mark, Span
+from hier_peft.common.lean_text.brackets import BRACKETS, CLOSING, OPENING, collapse_brackets
+from hier_peft.common.levels import Level, Mark, Span
 from hier_peft.taggers.framing import after_lead, after_opener, tag_examples
 
 _NAMES = r"[^\W\d][\w']*+(?:,\s*+[^\W\d][\w']*+){0,99}+"

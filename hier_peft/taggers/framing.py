@@ -8,8 +8,8 @@ the closer on is goal level, whatever it contains.
 import re
 from collections.abc import Callable, Iterator
 
-from hier_peft.lean_text.syntax import STATE_COMMENT
-from hier_peft.levels import Level, Mark, Span
+from hier_peft.common.lean_text.syntax import STATE_COMMENT
+from hier_peft.common.levels import Level, Mark, Span
 from hier_peft.taggers.spans import spans_from_marks
 
 # Every alternative opens with a literal, which lets `re` skip quickly to the candidates.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from hier_peft.levels import AUTO, PROVERS, Span
+from hier_peft.common.levels import AUTO, PROVERS, Span
 from hier_peft.taggers.behind_context import without_contexts
 from hier_peft.taggers.spans import Tagger
 

@@ -2,7 +2,7 @@
 
 import re
 
-from hier_peft.levels import Level, Mark, Span
+from hier_peft.common.levels import Level, Mark, Span
 from hier_peft.taggers.framing import after_opener, tag_examples
 
 # Only headings count: Isabelle wraps a deep term back to the first column, and PISA joins a state into one line.

@@ -1,8 +1,8 @@
 """The Lean taggers."""
 
-from hier_peft.lean_text.signatures import source_marks
-from hier_peft.lean_text.syntax import COMMENT, STATE_COMMENT, mask
-from hier_peft.levels import Level, Mark, Span
+from hier_peft.common.lean_text.signatures import source_marks
+from hier_peft.common.lean_text.syntax import COMMENT, STATE_COMMENT, mask
+from hier_peft.common.levels import Level, Mark, Span
 from hier_peft.taggers.framing import STATE_COMMENT_END, after_opener, tag_examples
 from hier_peft.taggers.lean_line import one_line_marks
 from hier_peft.taggers.lean_state import printed_state_marks, state_marks

@@ -3,9 +3,9 @@
 import re
 from itertools import pairwise
 
-from hier_peft.lean_text.brackets import BRACKETS, CLOSING, OPENING
-from hier_peft.lean_text.syntax import NAME, local_level
-from hier_peft.levels import Level, Mark
+from hier_peft.common.lean_text.brackets import BRACKETS, CLOSING, OPENING
+from hier_peft.common.lean_text.syntax import NAME, local_level
+from hier_peft.common.levels import Level, Mark
 from hier_peft.taggers.framing import after_lead
 
 _WORD = re.compile(rf"[{BRACKETS},;⊢\t]|\\n|:=|:++|(?<= ) ++|(?:[^\s{BRACKETS},;⊢:\\]|\\(?!n))++")

@@ -2,8 +2,8 @@
 
 import re
 
-from hier_peft.lean_text.syntax import COMMENT, ENTRY_BREAK, NAME, local_level
-from hier_peft.levels import Level, Mark
+from hier_peft.common.lean_text.syntax import COMMENT, ENTRY_BREAK, NAME, local_level
+from hier_peft.common.levels import Level, Mark
 from hier_peft.taggers.framing import after_lead
 
 # Tactics and commands that read like a local: `have h : a < b`, `cases h : n`.

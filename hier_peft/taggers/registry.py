@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hier_peft.errors import HierPeftError
-from hier_peft.levels import AUTO, Level, Span
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.levels import AUTO, Level, Span
 from hier_peft.taggers.behind_context import Frame, frame_of, tag_behind_context
 from hier_peft.taggers.coq import CoqTagger
 from hier_peft.taggers.guess import AutoTagger

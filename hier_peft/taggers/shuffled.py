@@ -2,7 +2,7 @@
 
 import random
 
-from hier_peft.levels import Span
+from hier_peft.common.levels import Span
 from hier_peft.taggers.lean import LeanTagger
 from hier_peft.taggers.spans import spans_from_marks
 

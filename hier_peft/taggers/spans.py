@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Protocol, runtime_checkable
 
-from hier_peft.levels import Level, Mark, Span
+from hier_peft.common.levels import Level, Mark, Span
 
 
 @runtime_checkable

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise, starmap
 from typing import TYPE_CHECKING, Any
 
-from hier_peft.levels import AUTO, NO_LEVEL
+from hier_peft.common.levels import AUTO, NO_LEVEL
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.taggers.spans import Tagger
 

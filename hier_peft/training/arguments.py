@@ -16,10 +16,10 @@ from typing import Any, Literal, NoReturn, cast
 from transformers import HfArgumentParser, TrainingArguments
 from transformers.hf_argparser import string_to_bool
 
-from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierPeftError
-from hier_peft.files import as_name, as_path
-from hier_peft.prompts.formats import PROMPT_FORMATS
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import as_name, as_path
+from hier_peft.data.prompts.formats import PROMPT_FORMATS
 from hier_peft.training.recipes import Recipe, get_recipe
 from hier_peft.training.yaml_files import read_yaml
 
@@ -106,8 +106,8 @@ class RewardArguments:
 
 
 @dataclass
-class Settings:
-    """Settings by name, before they are fitted to the machine."""
+class LayeredSettings:
+    """LayeredSettings by name, before they are fitted to the machine."""
 
     values: dict[str, Any]
     given: set[str]
@@ -234,7 +234,7 @@ class _ShortHelp(argparse.Action):
         parser.exit()
 
 
-def parse_settings(recipe: Recipe | str, argv: list[str], description: str | None = None) -> Settings:
+def parse_settings(recipe: Recipe | str, argv: list[str], description: str | None = None) -> LayeredSettings:
     parser, defaults = _parser_and_defaults(get_recipe(recipe), description)
     # The deepspeed launcher puts the rank before the script's own arguments.
     first = 1 if argv and argv[0].startswith(("--local_rank=", "--local-rank=")) else 0
@@ -247,7 +247,7 @@ def parse_settings(recipe: Recipe | str, argv: list[str], description: str | Non
     return _combined(parser, defaults, in_files | flags)
 
 
-def settings_from(recipe: Recipe | str, mapping: dict[str, Any], source: str) -> Settings:
+def settings_from(recipe: Recipe | str, mapping: dict[str, Any], source: str) -> LayeredSettings:
     """The settings that a YAML file with this content would give. Errors name `source`."""
     parser, defaults = _parser_and_defaults(get_recipe(recipe), None)
     return _combined(parser, defaults, parser.given_in(mapping, source))
@@ -279,13 +279,13 @@ def _parser_and_defaults(recipe: Recipe, description: str | None) -> tuple[_Pars
     return parser, defaults
 
 
-def _combined(parser: _Parser, values: dict[str, Any], chosen: dict[str, Any]) -> Settings:
+def _combined(parser: _Parser, values: dict[str, Any], chosen: dict[str, Any]) -> LayeredSettings:
     presets: dict[str, Any] = {}
     for name in chosen.pop("preset", None) or ():
         presets |= parser.given_in(read_yaml(PRESETS)[name], name)
     values = {name: value for name, value in (values | presets | chosen).items() if value is not None}
     values |= {name: _as_names(values[name]) for name in _PATHS if name in values}
-    return Settings(values, set(chosen), from_presets=set(presets))
+    return LayeredSettings(values, set(chosen), from_presets=set(presets))
 
 
 def _as_names(given: str | list[str]) -> str | list[str]:

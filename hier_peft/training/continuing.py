@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from hier_peft.config import HierarchyConfig
-from hier_peft.errors import HierPeftError
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.common.errors import HierPeftError
 from hier_peft.models.saved import SavedModel
-from hier_peft.training.arguments import Settings
+from hier_peft.training.arguments import LayeredSettings
 
 _LORA_SETTINGS = {"lora_r": "r", "lora_alpha": "lora_alpha", "lora_target_modules": "target_modules"}
 _HIERARCHY_SETTINGS = ("weight", "num_layers", "schedule", "tagger", "merge_levels")
 
 
 def take_adapters_settings(
-    settings: Settings, adapter: SavedModel, trained_with: HierarchyConfig | None, keeps_adapter: bool
+    settings: LayeredSettings, adapter: SavedModel, trained_with: HierarchyConfig | None, keeps_adapter: bool
 ) -> None:
     """What it was trained with replaces the recipe's defaults. Its shape cannot be changed."""
     saved: dict[str, Any] = {}

@@ -9,29 +9,29 @@ from typing import Any
 import datasets
 import numpy as np
 
-from hier_peft.config import HierarchyConfig
+from hier_peft.common.config import HierarchyConfig
+from hier_peft.common.errors import HierPeftError, require_counts
+from hier_peft.common.levels import AUTO
+from hier_peft.common.terminal import warn
+from hier_peft.common.user_files.archives import is_archive
+from hier_peft.common.user_files.download import is_url
+from hier_peft.common.user_files.files import is_data_file
+from hier_peft.common.user_files.folders import evaluation_split
+from hier_peft.common.user_files.opening import first_columns
+from hier_peft.common.user_files.report import Report
 from hier_peft.data import prepare_dataset, split_by_theorem
 from hier_peft.data.held_out import MARK, held_out_beside
 from hier_peft.data.layouts import Columns, fold, parse_columns
 from hier_peft.data.overlap import column_of, rows_shared_with, theorem_names
 from hier_peft.data.preparing import Prepared
+from hier_peft.data.prompts.advice import WEAK_SHARE, advice_for
 from hier_peft.data.splitting import PROOFS_SHOWN, sample_rows, select_rows, shows_proofs_of
-from hier_peft.errors import HierPeftError, require_counts
-from hier_peft.levels import AUTO
 from hier_peft.models.card import as_code, is_hub_name
-from hier_peft.prompts.advice import WEAK_SHARE, advice_for
-from hier_peft.seen import SeenTheorems
-from hier_peft.sources.archives import is_archive
-from hier_peft.sources.download import is_url
-from hier_peft.sources.files import is_data_file
-from hier_peft.sources.folders import evaluation_split
-from hier_peft.sources.opening import first_columns
-from hier_peft.sources.report import Report
+from hier_peft.models.seen import SeenTheorems
 from hier_peft.taggers.guess import likelier_tagger, narrowed, prover_of
 from hier_peft.taggers.registry import get_tagger
 from hier_peft.taggers.tokens import TokenTagger, has_limited_pair
-from hier_peft.terminal import warn
-from hier_peft.training.arguments import RecipeArguments, Settings
+from hier_peft.training.arguments import LayeredSettings, RecipeArguments
 
 SAMPLE_SIZE = 1000
 DATA_RULES = 2
@@ -54,7 +54,7 @@ class Corpus:
     """The one that the training examples are in. None if no one format writes them."""
 
 
-def fit_splits(settings: Settings) -> None:
+def fit_splits(settings: LayeredSettings) -> None:
     """A recipe's default splits are those of its default data, and a plain file has none."""
     train_data = settings.values.get("train_data")
     if not train_data:

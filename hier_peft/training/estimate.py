@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from peft import get_peft_model
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 from hier_peft.training.arguments import CHECKPOINTING
 from hier_peft.training.half_precision import without_weights
 from hier_peft.training.hardware import GIB

@@ -7,10 +7,10 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.terminal import note
 from hier_peft.models.precision import HALF_PRECISIONS
 from hier_peft.regularizer.meters import sum_over_ranks
-from hier_peft.terminal import note
 from hier_peft.training.half_precision import FLOAT32_FLAGS
 from hier_peft.training.trainer import RecipeTrainer
 

@@ -13,9 +13,9 @@ from peft import prepare_model_for_kbit_training
 from transformers import AutoModelForCausalLM, TrainingArguments
 from transformers.integrations.deepspeed import set_hf_deepspeed_config, unset_hf_deepspeed_config
 
+from hier_peft.common.terminal import note, warn
 from hier_peft.models.precision import PrecisionCheck, has_room_for_float32, needs_half_precision, token_losses
-from hier_peft.terminal import note, warn
-from hier_peft.training.arguments import RecipeArguments, Settings
+from hier_peft.training.arguments import LayeredSettings, RecipeArguments
 from hier_peft.training.launcher_settings import is_on
 
 FLOAT32_FLAGS = "--bf16 false --fp16 false --dtype float32"
@@ -26,7 +26,7 @@ Options = dict[str, Any]
 class Precision:
     """A run's precision. It changes `args` and `options` in place, since a script may hold or have edited them."""
 
-    settings: Settings
+    settings: LayeredSettings
     options: RecipeArguments
     args: TrainingArguments
     _is_settled: bool = False

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from hier_peft.errors import HierPeftError, import_extra
-from hier_peft.training.arguments import SETTINGS, Settings
+from hier_peft.common.errors import HierPeftError, import_extra
+from hier_peft.training.arguments import SETTINGS, LayeredSettings
 from hier_peft.training.launcher_settings import is_on, note_unused_precision
 
 GIB = 2**30
@@ -32,7 +32,7 @@ class Hardware:
         return cls(launched or torch.cuda.device_count(), "cuda", gpu.total_memory, gpu.major >= 8)
 
 
-def fit_to_hardware(settings: Settings, hardware: Hardware) -> None:
+def fit_to_hardware(settings: LayeredSettings, hardware: Hardware) -> None:
     values = settings.values
     _fit_precision(settings, hardware)
     if hardware.kind != "cuda":
@@ -51,7 +51,7 @@ def fit_to_hardware(settings: Settings, hardware: Hardware) -> None:
     _fit_batch(settings, hardware.processes)
 
 
-def _fit_precision(settings: Settings, hardware: Hardware) -> None:
+def _fit_precision(settings: LayeredSettings, hardware: Hardware) -> None:
     values = settings.values
     half = "bf16" if hardware.has_bf16 else "fp16"
     if hardware.kind != "cuda":
@@ -69,7 +69,7 @@ def _fit_precision(settings: Settings, hardware: Hardware) -> None:
     note_unused_precision(settings)
 
 
-def _fit_batch(settings: Settings, processes: int) -> None:
+def _fit_batch(settings: LayeredSettings, processes: int) -> None:
     values = settings.values
     total, largest = values.get("total_batch_size"), values["per_device_train_batch_size"]
     if largest < 1 or (total is not None and total < 1):

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 import yaml
 
-from hier_peft.errors import HierPeftError
-from hier_peft.files import PathLike, as_path
-from hier_peft.terminal import as_command, is_main_rank, note
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import PathLike, as_path
+from hier_peft.common.terminal import as_command, is_main_rank, note
 from hier_peft.training.arguments import by_setting
 from hier_peft.training.estimate import estimate_memory
 from hier_peft.training.launching import run_python, torchrun

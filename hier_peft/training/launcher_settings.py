@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hier_peft.errors import HierPeftError
-from hier_peft.training.arguments import CHECKPOINTING, SETTINGS, Settings
+from hier_peft.common.errors import HierPeftError
+from hier_peft.training.arguments import CHECKPOINTING, SETTINGS, LayeredSettings
 
 _ACCELERATE, _FILE = "accelerate launch", "the DeepSpeed config"
 _GATHERS = "stage3_gather_16bit_weights_on_model_save"
@@ -21,7 +21,7 @@ def is_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("true", "1")
 
 
-def take_launcher_settings(settings: Settings) -> None:
+def take_launcher_settings(settings: LayeredSettings) -> None:
     if is_on("ACCELERATE_USE_CPU"):
         settings.take("use_cpu", True, _ACCELERATE)
     if is_on("ACCELERATE_USE_FSDP") and is_on("FSDP_ACTIVATION_CHECKPOINTING"):
@@ -34,7 +34,7 @@ def take_launcher_settings(settings: Settings) -> None:
     _take_accelerates_options(settings)
 
 
-def note_unused_precision(settings: Settings) -> None:
+def note_unused_precision(settings: LayeredSettings) -> None:
     """Call it once the precision is fitted to the machine."""
     asked = os.environ.get("ACCELERATE_MIXED_PRECISION")
     used = next((name for name in _OTHER_HALF if settings.values.get(name)), "no")
@@ -47,7 +47,7 @@ def note_unused_precision(settings: Settings) -> None:
         settings.notes.append(f"Not used: mixed_precision {asked} of {_ACCELERATE}. The run's is {used}.")
 
 
-def _take_accelerates_options(settings: Settings) -> None:
+def _take_accelerates_options(settings: LayeredSettings) -> None:
     half = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     if half in _OTHER_HALF and half not in settings.given and not settings.has_chosen(_OTHER_HALF[half]):
         settings.take(half, True, _ACCELERATE)
@@ -65,7 +65,7 @@ def _take_accelerates_options(settings: Settings) -> None:
         settings.take("gradient_accumulation_steps", int(steps), _ACCELERATE)
 
 
-def _take_accelerates_deepspeed(settings: Settings) -> None:
+def _take_accelerates_deepspeed(settings: LayeredSettings) -> None:
     ours = settings.values.get("deepspeed", "none")
     if ours != "none" and "deepspeed" in settings.given:
         settings.notes.append(f"Not used: the DeepSpeed config of {_ACCELERATE}, since --deepspeed names one.")
@@ -104,7 +104,7 @@ def _read_deepspeed_config(source: str | None) -> dict[str, Any] | None:
     return config
 
 
-def _take_fixed_values(settings: Settings, config: dict[str, Any]) -> None:
+def _take_fixed_values(settings: LayeredSettings, config: dict[str, Any]) -> None:
     """transformers refuses a value that is neither "auto" nor its own. Where a flag differs too, it still will."""
     for half in _OTHER_HALF:
         enabled = config.get(half, {}).get("enabled")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hier_peft.errors import Stopped
-from hier_peft.terminal import handling_stop_signals
+from hier_peft.common.errors import Stopped
+from hier_peft.common.terminal import handling_stop_signals
 
 
 def torchrun(ranks: int) -> list[str]:

@@ -13,12 +13,12 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from hier_peft.config import CONFIG_NAME
-from hier_peft.errors import HierPeftError
-from hier_peft.files import locked, read_record, write_record
+from hier_peft.common.config import CONFIG_NAME
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import locked, read_record, write_record
+from hier_peft.common.terminal import warn
 from hier_peft.models.adapter_folder import CHECKPOINT
 from hier_peft.models.card_file import CARD_NAME
-from hier_peft.terminal import warn
 from hier_peft.training.recipes import RECIPES
 
 RECORD_NAME, LOCK_NAME, DRAFT_NAME, REPLACED_NAME = "_run.json", "_run.lock", "_saving", "_replaced"

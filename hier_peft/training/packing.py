@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from hier_peft.prompts.examples import IGNORED_LABEL
+from hier_peft.data.prompts.examples import IGNORED_LABEL
 
 Row = Mapping[str, Sequence[int]]
 

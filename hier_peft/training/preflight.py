@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from transformers import integrations
 
-from hier_peft.errors import HierPeftError, import_extra
-from hier_peft.terminal import is_main_rank
-from hier_peft.training.arguments import RecipeArguments, Settings, parse_settings, settings_from
+from hier_peft.common.errors import HierPeftError, import_extra
+from hier_peft.common.terminal import is_main_rank
+from hier_peft.training.arguments import LayeredSettings, RecipeArguments, parse_settings, settings_from
 from hier_peft.training.corpus import fit_splits
 from hier_peft.training.hardware import Hardware, fit_to_hardware
 from hier_peft.training.launcher_settings import take_launcher_settings
@@ -22,7 +22,7 @@ Flags = list[str] | Mapping[str, Any]
 
 
 class Preflight(NamedTuple):
-    settings: Settings
+    settings: LayeredSettings
     hardware: Hardware
     options: RecipeArguments
     folder: OutputFolder

@@ -6,8 +6,8 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from hier_peft.common.terminal import warn
 from hier_peft.models.sharing import open_repository, upload_model
-from hier_peft.terminal import warn
 
 
 class Pusher(TrainerCallback):

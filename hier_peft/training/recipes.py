@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hier_peft.errors import HierPeftError, import_extra
+from hier_peft.common.errors import HierPeftError, import_extra
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Recipe:
     def run_class(self) -> Any:
         """By name, since those of DPO and GRPO build on TRL and Lean, which the others do without."""
         own = f"policies.{self.name}:{self.name.title()}Run"
-        return pkgutil.resolve_name(f"hier_peft.{own if self.trl_method else 'training.run:Run'}")
+        return pkgutil.resolve_name(f"hier_peft.training.{own if self.trl_method else 'run:Run'}")
 
     @property
     def script(self) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from transformers import TrainingArguments
 
-from hier_peft.config import CONFIG_NAME, HierarchyConfig
-from hier_peft.errors import HierPeftError
-from hier_peft.files import changes
+from hier_peft.common.config import CONFIG_NAME, HierarchyConfig
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import changes
 from hier_peft.models.checkpoint import has_optimizer_state
 from hier_peft.training.arguments import RecipeArguments
 from hier_peft.training.corpus import DATA_RULES

@@ -10,18 +10,18 @@ from peft import LoraConfig
 from transformers import AutoConfig, set_seed
 
 from hier_peft.attention.patching import MethodPatch
-from hier_peft.config import HierarchyConfig, saved_config
+from hier_peft.common.config import HierarchyConfig, saved_config
+from hier_peft.common.errors import HierPeftError, Stopped
+from hier_peft.common.terminal import handling_stop_signals, warn
 from hier_peft.data.overlap import describe_overlap
 from hier_peft.data.splitting import sample_rows
-from hier_peft.errors import HierPeftError, Stopped
 from hier_peft.models.embeddings import merged
 from hier_peft.models.precision import EXAMPLES
 from hier_peft.models.saved import SavedModel, loading
+from hier_peft.models.seen import SeenTheorems
 from hier_peft.regularizer.account import opening_line
 from hier_peft.regularizer.callback import HierarchyRegularizer
 from hier_peft.regularizer.whole_loading import WholeLoading
-from hier_peft.seen import SeenTheorems
-from hier_peft.terminal import handling_stop_signals, warn
 from hier_peft.training.arguments import RecipeArguments
 from hier_peft.training.continuing import take_adapters_settings
 from hier_peft.training.corpus import Corpus, fit_tagger, load_corpus
@@ -45,7 +45,7 @@ from hier_peft.training.training_arguments import build_training_arguments
 
 
 class Run:
-    """Settings, tokenizer and data, all checked before any weights are loaded. Making one writes no output."""
+    """LayeredSettings, tokenizer and data, all checked before any weights are loaded. Making one writes no output."""
 
     def __init__(self, recipe: Recipe | str, flags: Flags) -> None:
         self.recipe, self._pushes = get_recipe(recipe), False

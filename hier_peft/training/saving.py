@@ -13,8 +13,8 @@ from safetensors import SafetensorError, safe_open
 from torch.distributed.fsdp import StateDictType
 from transformers import Trainer
 
-from hier_peft.errors import HierPeftError
-from hier_peft.files import write_whole
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import write_whole
 from hier_peft.training.output_folder import OutputFolder
 
 _LORA_MATRIX = re.compile(r"\.lora_[AB]\.default\.weight$")

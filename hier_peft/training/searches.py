@@ -3,21 +3,21 @@
 import shutil
 from pathlib import Path
 
-from hier_peft.config import CONFIG_NAME
-from hier_peft.errors import HierPeftError
-from hier_peft.files import writing
+from hier_peft.common.config import CONFIG_NAME
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import writing
+from hier_peft.common.user_files.folders import FOUND_STEPS_NAME, PAIRS_NAME
 from hier_peft.models.adapter_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from hier_peft.models.card_file import CARD_NAME
 from hier_peft.models.quantization import QUANTIZATION_NAME
 from hier_peft.models.saved import SavedModel
-from hier_peft.seen import SEEN_NAME
-from hier_peft.sources.folders import FOUND_STEPS_NAME, PAIRS_NAME
-from hier_peft.training.arguments import RecipeArguments, Settings
+from hier_peft.models.seen import SEEN_NAME
+from hier_peft.training.arguments import LayeredSettings, RecipeArguments
 from hier_peft.training.output_folder import OutputFolder
 from hier_peft.training.recipes import Recipe
 
 
-def fit_searches(settings: Settings, recipe: Recipe) -> None:
+def fit_searches(settings: LayeredSettings, recipe: Recipe) -> None:
     """Take from a search's folder what the recipe trains on, and leave out each search that has none of it."""
     given, kept = settings.values["train_data"], []
     for source in [given] if isinstance(given, str) else given:

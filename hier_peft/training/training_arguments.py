@@ -5,12 +5,14 @@ import os
 from accelerate.utils import patch_environment
 from transformers import TrainingArguments
 
-from hier_peft.errors import HierPeftError, import_extra
-from hier_peft.training.arguments import Settings
+from hier_peft.common.errors import HierPeftError, import_extra
+from hier_peft.training.arguments import LayeredSettings
 from hier_peft.training.hardware import Hardware, set_up_deepspeed
 
 
-def build_training_arguments(kind: type, settings: Settings, hardware: Hardware, dry_run: bool) -> TrainingArguments:
+def build_training_arguments(
+    kind: type, settings: LayeredSettings, hardware: Hardware, dry_run: bool
+) -> TrainingArguments:
     values = settings.values
     # accelerate refuses a DeepSpeed config beside its own options, which are in the settings by now.
     hidden = {"ACCELERATE_CONFIG_DS_FIELDS": ""}

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from hier_peft.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError
 
 MAX_SETTINGS_BYTES = 100_000
 

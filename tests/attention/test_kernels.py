@@ -9,9 +9,9 @@ from torch.backends import cuda
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hier_peft import FlowLoss, load_prover
-from hier_peft.generation.local import LocalGenerator
 from hier_peft.proving import Request
-from hier_peft.proving.settings import SearchSettings
+from hier_peft.proving.search.settings import SearchSettings
+from hier_peft.proving.tactics.local import LocalGenerator
 from tests.tiny import make_batch, make_model, make_tokenizer, model_inputs
 
 SWITCHES = {

@@ -3,8 +3,8 @@ import math
 
 import pytest
 
-from hier_peft.analysis.results import Budget, Comparison, Score, Side
 from hier_peft.cli import main
+from hier_peft.study.analysis.results import Budget, Comparison, Score, Side
 from tests.launching import run_python
 
 
@@ -168,7 +168,7 @@ def test_two_runs_that_prove_nothing(tmp_path, compare):
 
 def test_the_report_gets_what_json_prints(tmp_path, compare, monkeypatch):
     calls = []
-    monkeypatch.setattr("hier_peft.analysis.report.draw_comparison", lambda *call: calls.append(call))
+    monkeypatch.setattr("hier_peft.study.analysis.report.draw_comparison", lambda *call: calls.append(call))
     write_run(tmp_path / "base", [2, 0])
     write_run(tmp_path / "ours", [1, 1])
     printed = compare("--json", "--plots", tmp_path, "--plot-format", "svg")
@@ -180,5 +180,6 @@ def test_the_report_gets_what_json_prints(tmp_path, compare, monkeypatch):
 
 
 def test_neither_command_imports_torch():
-    modules = "hier_peft.cli.prove, hier_peft.cli.compare, hier_peft.analysis.comparison, hier_peft.proving.one_theorem"
+    names = ("cli.prove", "cli.compare", "study.analysis.comparison", "proving.runs.one_theorem")
+    modules = ", ".join(f"hier_peft.{name}" for name in names)
     run_python("-c", f"import sys, {modules}; assert not {{'torch', 'datasets'}} & set(sys.modules)", fresh=True)

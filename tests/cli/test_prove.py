@@ -14,8 +14,8 @@ from filelock import FileLock
 import hier_peft
 from hier_peft.cli import main
 from hier_peft.lean import TheoremError, find_toolchain
-from tests.generation.serving import HANG, completions, serving
 from tests.launching import ENVIRONMENT, on_two_ranks, run_python
+from tests.proving.tactics.serving import HANG, completions, serving
 
 pytestmark = pytest.mark.lean
 

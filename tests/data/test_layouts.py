@@ -1,9 +1,9 @@
 import pytest
 
 from hier_peft import HierPeftError
+from hier_peft.common.user_files.report import Report
 from hier_peft.data import read_examples
-from hier_peft.prompts.examples import Example
-from hier_peft.sources.report import Report
+from hier_peft.data.prompts.examples import Example
 
 STEP = Example("step", "n : ℕ\n⊢ p", "simp", "t")
 STATEMENT = "theorem t (n : ℕ := 1) : let m := n; p m"

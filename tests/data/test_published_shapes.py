@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from hier_peft import HierPeftError, get_tagger
+from hier_peft.common.user_files.report import Report
 from hier_peft.data import prepare_dataset, read_examples
-from hier_peft.proving.problems import read_problems
-from hier_peft.sources.report import Report
+from hier_peft.proving.runs.problems import read_problems
 from hier_peft.taggers.guess import likelier_tagger
 from tests.data.samples import ROWS, write_rows
 from tests.tiny import make_tokenizer

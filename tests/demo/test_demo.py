@@ -11,13 +11,13 @@ from unittest import mock
 import pytest
 
 from hier_peft.cli import main
+from hier_peft.common.errors import HierPeftError, require_counts
 from hier_peft.data import read_examples
 from hier_peft.demo.drills import THEOREMS, write_drills
 from hier_peft.demo.settings import DRILLS
 from hier_peft.demo.side_by_side import run_side_by_side
-from hier_peft.errors import HierPeftError, require_counts
-from hier_peft.extraction.lean_files import extract_file
 from hier_peft.lean import Lean, find_toolchain
+from hier_peft.lean.extraction.lean_files import extract_file
 
 
 @pytest.mark.lean

@@ -39,8 +39,11 @@ REMOVALS = [
     ),
     Removal("sums over ranks", "hier_peft.regularizer.meters.sum_over_ranks", "accelerator.device, "),
     Removal(
-        "beam in a tree", "hier_peft.decoding.continuations.Tree.extend", "torch.bool, device=device", "torch.bool"
+        "beam in a tree",
+        "hier_peft.models.decoding.continuations.Tree.extend",
+        "torch.bool, device=device",
+        "torch.bool",
     ),
-    Removal("samples in rows", "hier_peft.decoding.decoders.Sampling._race", ".to(weights.device)"),
-    Removal("analyze", "hier_peft.analysis.statistics._mass_by_head", ", device=device"),
+    Removal("samples in rows", "hier_peft.models.decoding.decoders.Sampling._race", ".to(weights.device)"),
+    Removal("analyze", "hier_peft.study.analysis.statistics._mass_by_head", ", device=device"),
 ]

@@ -9,11 +9,11 @@ import torch
 from torch.utils.checkpoint import set_checkpoint_early_stop
 
 import hier_peft
-from hier_peft.generation.local import LocalGenerator
 from hier_peft.proving import Request
+from hier_peft.proving.tactics.local import LocalGenerator
 from hier_peft.regularizer.meters import Totals
 from tests.attention.test_exactness import ours, pack
-from tests.generation.asking import ask
+from tests.proving.tactics.asking import ask
 from tests.regularizer.setups import ROWS, TOKENIZER, make_lora, make_trainer, weights
 from tests.tiny import make_batch, make_model, make_steps, model_inputs
 
@@ -70,7 +70,7 @@ def suggest(device, folder):
 
 
 def analyze(device, folder):
-    with mock.patch("hier_peft.analysis.analyzing.load_prover", partial(load_prover, device)):
+    with mock.patch("hier_peft.study.analysis.attention_job.load_prover", partial(load_prover, device)):
         analysis = hier_peft.analyze(saved_model(folder), STEPS[1:])
     return [analysis[key] for key in ("lm_loss", "token_accuracy", "flow_loss", "mass")]
 

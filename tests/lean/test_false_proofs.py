@@ -1,7 +1,7 @@
 import pytest
 
-from hier_peft.extraction.lean_files import extract_file
 from hier_peft.lean import Failure, FileTheorem, Lean, Proved, Statement
+from hier_peft.lean.extraction.lean_files import extract_file
 
 pytestmark = pytest.mark.lean
 

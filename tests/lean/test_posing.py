@@ -2,8 +2,8 @@
 
 import pytest
 
-from hier_peft.extraction.lean_files import extract_file
 from hier_peft.lean import Lean, NotATheoremError, Proved, RestsOnSorryError, Statement, TheoremError
+from hier_peft.lean.extraction.lean_files import extract_file
 
 pytestmark = pytest.mark.lean
 

@@ -11,7 +11,7 @@ from transformers.modelcard import TrainingSummary
 from trl import SFTConfig, SFTTrainer
 
 from hier_peft import HierarchyWarning, add_hierarchy_loss, load_prover, merge_adapter
-from hier_peft.prompts.examples import ProofContext
+from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.taggers.guess import prover_of
 from tests.launching import run_python
 from tests.models.test_adapters import train

@@ -8,7 +8,7 @@ from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from hier_peft import load_prover
-from hier_peft.generation.local import LocalGenerator
+from hier_peft.proving.tactics.local import LocalGenerator
 from tests.tiny import make_model, make_tokenizer
 
 

@@ -8,11 +8,11 @@ from transformers import AutoTokenizer
 
 from hier_peft import HierarchyWarning, add_hierarchy_loss, load_prover, merge_adapter
 from hier_peft.data import load_tokenizer, prepare_dataset
-from hier_peft.generation.local import LocalGenerator
-from hier_peft.generation.remote import ServerGenerator
 from hier_peft.proving import Request
-from hier_peft.proving.settings import SearchSettings
-from tests.generation.serving import completions, serving
+from hier_peft.proving.search.settings import SearchSettings
+from hier_peft.proving.tactics.local import LocalGenerator
+from hier_peft.proving.tactics.remote import ServerGenerator
+from tests.proving.tactics.serving import completions, serving
 from tests.regularizer.setups import make_lora, make_trainer
 from tests.tiny import make_steps
 
@@ -74,7 +74,7 @@ def test_a_released_adapter_keeps_the_ids_that_it_was_trained_on(asking_base, ru
 def test_a_released_run_resumes_without_the_start_token(asking_base, run_recipe, tmp_path, monkeypatch):
     flags = ["--model_name_or_path", asking_base, "--eval_fraction", 0, "--save_steps", 1]
     with monkeypatch.context() as as_released:
-        as_released.setattr("hier_peft.prompts.tokenizer._asks_for_start", lambda *_, **__: False)
+        as_released.setattr("hier_peft.data.prompts.tokenizer._asks_for_start", lambda *_, **__: False)
         run_recipe("lora", tmp_path / "run", *flags, "--max_steps", 1)
     run_recipe("lora", tmp_path / "run", *flags, "--max_steps", 2, "--resume_from_checkpoint", "true")
     assert START not in load_prover(tmp_path / "run").prompt_format.prompt_ids(STEP["state"])

@@ -10,8 +10,8 @@ import hier_peft
 from hier_peft.cli import main
 from hier_peft.data import read_examples
 from hier_peft.lean import find_toolchain
-from tests.generation.serving import completions, serving
 from tests.lean.stock import stock_lean
+from tests.proving.tactics.serving import completions, serving
 from tests.taggers import toy_tokenizers
 
 pytestmark = pytest.mark.lean

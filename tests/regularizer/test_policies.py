@@ -12,7 +12,7 @@ from benchmarks.dense import relative_error
 from hier_peft import HierarchyConfig, HierPeftError, add_hierarchy_loss
 from hier_peft.attention import layers
 from hier_peft.models.history import last_evaluation
-from hier_peft.seen import SEEN_NAME, SeenTheorems
+from hier_peft.models.seen import SEEN_NAME, SeenTheorems
 from tests.launching import on_two_ranks, run_python
 from tests.regularizer.policies import (
     PAIRS,

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from hier_peft import HierPeftError
-from hier_peft.errors import Stopped
-from hier_peft.files import locked
+from hier_peft.common.errors import Stopped
+from hier_peft.common.files import locked
 from hier_peft.study.parts import LOCK_NAME, Part, run_parts
 
 FORMAT_1 = '{"format_version": 1, "done": true, "seconds": 12.5, "settings": {"steps": 1}}'

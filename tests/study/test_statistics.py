@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.stats import multinomial, ttest_rel
 
-from hier_peft.analysis.runs import StoredRun
+from hier_peft.common.files import write_record
 from hier_peft.data import read_examples
-from hier_peft.files import write_record
-from hier_peft.proving.metrics import difference_interval
-from hier_peft.proving.results import Result
+from hier_peft.proving.runs.metrics import difference_interval
+from hier_peft.proving.search.result import Result
+from hier_peft.study.analysis.runs import StoredRun
 from hier_peft.study.plan import Plan
 from hier_peft.study.report import as_markdown
 from hier_peft.study.settings import Study

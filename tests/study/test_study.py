@@ -7,7 +7,7 @@ import yaml
 
 from hier_peft import HierPeftError
 from hier_peft.cli import main
-from hier_peft.proving.settings import SearchSettings
+from hier_peft.proving.search.settings import SearchSettings
 from hier_peft.study.settings import read_study
 from hier_peft.study.statistics import StudyReport
 from tests.launching import preloaded

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from hier_peft import Level, get_tagger
-from hier_peft.prompts.formats import get_prompt_format
+from hier_peft.data.prompts.formats import get_prompt_format
 from hier_peft.taggers.lean_state import printed_state_marks, state_marks
 from hier_peft.taggers.spans import spans_from_marks
 from hier_peft.taggers.tokens import has_limited_pair

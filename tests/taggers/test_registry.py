@@ -104,7 +104,7 @@ def test_wrong_settings_are_refused(call, message):
 
 def test_tagging_and_prompts_import_no_heavy_library():
     code = (
-        "import sys, hier_peft.taggers, hier_peft.prompts.formats, hier_peft.cli.tag, hier_peft.cli.inspect\n"
+        "import sys, hier_peft.taggers, hier_peft.data.prompts.formats, hier_peft.cli.tag, hier_peft.cli.inspect\n"
         "assert not {'torch', 'transformers', 'datasets', 'numpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)

@@ -12,14 +12,14 @@ import hier_peft
 from hier_peft import HierarchyWarning, HierPeftError
 from hier_peft.cli import main
 from hier_peft.data import prepare_dataset, read_examples, split_by_theorem
-from hier_peft.generation.local import LocalGenerator
 from hier_peft.lean import Statement
+from hier_peft.proving.tactics.local import LocalGenerator
 from hier_peft.study.settings import Study
 from hier_peft.study.splits import write_steps
 from hier_peft.training.run import Run
 from tests.conftest import DEMO_STEPS
 from tests.data.samples import write_rows
-from tests.generation.serving import completions, serving
+from tests.proving.tactics.serving import completions, serving
 from tests.regularizer.setups import TOKENIZER, make_lora, make_trainer
 from tests.tiny import make_steps
 

@@ -6,7 +6,7 @@ import pytest
 from transformers import TrainerCallback
 
 from hier_peft import HierPeftError, add_hierarchy_loss
-from hier_peft.errors import Stopped
+from hier_peft.common.errors import Stopped
 from hier_peft.training.run import Run
 from tests.regularizer.broken_runs import SCHEDULE, assert_every_weight_came_back
 

@@ -10,8 +10,8 @@ import torch
 import hier_peft
 from hier_peft import HierarchyConfig, HierarchyWarning, HierPeftError, add_hierarchy_loss, get_tagger, load_prover
 from hier_peft.cli import main
+from hier_peft.common.levels import Level, Span
 from hier_peft.data import prepare_dataset
-from hier_peft.levels import Level, Span
 from hier_peft.training.run import Run
 from tests.data.samples import write_rows
 from tests.data.test_published_shapes import CASES, PLAIN

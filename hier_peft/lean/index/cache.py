@@ -1,0 +1,77 @@
+"""The outlines of a project's modules, each kept in our cache until its text changes."""
+
+import threading
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from hier_peft import __version__
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import digest, json_line, read_record, read_text, write_whole
+from hier_peft.common.terminal import note, warn
+from hier_peft.lean.client import Lean
+from hier_peft.lean.index.outline import Definition, Lemma, Outline, PastStep
+from hier_peft.lean.index.reader import Reader
+from hier_peft.lean.pool import LeanPool
+from hier_peft.lean.toolchain.finding import Toolchain, cache_folder
+from hier_peft.lean.worker import RequestError
+
+FORMAT_VERSION = 1
+"""Raise it whenever the same file would get another outline."""
+
+
+class ContextError(HierPeftError):
+    """Lean was lost while it read a module, so a goal's context would depend on the machine."""
+
+
+class Index:
+    """Threads may share one. It reads modules with processes of its own, as many and as limited as those of `pool`."""
+
+    def __init__(self, toolchain: Toolchain, pool: LeanPool) -> None:
+        self.toolchain, self._pool = toolchain, pool
+        self._outlines: dict[Path, Outline] = {}
+        self._reading = threading.Lock()
+
+    def outlines(self, paths: Iterable[Path]) -> list[Outline]:
+        paths = list(paths)
+        if any(path not in self._outlines for path in paths):
+            with self._reading:
+                if unread := [path for path in paths if path not in self._outlines and not self._load(path)]:
+                    note(f"Indexing {len(unread):,} of the project's files, such as {unread[-1].name}.")
+                    with self._pool.another(self.toolchain) as pool:
+                        pool.each(sorted(unread, key=lambda path: -path.stat().st_size), self._read)
+        return [self._outlines[path] for path in paths]
+
+    def add(self, path: Path, text: str, outline: Outline, has_errors: bool) -> None:
+        """A module with errors is not kept in the cache, since a change to its imports may mend them."""
+        self._outlines[path] = outline
+        if not has_errors:
+            record = {"format_version": FORMAT_VERSION, "key": digest(__version__, text), **vars(outline)}
+            write_whole(self._entry(path), json_line(record))
+
+    def _entry(self, path: Path) -> Path:
+        return cache_folder() / "context" / f"{digest(path, self.toolchain.project, self.toolchain.version)}.json"
+
+    def _load(self, path: Path) -> bool:
+        with suppress(HierPeftError, KeyError, TypeError):  # An entry that is damaged is made again.
+            record = read_record(self._entry(path), FORMAT_VERSION)
+            if record["key"] == digest(__version__, read_text(path)):
+                self._outlines[path] = Outline(
+                    [Definition(*one) for one in record["definitions"]],
+                    [Lemma(*one) for one in record["lemmas"]],
+                    [PastStep(*one) for one in record["steps"]],
+                )
+        return path in self._outlines
+
+    def _read(self, path: Path, lean: Lean) -> None:
+        reader, faults = Reader(lean), len(lean.machine_faults)
+        with closing(lean):  # A process imports only once.
+            try:
+                source = reader.open_file(path, text := read_text(path), str(path))
+                self.add(path, text, reader.read_rest(), has_errors=bool(source.errors))
+            except (RequestError, HierPeftError) as error:
+                self._pool.clock()
+                if lean.machine_faults[faults:]:
+                    raise ContextError(f"{path} could not be indexed: {error}") from None
+                warn(f"Goals get no context from {path}, or from the rest of it: {error}")
+                self._outlines[path] = reader.outline()

@@ -1,0 +1,130 @@
+"""How a proof is written in place of a hole. These are only proposals: Lean checks each where it stands."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hier_peft.common.lean_text.proofs import wrapped
+from hier_peft.common.lean_text.syntax import COMMENT, mask
+from hier_peft.lean.source import Command
+from hier_peft.proving.filling.holes import Filling, Hole
+
+LINE_WIDTH = 100
+# After these, a `by` needs no brackets.
+_OPENS_TERM = re.compile(r"(?:^|:=|=>|↦|[⟨(,]|\bfrom)\s*\Z")
+_OPENS_BLOCK = re.compile(r"\S (?:by|=>) \Z")
+# These would take in the tactics that follow them after a `;`.
+_TAKES_SEQUENCE = re.compile(r"=>|--|·|\b(?:by|all_goals|any_goals|first|try|repeat|focus)\b")
+
+
+class Form(NamedTuple):
+    opener: str = ""
+    closer: str = ""
+    separator: str = "\n"
+    wraps: bool = False
+    """Whether long lines are broken."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    hole: Hole
+    tactics: Sequence[str]
+    form: Form
+
+
+class Edit(NamedTuple):
+    """`text` takes the place of the bytes from `start` to `stop`, which lie within `line`."""
+
+    line: int
+    start: int
+    stop: int
+    text: str
+
+
+def forms_for(data: bytes, hole: Hole, tactics: Sequence[str]) -> list[Form]:
+    """The most natural first, and last the one that shields the proof best from what is around it."""
+    line_start, line_end = data.rfind(b"\n", 0, hole.start) + 1, data.find(b"\n", hole.stop)
+    before, after = data[line_start : hole.start].decode(), data[hole.stop : line_end if line_end >= 0 else None]
+    is_short = len(tactics) == 1 and "\n" not in tactics[0]
+    is_wide = len(before) + len("by ") * hole.is_term + max(map(len, "\n".join(tactics).split("\n"))) > LINE_WIDTH
+    fits_line = is_short or (
+        bool(before.strip(" ·."))
+        and len(before) + len(after) + len("; ".join(tactics)) <= LINE_WIDTH
+        and not any("\n" in tactic for tactic in tactics)
+        and not any(map(_TAKES_SEQUENCE.search, tactics[:-1]))
+    )
+    if hole.is_term:
+        bare = [Form("by ", "", "; ")] if fits_line else [Form("by " if after.strip() else "by\n")]
+        bracketed = [Form("(by ", ")", "; ")] * fits_line + [Form("(by ", ")")]
+        forms = bare * bool(_OPENS_TERM.search(before)) + bracketed
+    else:
+        is_flat = is_short or not hole.has_other_goals
+        # After `<;>`, a tactic that follows a `;` would no longer belong to the hole.
+        is_in_sequence = not before.rstrip().endswith("<;>")
+        forms = [Form(separator="; ")] * (fits_line and is_flat and (is_short or is_in_sequence))
+        forms += [Form() if is_flat else Form("· ")] * hole.is_aligned
+        forms += [Form("(", ")", "; ")] * fits_line + [Form("(", ")"), Form("(· ", ")")]
+    if (is_wide or not fits_line) and not after.strip():
+        if hole.is_term and _OPENS_TERM.search(before):
+            forms.insert(0, Form("by\n"))
+        elif not hole.is_term and not hole.has_other_goals and _OPENS_BLOCK.search(before):
+            forms.insert(0, Form("\n"))
+    forms = [form._replace(separator="\n") if is_short else form for form in forms]
+    return list(dict.fromkeys([*(form._replace(wraps=True) for form in forms[:1] if is_wide), *forms]))
+
+
+def without_stray_comments(data: bytes, hole: Hole, tactics: Sequence[str]) -> list[str]:
+    """A comment before a tactic moves it out of its column, and one that ends a proof takes in the rest of the line."""
+    *earlier, last = (one[-len(mask(one).lstrip(COMMENT + " ")) :] if one.startswith("/-") else one for one in tactics)
+    if data[hole.stop : hole.stop + 1] not in (b"", b"\n"):
+        last = last[: len(mask(last).rstrip(COMMENT + " \n"))] or last
+    return [*earlier, last]
+
+
+def _column_after(data: bytes, position: int, edits: Sequence[Edit]) -> int:
+    """In which column a position is once these edits, which precede it in order, have been made."""
+    copied, line = data.rfind(b"\n", 0, position) + 1, ""
+    for edit in edits[bisect_left(edits, copied, key=lambda edit: edit.start) :]:
+        line, copied = line + data[copied : edit.start].decode() + edit.text, edit.stop
+    return len((line + data[copied:position].decode()).rpartition("\n")[2])
+
+
+def _is_value(command: Command, position: int) -> bool:
+    """Whether what starts there is the declaration's whole proof."""
+    value = command.declaration.value_start if command.declaration else None
+    return value is not None and 0 <= position - value <= len(":= by")
+
+
+def write_in(
+    data: bytes, command: Command, parts: Sequence[Placement], earlier: Sequence[Edit]
+) -> tuple[Filling, list[Edit]]:
+    """The command with `parts` in it, which are in the order of their holes. `earlier` are the file's edits so far."""
+    # Lean's syntax depends on columns, so the text starts in the one where the command will.
+    text, copied = bytearray(b" " * _column_after(data, command.start, earlier)), command.start
+    places, edits = [], []
+    for part in parts:
+        opener, closer, separator, wraps = part.form
+        first = part.hole.start - (opener == "\n")  # A proof that moves to the next line leaves no space behind.
+        text += data[copied:first]
+        line = text[text.rfind(b"\n") + 1 :].decode()
+        if opener.endswith("\n"):
+            # After a statement of several lines, the proof is indented from the declaration's first.
+            above = (
+                text.partition(b"\n")[0].decode()
+                if line.endswith((":= by", ":= ")) and _is_value(command, first)
+                else line
+            )
+            indent = " " * (len(above) - len(above.lstrip(" ·")) + 2)
+            opener += indent
+        else:
+            indent = " " * (len(line) + len(opener))
+        lines = separator.join(part.tactics).split("\n")
+        lines = [wrapped(one, len(indent), LINE_WIDTH) for one in lines] if wraps else lines
+        proof = opener + re.sub(r"\n(?=.)", "\n" + indent, "\n".join(lines)) + closer
+        start, copied = len(text), part.hole.stop
+        text += proof.encode()
+        places.append({"hole": part.hole.start, "range": [start, len(text)], "start": start + len(opener.encode())})
+        edits.append(Edit(part.hole.line, first, part.hole.stop, proof))
+    return Filling((text + data[copied : command.stop]).decode(), places), edits

@@ -1,0 +1,1 @@
+"""The search for one proof, which `prove`, `fill` and the editor share."""

@@ -1,0 +1,40 @@
+"""What a search must know of its sources before it asks them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from hier_peft.data.prompts.formats import PromptFormat, get_prompt_format
+from hier_peft.lean.client import Lean
+from hier_peft.lean.index.retriever import Retriever
+from hier_peft.lean.index.scope import Scope
+from hier_peft.lean.theorems import Theorem
+from hier_peft.proving.tactics.generator import Generator, shows_context, uses_context
+from hier_peft.proving.tactics.stages import Stage, stages_of
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    stages: tuple[Stage, ...] = (Stage.DEEP,)
+    find_scope: Callable[[Theorem, Lean], Scope] | None = None
+    keeps_contexts: bool = False
+    """Whether the steps that are found get their context, for a second round of a model that is shown it."""
+    is_tidy: bool = False
+    """Whether proofs are written for review, and not as the sources gave them."""
+    seconds_used: float = 0.0
+    """By earlier stages, which were run apart."""
+    pair_format: PromptFormat | None = None
+    """If failed steps and preference pairs are wanted: the format of the pairs' prompts."""
+    refuses_warnings: bool = False
+    """Whether a tidy search leaves a step that it cannot write quietly. That decides what counts as proved, so it is
+    the job's choice and never follows from the sources."""
+
+    @classmethod
+    def of(cls, generator: Generator, retriever: Retriever, wants_pairs: bool = False) -> Self:
+        stages, find_scope = stages_of(generator), retriever.for_theorem if uses_context(generator) else None
+        pair_format = (getattr(generator, "format", None) or get_prompt_format()) if wants_pairs else None
+        return cls(stages, find_scope, shows_context(generator), stages != cls.stages, pair_format=pair_format)
+
+    @property
+    def is_staged(self) -> bool:
+        return self.stages != (Stage.DEEP,)

@@ -1,0 +1,72 @@
+"""The options that say where candidates come from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+from hier_peft.common.files import PathLike
+from hier_peft.common.settings import Count, Option, Settings
+from hier_peft.proving.tactics.settings import DEFAULT_BATCH_SIZE
+
+if TYPE_CHECKING:
+    from hier_peft.proving.tactics.choice import Model
+
+SERVER_SECONDS = 300.0
+_option = partial(Option, panel="Tactics")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(Settings):
+    model: Annotated[
+        "Model | None",
+        _option("An adapter or a model. From Python, also what load_prover returns, or a Generator.", str),
+    ] = None
+    tactics: Annotated[
+        PathLike | Sequence[str] | None,
+        _option("A fixed list in place of a model: a file with one tactic a line or, from Python, a list.", str),
+    ] = None
+    lookup: Annotated[
+        bool, _option("The steps that the project took at the most similar earlier states. On for fill and serve.")
+    ] = False
+    automation: Annotated[
+        bool, _option("Lean's own tactics, given the goal's definitions and nearest lemmas. On for fill and serve.")
+    ] = False
+    prompt_format: Annotated[str | None, _option("A name or a template. Default: the model's saved one.", str)] = None
+    base_model: Annotated[PathLike | None, _option("Where the adapter's base is now.", str)] = None
+    dtype: Annotated[
+        Literal["float32", "bfloat16", "float16"] | None,
+        _option("float32, bfloat16 or float16. Default: float32 on a CPU."),
+    ] = None
+    trust_remote_code: Annotated[bool, _option("Run the model's own code, and any in rows of statements.")] = False
+    batch_size: Annotated[Count, Option("The most candidates in one pass of a local model.", panel="Machine")] = (
+        DEFAULT_BATCH_SIZE
+    )
+    server: Annotated[
+        str | None, _option("An OpenAI-compatible server that has the model, such as http://localhost:8000/v1.")
+    ] = None
+    chat: Annotated[bool, _option("The server's model is a chat model, which is shown Lean's errors.")] = False
+    chat_rounds: Annotated[Count, _option("The most answers that a chat model gives for one goal.")] = 4
+    tokenizer: Annotated[
+        PathLike | None,
+        _option("With a server: the model's tokenizer, so that prompts go as the token ids of training.", str),
+    ] = None
+    server_timeout: Annotated[
+        Annotated[float, Field(gt=0, le=86400)] | None,
+        _option(f"Seconds for a whole reply. Default: {SERVER_SECONDS:g}, or more for a published prover."),
+    ] = None
+    server_retries: Annotated[int, Field(ge=0, le=100), _option("Further tries before the run stops.")] = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class HelpingSourceOptions(SourceOptions):
+    """For the jobs that help and do not measure. Lookup and automation are on, unless there is a fixed list."""
+
+    lookup: bool | None = None  # type: ignore[assignment]
+    automation: bool | None = None  # type: ignore[assignment]
+
+    def sources(self) -> dict[str, Any]:
+        unset = [name for name in ("lookup", "automation") if getattr(self, name) is None]
+        return self.part(SourceOptions) | dict.fromkeys(unset, not self.tactics)

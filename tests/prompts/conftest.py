@@ -1,1 +1,0 @@
-from tests.data.conftest import cache_folder  # noqa: F401
