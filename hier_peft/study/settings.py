@@ -11,7 +11,7 @@ from hier_peft.common.files import PathLike, as_path
 from hier_peft.proving.runs.all_theorems import ProveAllSettings
 from hier_peft.proving.tactics.lookup import LOOKUP
 from hier_peft.taggers.registry import get_tagger
-from hier_peft.training.arguments import RecipeArguments, Settings, by_setting, settings_from
+from hier_peft.training.arguments import LayeredSettings, RecipeArguments, by_setting, settings_from
 from hier_peft.training.recipes import LORA, RECIPES
 from hier_peft.training.yaml_files import read_yaml
 
@@ -93,7 +93,7 @@ class Study(_Section):
     def train_settings(self, arm: str) -> dict[str, Any]:
         return self.train | self.arms[arm]
 
-    def recipe_settings(self, arm: str) -> Settings:
+    def recipe_settings(self, arm: str) -> LayeredSettings:
         return settings_from(self.recipe, self.train_settings(arm), f"arm {arm}")
 
     def recipe_options(self, arm: str) -> RecipeArguments:
