@@ -75,8 +75,8 @@ def seconds(function, *arguments):
 
 def main():
     from hier_peft.proving.search.settings import SearchSettings
-    from hier_peft.proving.tactics.generator import Request
     from hier_peft.proving.tactics.local import LocalGenerator
+    from hier_peft.proving.tactics.request import Request
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", required=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.terminal import as_command, progress_bars, progress_listeners
-from hier_peft.lean.pool import default_workers
+from hier_peft.lean.pool import own_cores
 
 _MAX_THREADS = 4
 Arm = Callable[[], dict[str, Any]]
@@ -21,7 +21,7 @@ def run_side_by_side(arms: Mapping[str, Arm]) -> list[dict[str, Any]]:
     context = multiprocessing.get_context("spawn")
     messages, bars = context.Queue(), progress_bars()
     tasks = {name: bars.add_task(f"{name}: loading", total=None) for name in arms}
-    threads = min(max(default_workers() // len(arms), 1), _MAX_THREADS)
+    threads = min(max(own_cores() // len(arms), 1), _MAX_THREADS)
     processes = {
         name: context.Process(target=_work, args=(name, arm, threads, messages), daemon=True)
         for name, arm in arms.items()

@@ -17,9 +17,9 @@ from hier_peft.lean.answers import check_pieces, check_tactics, request_answer
 from hier_peft.lean.excerpts import step_text
 from hier_peft.lean.facts import Facts
 from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_declaration, open_declarations
+from hier_peft.lean.process import LeanProcess
 from hier_peft.lean.results import (
     MAX_STATE_CHARS,
-    Closed,
     Failure,
     FailureKind,
     NotATheoremError,
@@ -55,6 +55,8 @@ class Lean:
     and for the imports or one command before a theorem. Lean keeps the `max_states` most recently used states; an
     older one is rebuilt from its tactics when it is needed. A `Statement` may run code only with `trust_remote_code`.
     Once another thread sets `stop`, the call in progress and all later ones fail.
+
+    Given a `process`, it takes turns at that with the other `Lean`s that have it, under that one's limit and `stop`.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class Lean:
         max_states: int = 2048,
         trust_remote_code: bool = False,
         stop: threading.Event | None = None,
+        process: LeanProcess | None = None,
     ) -> None:
         limits = (tactic_timeout, check_timeout, load_timeout, memory_limit_mb, max_states)
         if not all(limit > 0 for limit in limits):
@@ -76,16 +79,12 @@ class Lean:
         self.tactic_timeout = tactic_timeout
         self.check_timeout = check_timeout
         self.load_timeout = load_timeout
-        self.memory_limit_mb = memory_limit_mb
         self.max_states = max_states
         self.trust_remote_code = trust_remote_code
-        self.starts = 0
-        self.machine_faults: list[str] = []
-        """Why the process has been lost, each time that the machine was at fault and not the text."""
-        self._stop = stop or threading.Event()
+        self.process = process or LeanProcess(memory_limit_mb, stop or threading.Event())
+        self.machine_faults = self.process.machine_faults
         self._worker: Worker | None = None
-        self._indexed: Worker | None = None
-        """The process that has the index of `exact?`."""
+        """The one that holds our sources and states."""
         self._sources: OrderedDict[Statement | str, Source] = OrderedDict()
         self._states: OrderedDict[StateKey, int] = OrderedDict()
 
@@ -113,12 +112,6 @@ class Lean:
             return self._step(state, self._handle(state), tactic, self.tactic_timeout if timeout is None else timeout)
         except RequestError as error:
             return error.as_failure()
-
-    def finish(self, state: ProofState) -> Closed | Failure:
-        """For a search, at a state with no goals: the final check, unless that waits for a larger proof."""
-        return (
-            Closed(state.tactics) if isinstance(state.theorem, SketchGoal) else self.check(state.theorem, state.tactics)
-        )
 
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
         """The final check, of a list of tactics or of the text that follows `by`."""
@@ -200,9 +193,11 @@ class Lean:
 
     def prepare(self, start: ProofState | Theorem, tactic: str) -> None:
         """If the tactic needs the index of `exact?`, build that. It takes longer than a tactic may, once a process."""
-        if _NEEDS_INDEX.search(tactic) and (self.pid is None or self._indexed is not self._worker):
-            self.step(start if isinstance(start, ProofState) else self.pose(start), _BUILDS_INDEX, self.load_timeout)
-            self._indexed = self._worker
+        if not _NEEDS_INDEX.search(tactic) or (self.pid and self._worker and self._worker.has_lemma_index):
+            return
+        self.step(start if isinstance(start, ProofState) else self.pose(start), _BUILDS_INDEX, self.load_timeout)
+        if self._worker:
+            self._worker.has_lemma_index = True
 
     def sketch(self, state: ProofState, tactics: str, timeout: float) -> tuple[str, list[Hole[SketchGoal]]] | Failure:
         """For tactics that close the state but for their `sorry`s: their text as it is run, and those holes."""
@@ -244,6 +239,10 @@ class Lean:
             self._forget(key)
 
     @property
+    def starts(self) -> int:
+        return self.process.starts
+
+    @property
     def pid(self) -> int | None:
         return None if self._worker is None or self._worker.has_ended() else self._worker.pid
 
@@ -257,11 +256,15 @@ class Lean:
             worker.interrupt()
 
     def close(self) -> None:
-        if self._worker is not None:
-            self._worker.close()
-        self._worker = None
-        self._sources.clear()
-        self._states.clear()
+        self.process.close()
+        self.unload()
+
+    def unload(self) -> None:
+        """Free all that this `Lean` holds in its process, which runs on."""
+        for key in list(self._states):
+            self._forget(key)
+        while self._sources:
+            self._sources.popitem()[1].close()
 
     def __enter__(self) -> Self:
         return self
@@ -271,13 +274,11 @@ class Lean:
 
     def worker(self) -> Worker:
         """The running process, for requests that have no method here. It is started if there is none."""
-        if self._stop.is_set():
-            raise RequestError("crash", "Lean was stopped")
-        if self._worker is None or self._worker.has_ended():
-            self.close()
-            self._worker = Worker(self.toolchain, self.memory_limit_mb, self._stop, self.machine_faults)
-            self.starts += 1
-        return self._worker
+        if (worker := self.process.running(self.toolchain)) is not self._worker:
+            self._sources.clear()
+            self._states.clear()
+            self._worker = worker
+        return worker
 
     def open_text(self, text: str, file: str, module: Module, is_trusted: bool) -> Source:
         """A process imports only once, so a text with other imports than its first gets a new one."""
@@ -287,7 +288,7 @@ class Lean:
         except RequestError as error:
             if error.kind != "other_imports":
                 raise
-        self.close()
+        self.process.close()
         return Source.open(self.worker(), *arguments)
 
     def module_for_row(self, text: str) -> Module:

@@ -143,7 +143,9 @@ class Source:
         command = self.commands[-1]
         code_end = min(command.stop, statement_end)
         comment = self.text(code_end, statement_end).rstrip()
-        gap = comment + self._line_break(command) if comment else " " * (code_end == command.stop)
+        gap = " " if code_end == command.stop else ""
+        if comment:
+            gap = comment + self._line_break(command)
         text = self.text(0, code_end) + gap + ":= by sorry"
         place, reply = self.worker.request("reread", self.timeout, place=command.place, text=text)
         self.drop_commands(len(self.commands) - 1)

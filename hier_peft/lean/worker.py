@@ -12,9 +12,8 @@ import threading
 import time
 from typing import Any
 
-import psutil
-
 from hier_peft.lean.build import build_program
+from hier_peft.lean.memory import private_megabytes
 from hier_peft.lean.results import Failure, FailureKind
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.toolchain.processes import ProcessGroup
@@ -57,6 +56,8 @@ class Worker:
     ) -> None:
         program = build_program(toolchain)
         self._stop, self._machine_faults = stop, machine_faults
+        self.has_lemma_index = False
+        """Whether `exact?` has built its index."""
         self._closed = False
         self._memory_limit_mb = memory_limit_mb
         self._memory_checked = time.monotonic()
@@ -91,12 +92,7 @@ class Worker:
         return self._process.pid
 
     def memory_mb(self) -> float:
-        """Private memory. The imported libraries are mapped files, which all workers share."""
-        try:
-            memory = psutil.Process(self.pid).memory_info()
-        except psutil.NoSuchProcess:
-            return 0.0
-        return (memory.rss - getattr(memory, "shared", 0)) / 2**20
+        return private_megabytes(self.pid)
 
     def free(self, handle: int) -> None:
         """Let Lean drop a place or a proof state, along with the next request."""

@@ -1,5 +1,6 @@
 """Proof search against real Lean. The exports are what a source of tactics of your own needs."""
 
-from hier_peft.proving.tactics.generator import Candidate, Generator, Request
+from hier_peft.proving.tactics.request import Candidate, Request
+from hier_peft.proving.tactics.source import Generator
 
 __all__ = ["Candidate", "Generator", "Request"]

@@ -73,7 +73,7 @@ class SearchParts:
             splits.write_theorems(search, self._split, theorems["theorems"])
         flags = [
             f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
-            for name, value in (theorems | {"output": folder} | options).items()
+            for name, value in (theorems | {"output": folder, "tag_states": True} | options).items()
             if value is not None and value is not False
         ]
         return ["-u", "-m", "hier_peft", "prove", *flags]

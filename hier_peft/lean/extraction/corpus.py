@@ -43,7 +43,7 @@ def extract_corpus(
     pool = LeanPool(toolchain, settings, load_timeout=settings.timeout, trust_remote_code=settings.trust_remote_code)
     withheld = _withheld(jobs, outputs.draw)
     retriever = Retriever(toolchain, pool, withheld) if settings.context else None
-    with locked(lock, if_busy=f"Another extraction is writing {outputs.steps}."):
+    with pool, locked(lock, if_busy=f"Another extraction is writing {outputs.steps}."):
         journal.resume()
         build = f"{build_program(toolchain).name} {settings.trust_remote_code} {settings.context}"
         for_rows = digest(outputs.draw, sorted(withheld.names))  # A row's steps are stored with their context.
@@ -104,7 +104,7 @@ def _fingerprint(job: Job, build: str) -> str:
 def _extract_all(keys: Mapping[Job, str], pool: LeanPool, contexts: FileContexts, journal: Journal) -> None:
     retriever, paths = contexts.retriever, [job.path for job in keys if isinstance(job, LeanFile)]
     # With its imports done before it, a file's contexts can be made while Lean is at the next ones.
-    order = {path: place for place, path in enumerate(import_graph(paths, pool.leans[0].toolchain))}
+    order = {path: place for place, path in enumerate(import_graph(paths, pool.toolchain))}
     jobs = sorted(keys, key=lambda job: order[job.path] if isinstance(job, LeanFile) else len(order))
     extractors = {lean: RowExtractor(lean, retriever) for lean in pool.leans}
     said: set[str] = set()  # Every batch of a data set would report the same missing import.
@@ -112,7 +112,10 @@ def _extract_all(keys: Mapping[Job, str], pool: LeanPool, contexts: FileContexts
     def extract(job: Job, lean: Lean) -> tuple[Job, FileSteps]:
         if isinstance(job, RowBatch):
             return job, extractors[lean].extract(job)
-        return job, extract_file(job.path, job.label, lean, retriever)
+        result = extract_file(job.path, job.label, lean, retriever)
+        if retriever and result.steps:  # Here, where there is a process to read them with.
+            retriever.index.outlines(path for path in map(Path, result.imports) if path not in order)
+        return job, result
 
     def record(done: tuple[Job, FileSteps]) -> None:
         job, result = done
@@ -125,7 +128,7 @@ def _extract_all(keys: Mapping[Job, str], pool: LeanPool, contexts: FileContexts
             contexts.on_extracted(keys[job], job.path, result)
         advance(_row_count(job) or 1)
 
-    with pool, progress("Extracting", sum(_row_count(job) or 1 for job in keys)) as advance:
+    with progress("Extracting", sum(_row_count(job) or 1 for job in keys)) as advance:
         pool.each(jobs, extract, record)
 
 

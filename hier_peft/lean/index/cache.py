@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Iterable
+from concurrent.futures import Future
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from hier_peft import __version__
@@ -25,21 +27,28 @@ class ContextError(HierPeftError):
 
 
 class Index:
-    """Threads may share one. It reads modules with processes of its own, as many and as limited as those of `pool`."""
+    """Threads may share one. It borrows the processes of `pool`, that of the calling job too, to read modules."""
 
     def __init__(self, toolchain: Toolchain, pool: LeanPool) -> None:
         self.toolchain, self._pool = toolchain, pool
         self._outlines: dict[Path, Outline] = {}
-        self._reading = threading.Lock()
+        self._readings: dict[Path, Future[None]] = {}
+        """For each module that some thread has set out to read."""
+        self._lock = threading.Lock()
 
     def outlines(self, paths: Iterable[Path]) -> list[Outline]:
         paths = list(paths)
-        if any(path not in self._outlines for path in paths):
-            with self._reading:
-                if unread := [path for path in paths if path not in self._outlines and not self._load(path)]:
-                    note(f"Indexing {len(unread):,} of the project's files, such as {unread[-1].name}.")
-                    with self._pool.another(self.toolchain) as pool:
-                        pool.each(sorted(unread, key=lambda path: -path.stat().st_size), self._read)
+        with self._lock:
+            missing = [path for path in paths if path not in self._outlines]
+            unread = [path for path in missing if path in self._readings or not self._load(path)]
+            new = [path for path in unread if path not in self._readings]
+            self._readings |= {path: Future() for path in new}
+        if new:
+            note(f"Indexing {len(new):,} of the project's files, such as {new[-1].name}.")
+        if unread:  # Jobs that need the same modules share the work.
+            self._pool.each(sorted(unread, key=lambda path: -path.stat().st_size), self._read_unless_begun)
+            for path in unread:
+                self._readings[path].result()
         return [self._outlines[path] for path in paths]
 
     def add(self, path: Path, text: str, outline: Outline, has_errors: bool) -> None:
@@ -63,9 +72,22 @@ class Index:
                 )
         return path in self._outlines
 
+    def _read_unless_begun(self, path: Path, worker: Lean) -> None:
+        with self._lock:
+            reading = self._readings[path]
+            if reading.running() or reading.done():
+                return
+            reading.set_running_or_notify_cancel()
+        try:
+            self._read(path, self._pool.beside(worker, partial(Lean, self.toolchain)))
+        except BaseException as error:
+            reading.set_exception(error)
+            raise
+        reading.set_result(None)
+
     def _read(self, path: Path, lean: Lean) -> None:
-        reader, faults = Reader(lean), len(lean.machine_faults)
-        with closing(lean):  # A process imports only once.
+        faults = len(lean.machine_faults)
+        with closing(Reader(lean)) as reader:
             try:
                 source = reader.open_file(path, text := read_text(path), str(path))
                 self.add(path, text, reader.read_rest(), has_errors=bool(source.errors))

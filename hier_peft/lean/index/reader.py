@@ -54,6 +54,12 @@ class Reader:
         """Of the commands that have been read."""
         return Outline.joined(self._outlines[: self.source.commands.index(before) if before else None])
 
+    def close(self) -> None:
+        """Free the open text. The process runs on."""
+        if self._opened:
+            self.source.close()
+        self._opened = False
+
     def _goes_on_with(self, opened: Path | bool, text: str, limit: int) -> bool:
         earlier, self._opened = self._opened, False
         if earlier and self.source.worker is self.lean.worker():

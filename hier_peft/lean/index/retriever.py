@@ -51,10 +51,13 @@ class Retriever:
             source, command = lean.locate(theorem)
             if isinstance(theorem, FileTheorem):
                 path = lean.path_of(theorem.path).resolve()
-                return self.in_file(path, self.imports_of(source, path), command.line)
-            reader = self._readers.setdefault(lean, Reader(lean))
-            reader.open_row(source.text(0, command.start), theorem.name, command.start + 1)
-            return self.after(reader.read_rest(), self.imports_of(source))
+                scope = self.in_file(path, self.imports_of(source, path), command.line)
+            else:
+                reader = self._readers.setdefault(lean, Reader(lean))
+                reader.open_row(source.text(0, command.start), theorem.name, command.start + 1)
+                scope = self.after(reader.read_rest(), self.imports_of(source))
+            lean.locate(theorem)  # The index may have borrowed the process. No tactic must pay for loading it again.
+            return scope
         except RequestError as error:
             raise TheoremError(f"{theorem.name}: {error}") from None
 

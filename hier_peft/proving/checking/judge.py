@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -17,8 +17,8 @@ from hier_peft.lean.theorems import imports_of
 from hier_peft.proving.search.result import UNPOSED, Ending
 
 _REMEMBERED = 20_000
-_IMPORTS_A_WORKER = 3
-"""A process can import only once. A worker keeps one for each of so many sets of imports."""
+_ANSWERS_WORTH_A_START = 8
+"""A process can import only once. It is started again to help with other imports only if so many answers wait."""
 _TRIES_ALONE = 2
 _MISREAD = (FailureKind.SYNTAX, FailureKind.ERROR)
 
@@ -56,8 +56,6 @@ class Judge:
     def __init__(self, options: JudgeOptions) -> None:
         self.options, self.toolchain = options, find_toolchain(options.project)
         self._pool: LeanPool | None = None
-        self._leans: dict[Lean, OrderedDict[str, Lean]] = {}
-        """For each worker of the pool, its processes by their imports."""
         self._known: OrderedDict[str, Verdict] = OrderedDict()
 
     def judge(self, answers: Sequence[Answer], on_verdict: Callable[[int, Verdict], object]) -> None:
@@ -83,22 +81,26 @@ class Judge:
             raise
 
     def close(self) -> None:
-        for leans in self._leans.values():
-            for lean in leans.values():
-                lean.close()
-        self._pool, self._leans = None, {}
+        if self._pool is not None:
+            self._pool.close()
+        self._pool = None
 
     def _judge_new(self, answers: dict[str, Answer], report: Callable[[str, Verdict], None]) -> None:
         if self._pool is None:
             self._pool = LeanPool(self.toolchain, self.options, trust_remote_code=self.options.trust_remote_code)
-            self._leans = {worker: OrderedDict() for worker in self._pool.leans}
         disturbed: list[str] = []
         unposed: dict[Statement, Verdict | None] = {}
 
-        def judge(key: str, worker: Lean) -> tuple[str, Verdict | None]:
-            lean = self._lean_for(answers[key].theorem, worker)
-            verdict = self._verdict(answers[key], lean, unposed)
-            return key, None if lean.machine_faults else verdict
+        texts = {key: answer.theorem.text() for key, answer in answers.items()}
+        # Neighbours then share their header and statement.
+        keys = sorted(answers, key=texts.__getitem__)
+        backlog = self._pool.backlog(keys, lambda key: imports_of(texts[key]), _ANSWERS_WORTH_A_START)
+
+        def judge(lean: Lean) -> Iterator[tuple[str, Verdict | None]]:
+            while key := backlog.take(lean):
+                lean.machine_faults.clear()
+                verdict = self._verdict(answers[key], lean, unposed)
+                yield key, None if lean.machine_faults else verdict
 
         def take(outcome: tuple[str, Verdict | None]) -> None:
             key, verdict = outcome
@@ -107,19 +109,9 @@ class Judge:
             else:
                 report(key, verdict)
 
-        # Neighbours then share their imports, header and statement.
-        self._pool.each(sorted(answers, key=lambda key: answers[key].theorem.text()), judge, take)
+        self._pool.run(judge, take)
         for key in disturbed:
             report(key, self._verdict_alone(answers[key]))
-
-    def _lean_for(self, theorem: Statement, worker: Lean) -> Lean:
-        assert self._pool is not None
-        leans, imports = self._leans[worker], imports_of(theorem.text())
-        leans[imports] = lean = leans.pop(imports, None) or Lean(self.toolchain, **self._pool.lean_options)
-        if len(leans) > _IMPORTS_A_WORKER:
-            leans.popitem(last=False)[1].close()
-        lean.machine_faults.clear()
-        return lean
 
     def _verdict(self, answer: Answer, lean: Lean, unposed: dict[Statement, Verdict | None]) -> Verdict:
         """`unposed` keeps, for each statement that has been posed, the verdict on all its answers if that failed."""
@@ -133,7 +125,8 @@ class Judge:
                 unposed[theorem] = None
         except TheoremError as error:
             verdict = Verdict((), Ending.of(error).value, str(error).removeprefix(f"{theorem.name}: "))
-            unposed |= {} if lean.machine_faults else {theorem: verdict}
+            if not lean.machine_faults:
+                unposed[theorem] = verdict
             return verdict
         finally:
             lean.release(theorem)
@@ -152,8 +145,9 @@ class Judge:
         """In a new process, while no other works. If memory then runs out that was free before it, it is to blame."""
         assert self._pool is not None
         for _ in range(_TRIES_ALONE):
-            lean = self._lean_for(answer.theorem, self._pool.leans[0])
+            lean = self._pool.leans[0]
             lean.close()
+            lean.machine_faults.clear()
             with contextlib.suppress(TheoremError):
                 lean.pose(answer.theorem)
             has_room = not lean.machine_faults and lean.memory_mb() < self.options.memory_limit / 2

@@ -26,7 +26,7 @@ class LeanReward:
     tokens gets 0.0. A fault of the machine raises `HierPeftError`, so it never counts as a wrong answer.
 
     Args:
-        workers: Lean processes at work at once. Default: this rank's share of the cores, 8 at most.
+        workers: The most Lean processes alive. Default: by this rank's share of the cores and memory, 8 at most.
         project: The Lake project that has the imports.
         timeout: Seconds for one answer.
         memory_limit: Megabytes for each Lean process.
@@ -68,7 +68,7 @@ class LeanReward:
             name = answers[index].theorem.name
             if verdict.is_unposed and name not in self._warned_of and len(self._warned_of) < _WARNINGS:
                 self._warned_of.add(name)
-                last = " Further such statements get no warning." * (len(self._warned_of) == _WARNINGS)
+                last = " Further such statements get no warning." if len(self._warned_of) == _WARNINGS else ""
                 warn(f"No answer to {name} can earn a reward, since Lean cannot pose it: {verdict.message}{last}")
 
         self._judge.judge(answers, take)

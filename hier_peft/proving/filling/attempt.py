@@ -83,7 +83,10 @@ class Attempt:
         order.prepare()
         with progress("Checking the proofs in place", len(self._graph)) as advance:
             while order.is_active() and not (self._broken or self._lost):
-                pool.each(ready := order.get_ready(), self._settle, lambda _: advance())
+                ready = order.get_ready()
+                pool.each(ready, self._fill_if_ours)
+                # Only now, since each compilation takes the place of a worker's process.
+                pool.each(ready, self._compile_if_changed, lambda _: advance())
                 order.done(*ready)
         for path, errors in self._broken.items():
             self._withhold_suspects(path, errors)
@@ -93,14 +96,20 @@ class Attempt:
                 self._withheld.files.setdefault(file, reason)
         return not (self._broken or self._lost)
 
-    def _settle(self, path: Path, worker: Lean) -> None:
-        file, is_affected = self._files.get(path), not self._changing.isdisjoint(self._graph[path])
-        if file and file.toolchain == self._state.toolchain:
-            self._fill(file, worker, is_affected)
+    def _is_affected(self, path: Path) -> bool:
+        return not self._changing.isdisjoint(self._graph[path])
+
+    def _fill_if_ours(self, path: Path, worker: Lean) -> None:
+        if (file := self._files.get(path)) and file.toolchain == self._state.toolchain:
+            self._fill(file, worker, self._is_affected(path))
+
+    def _compile_if_changed(self, path: Path, worker: Lean) -> None:
+        file, is_affected = self._files.get(path), self._is_affected(path)
         content = self._findings.content_of(file) if file else None
         if self._check is None or not (content or is_affected):
             return
         self._changing.add(path)
+        worker.close()
         try:
             errors = self._check.with_proofs.compile(path, content)
             if errors and self._check.compiles_as_it_is(path):

@@ -5,18 +5,20 @@ from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 from hier_peft.common.lean_text.proofs import one_for_all
 from hier_peft.data.step_rows import StepRow
 from hier_peft.lean.excerpts import column_of
-from hier_peft.lean.results import Failure
+from hier_peft.lean.results import Closed, Failure
 from hier_peft.proving.filling.files import FileWithHoles
 from hier_peft.proving.filling.hole_searches import HoleSearches
 from hier_peft.proving.filling.holes import Filling, Hole, HoleLean
 from hier_peft.proving.filling.layout import Edit, Placement, forms_for, without_stray_comments, write_in
 from hier_peft.proving.filling.patch import as_lean_reads
 from hier_peft.proving.search.found_steps import found_steps
+from hier_peft.proving.search.state import Check
 
 _ERROR = "line {} has an error: {}"
 
@@ -88,7 +90,8 @@ class Filler:
                 self._fill_command()
         unread = [line for line, _ in lean.command.parse_errors]
         found = [(position, _ERROR.format(*error)) for position, error in errors.items()]
-        found += [(lean.position, misreading)] if (misreading := self._misreading()) else []
+        if misreading := self._misreading():
+            found.append((lean.position, misreading))
         own = self._drop_what_breaks_later_commands(found) if has_later_error or misreading else errors.keys()
         if lines := [line for position, (line, _) in errors.items() if position in own] + unread:
             self.error_line = lines[0]
@@ -109,11 +112,12 @@ class Filler:
                 result.reason = "Lean never runs it here"
             elif name in self._left_out:
                 result.reason = self._left_out[name]
-            elif self._find_proof(hole, in_place=False):
+            elif self._find_proof(hole):
                 found.append(Placement(hole, result.proof, forms_for(lean.data, hole, result.proof)[0]))
         self._settle(found)
         self._by_name.setdefault(lean.command.name_in("").rpartition(".")[2], []).append(lean.position)
-        self._earlier_edits += self._edits([lean.position] if self._parts else [])
+        if self._parts:
+            self._earlier_edits += self._edits([lean.position])
 
     def _edits(self, positions: Iterable[int]) -> list[Edit]:
         return edits_in(result for position in positions for result in self._filled[position])
@@ -125,13 +129,15 @@ class Filler:
             return f"line {line} would be read differently" if line else None
         return None
 
-    def _find_proof(self, hole: Hole, in_place: bool) -> bool:
+    def _find_proof(self, hole: Hole, check_in_place: Check | None = None) -> bool:
+        """With `check_in_place`, the hole is searched again for a proof that passes that."""
         result, context = self._results[hole.start], self._lean.context_of(hole)
         searches = []
         for goal in hole.goals:
-            searched = None if in_place else self._searches.searched(self._file, goal)
-            # A goal may read differently once earlier holes are filled.
-            searches.append(searched := searched or self._searches.search_in_place(self._file, self._lean, hole, goal))
+            searched = None if check_in_place else self._searches.searched(self._file, goal)
+            if searched is None:  # A goal may read differently once earlier holes are filled.
+                searched = self._searches.search_in_place(self._file, self._lean, hole, goal, check_in_place or Closed)
+            searches.append(searched)
             if not searched.proof:
                 result.leave(f"no proof was found ({searched.message})")
                 closest = {"tactics": searched.closest_tactics, "state": searched.closest_state}
@@ -152,20 +158,20 @@ class Filler:
             self._settle(parts[len(parts) // 2 :])
 
     def _settle_one(self, part: Placement) -> None:
-        lean, hole = self._lean, part.hole
+        hole = part.hole
         if (failure := self._add_in_some_form(hole, part.tactics)) is None:
             return
         if len(hole.goals) == 1:
-            lean.check_in_place = lambda tactics: self._add_in_some_form(hole, tactics)
-            try:
-                is_found = self._find_proof(hole, in_place=True)
-            finally:
-                lean.check_in_place = None
+            is_found = self._find_proof(hole, partial(self._add_for_search, hole))
             # The search has put it in as bare steps, or not at all if it was resumed.
             proof = self._results[hole.start].proof
             if is_found and (self._add_in_some_form(hole, proof) is None or hole.start in self._parts):
                 return
         self._results[hole.start].leave(f"`{part.tactics[-1]:.60}` closes it, but not in place: {failure.message}")
+
+    def _add_for_search(self, hole: Hole, tactics: tuple[str, ...]) -> Closed | Failure:
+        failure = self._add_in_some_form(hole, tactics)
+        return Closed(tactics) if failure is None else failure
 
     def _add_in_some_form(self, hole: Hole, tactics: Sequence[str]) -> Failure | None:
         failure, tactics = None, without_stray_comments(self._lean.data, hole, tactics)

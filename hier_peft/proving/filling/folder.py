@@ -14,7 +14,7 @@ from hier_peft.common.journal import Journal
 from hier_peft.common.settings import checked
 from hier_peft.common.user_files.folders import FOUND_STEPS_NAME
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION, StepRow
-from hier_peft.proving.search.result import Result
+from hier_peft.proving.search.result import Result, Trace
 
 SEARCHES_NAME = "searches.jsonl"
 FORMAT_VERSION = 1
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Searched:
-    """The fields of a search's `Result` that filling needs."""
+    """What filling needs of one round of a search. `seconds` and `tried` are those of that round alone."""
 
     proof: list[str]
     states: list[str]
@@ -37,14 +37,19 @@ class Searched:
     closest_state: str = ""
 
     @classmethod
-    def of(cls, result: Result) -> Self:
-        same = ("proof", "states", "sources", "contexts", "written", "tried", "rejected")
+    def of(cls, result: Result, trace: Trace, seconds: float) -> Self:
         return cls(
-            **{name: getattr(result, name) for name in same},
+            proof=result.proof,
+            states=trace.states,
             message=result.message or "",
-            seconds=result.model_seconds + result.lean_seconds,
-            closest_tactics=list(result.closest.tactics) if result.closest else [],
-            closest_state=result.closest.text if result.closest else "",
+            sources=result.sources,
+            contexts=trace.contexts,
+            written=trace.written,
+            seconds=seconds,
+            tried=dict(trace.tried),
+            rejected=dict(result.rejected),
+            closest_tactics=list(trace.closest.tactics) if trace.closest else [],
+            closest_state=trace.closest.text if trace.closest else "",
         )
 
     def after(self, earlier: "Searched | None") -> "Searched":

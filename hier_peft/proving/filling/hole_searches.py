@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from hier_peft.common.files import digest
 from hier_peft.common.terminal import note, progress
@@ -14,6 +13,7 @@ from hier_peft.lean import ProofState, TheoremError
 from hier_peft.lean.client import Lean
 from hier_peft.lean.index.retriever import Retriever
 from hier_peft.lean.pool import LeanPool
+from hier_peft.lean.results import Closed
 from hier_peft.lean.toolchain.finding import MissingImportError, Toolchain
 from hier_peft.lean.worker import RequestError
 from hier_peft.proving.filling.files import FileWithHoles
@@ -21,18 +21,17 @@ from hier_peft.proving.filling.folder import FillFolder, Searched
 from hier_peft.proving.filling.holes import Hole, HoleGoal, HoleLean
 from hier_peft.proving.search.plan import SearchPlan
 from hier_peft.proving.search.result import TRY_AGAIN, Ending
-from hier_peft.proving.search.scheduler import search
+from hier_peft.proving.search.scheduler import Round, rounds_of, run
 from hier_peft.proving.search.settings import SearchSettings
-from hier_peft.proving.search.trials import SharedWork
-from hier_peft.proving.tactics.generator import Generator
-from hier_peft.proving.tactics.stages import Stage, stages_of
-from hier_peft.proving.tactics.turns import reporting_waits
+from hier_peft.proving.search.state import Check, Search
+from hier_peft.proving.tactics.request import Stage
+from hier_peft.proving.tactics.source import TacticSource
 
-Round = tuple[Stage, ...]
 _REMEMBERED: Round = ()
 """The round that only runs the proofs which earlier runs found for the same goals."""
-_ROUNDS = ((Stage.QUICK,), (Stage.NEAR,), (Stage.DEAR, Stage.WHOLE, Stage.DEEP))
-_TITLES = {Stage.QUICK: "Trying quick tactics", Stage.NEAR: "Trying the project's lemmas and steps"}
+_TITLES = {Stage.QUICK: "Trying quick tactics", Stage.LEMMAS: "Trying the project's lemmas and steps"}
+_NAMES_IN_KEYS = {Stage.LEMMAS: "NEAR", Stage.LEAN_SEARCHES: "DEAR"}
+"""Stored searches are found by these."""
 GoalKey = tuple[int, str]
 """The hole's start, and the goal's text."""
 
@@ -44,7 +43,8 @@ class _Progress:
     wanted: set[int]
     """Where the holes are that no round has proved. Until the file has been gone through, where it may have some."""
     searched: dict[GoalKey, Searched] = field(default_factory=dict)
-    work: dict[GoalKey, SharedWork] = field(default_factory=dict)
+    unfinished: dict[GoalKey, Search] = field(default_factory=dict)
+    """Those that go on in the next round."""
     claimed: set[int] = field(default_factory=set)
     walkers: int = 0
     is_walked: bool = False
@@ -52,27 +52,27 @@ class _Progress:
 
 
 class HoleSearches:
-    def __init__(self, generator: Generator, settings: SearchSettings, folder: FillFolder, pool: LeanPool) -> None:
-        self._generator, self._shared_generator = generator, reporting_waits(generator)
+    def __init__(self, source: TacticSource, settings: SearchSettings, folder: FillFolder, pool: LeanPool) -> None:
+        self._source = source
         self._settings, self._folder, self._pool = settings, folder, pool
         self.machine_faults: list[str] = []
         """A message for each hole whose search says nothing, because Lean was lost."""
-        described = {key: value for key, value in generator.describe().items() if key not in ("location", "training")}
+        described = {key: value for key, value in source.describe().items() if key not in ("location", "training")}
         self._identity = digest(described, asdict(settings))
-        own = (tuple(stage for stage in stages if stage in stages_of(generator)) for stages in _ROUNDS)
-        self._rounds = list(filter(None, own))
+        self._rounds = rounds_of(source.stages)
+        self._is_staged = len(self._rounds) > 1
         self._plans: dict[Toolchain, SearchPlan] = {}
         self._progress: dict[FileWithHoles, _Progress] = {}
-        self._leans: dict[Lean, tuple[FileWithHoles, HoleLean]] = {}
+        self._last_files: dict[Lean, FileWithHoles] = {}
         self._lock = threading.Lock()
 
     def search_all(self, files: list[FileWithHoles]) -> None:
         self._progress = {file: _Progress(set(file.sorries)) for file in files}
         for toolchain in dict.fromkeys(file.toolchain for file in files):
-            plan = SearchPlan.of(self._generator, Retriever(toolchain, self._pool))
+            plan = SearchPlan.of(self._source, Retriever(toolchain, self._pool))
             self._plans[toolchain] = replace(plan, is_tidy=True, refuses_warnings=True)
-        is_staged = bool(self._rounds[1:])
-        for stages in [_REMEMBERED] * (is_staged and self._folder.has_searches) + self._rounds:
+        rounds = [_REMEMBERED, *self._rounds] if self._is_staged and self._folder.has_searches else self._rounds
+        for stages in rounds:
             for one in self._progress.values():
                 one.claimed, one.walkers, one.is_walked = set(), 0, False
             title = _TITLES.get(stages[0], "Searching") if stages else "Trying earlier proofs"
@@ -89,19 +89,10 @@ class HoleSearches:
         return any(searched.proof for searched in self._progress[file].searched.values())
 
     def lean_for(self, worker: Lean, file: FileWithHoles, toolchain: Toolchain | None = None) -> HoleLean:
-        """The worker's process for this file. It keeps what it has elaborated until the worker takes another."""
-        earlier, lean = self._leans.get(worker, (None, None))
-        toolchain = toolchain or file.toolchain
-        if lean is None or earlier is not file or lean.toolchain is not toolchain:
-            if lean:
-                lean.close()
-            lean = HoleLean(toolchain, file.path, file.text.text, file.module, **self._pool.lean_options)
-            self._leans[worker] = file, lean
-        return lean
-
-    def close(self) -> None:
-        for _, lean in self._leans.values():
-            lean.close()
+        """The file, in the worker's process."""
+        self._last_files[worker], toolchain = file, toolchain or file.toolchain
+        make = partial(HoleLean, toolchain, file.path, file.text.text, file.module)
+        return self._pool.for_file(worker, (file, id(toolchain)), make)  # A scratch build's is equal to the project's.
 
     def _unclaimed(self, file: FileWithHoles) -> int:
         one = self._progress[file]
@@ -109,12 +100,13 @@ class HoleSearches:
 
     def _take(self, worker: Lean) -> FileWithHoles | None:
         """Its own file if nobody is at that, else a new one, else the one with the most left for each worker."""
-        own = self._leans.get(worker, (None,))[0]
+        own = self._last_files.get(worker)
         with self._lock:
             wanted = [file for file in self._progress if self._unclaimed(file) > 0]
             fresh = [file for file in wanted if not self._progress[file].walkers]
             shared = [file for file in wanted if self._unclaimed(file) > 1 or file is own]
-            if file := (own if own in fresh else fresh[0]) if fresh else max(shared, key=self._unclaimed, default=None):
+            file = own if own in fresh else next(iter(fresh), None) or max(shared, key=self._unclaimed, default=None)
+            if file:
                 self._progress[file].walkers += 1
             return file
 
@@ -141,9 +133,9 @@ class HoleSearches:
                     is_ours = word in one.wanted and word not in one.claimed
                     one.claimed.add(word)
                 if is_ours:
-                    is_proved = self._search_hole(file, lean, hole, stages)
-                    with self._lock:
-                        one.wanted.difference_update([word] * is_proved)
+                    if self._search_hole(file, lean, hole, stages):
+                        with self._lock:
+                            one.wanted.discard(word)
                     yield None
         with self._lock:
             one.wanted &= one.claimed  # The others are in comments, or are no holes for proofs.
@@ -153,13 +145,13 @@ class HoleSearches:
         for goal in hole.goals:
             earlier = one.searched.get(key := (goal.start, goal.text))
             if not (earlier and earlier.proof):
-                now = self._search(file, lean, hole, goal, stages) if stages else self._remembered(lean, goal)
-                if now is None or not now.proof:
-                    one.searched |= {key: now.after(earlier)} if now else {}
+                now = self._run_round(file, lean, hole, goal, stages) if stages else self._remembered(lean, goal)
+                if now is None:
                     return False
-                one.searched[key] = now
-                one.work.pop(key, None)
-        if self._rounds[1:]:
+                one.searched[key] = now if now.proof else now.after(earlier)
+                if not now.proof:
+                    return False
+        if self._is_staged:
             proof = " ".join("; ".join(one.searched[hole.start, hole.goals[0].text].proof).split())
             note(f"{file.path}:{hole.line} in {hole.goals[0].name}: {proof:.200}")
         return True
@@ -173,33 +165,56 @@ class HoleSearches:
             return known if isinstance(state, ProofState) and not state.goals and not state.remarks else None
         return None
 
-    def search_in_place(self, file: FileWithHoles, lean: HoleLean, hole: Hole, goal: HoleGoal) -> Searched:
-        """With all stages at once, for a Lean that checks each proof where it is to stand."""
-        return self._search(file, lean, hole, goal, stages_of(self._generator), in_place=True)
-
-    def _search(
-        self, file: FileWithHoles, lean: HoleLean, hole: Hole, goal: HoleGoal, stages: Round, in_place: bool = False
+    def search_in_place(
+        self, file: FileWithHoles, lean: HoleLean, hole: Hole, goal: HoleGoal, check: Check
     ) -> Searched:
-        one, earlier = self._progress[file], None if in_place else self.searched(file, goal)
+        """A new search, with all stages at once."""
+        key = self._key(file, goal, self._source.stages, in_place=True)
+        search = self._new_search(file, lean, hole, goal)
+        return self._folder.get(key) or self._run(search, key, file, lean, goal, check, self._source.stages)
+
+    def _run_round(self, file: FileWithHoles, lean: HoleLean, hole: Hole, goal: HoleGoal, stages: Round) -> Searched:
+        unfinished, key = self._progress[file].unfinished, self._key(file, goal, stages, in_place=False)
+        search = unfinished.pop((goal.start, goal.text), None) or self._new_search(file, lean, hole, goal)
+        if searched := self._folder.get(key):
+            search.budget.charge(searched.seconds)
+        else:  # The gate sees the proof when it is written in.
+            searched = self._run(search, key, file, lean, goal, Closed, stages)
+        if not searched.proof and stages != self._rounds[-1]:
+            unfinished[goal.start, goal.text] = search
+        return searched
+
+    def _key(self, file: FileWithHoles, goal: HoleGoal, stages: Round, in_place: bool) -> str:
         file_key = digest(self._identity, file.toolchain.version, file.imports_fingerprint, file.text.text)
-        key = digest(file_key, goal.start, goal.text, in_place, *([stages[0].name] if self._rounds[1:] else []))
-        if (searched := self._folder.get(key)) is not None:
-            return searched
-        plan = replace(self._plans[file.toolchain], stages=stages, seconds_used=earlier.seconds if earlier else 0.0)
-        keeps_work = not in_place and stages != self._rounds[-1]
-        work = SharedWork() if in_place else one.work.pop((goal.start, goal.text), SharedWork(is_paid_for=True))
-        options: dict[str, Any] = {"name": f"{goal.name}\n{goal.text}", "shared": work, "plan": plan}
-        options |= {"clock": self._pool.clock, "context": lean.context_of(hole)}
-        result = search(goal, lean, self._shared_generator, self._settings, **options)
+        if not self._is_staged:
+            return digest(file_key, goal.start, goal.text, in_place)
+        return digest(file_key, goal.start, goal.text, in_place, _NAMES_IN_KEYS.get(stages[0], stages[0].name))
+
+    def _new_search(self, file: FileWithHoles, lean: HoleLean, hole: Hole, goal: HoleGoal) -> Search:
+        return Search(
+            goal,
+            self._source,
+            self._settings,
+            self._plans[file.toolchain],
+            name=f"{goal.name}\n{goal.text}",
+            surroundings=lean.context_of(hole),
+            clock=self._pool.clock,
+        )
+
+    def _run(
+        self, search: Search, key: str, file: FileWithHoles, lean: HoleLean, goal: HoleGoal, check: Check, stages: Round
+    ) -> Searched:
+        """And store its outcome under `key`."""
+        seconds_before = search.budget.used
+        search.trace.tried.clear()
+        result = run(search, lean, check, stages)
         self._pool.clock()  # One that was cut short says nothing.
         lean.release(goal)
-        searched = Searched.of(result)
-        if keeps_work and not searched.proof:
-            one.work[goal.start, goal.text] = work
+        searched = Searched.of(result, search.trace, search.budget.used - seconds_before)
         if result.failure == Ending.MACHINE:
             self.machine_faults.append(f"{file.path}, line {goal.line}: {searched.message.rstrip('.')}. {TRY_AGAIN}")
         else:
             self._folder.add(key, searched)
-        if searched.proof and self._rounds[1:]:
+        if searched.proof and self._is_staged:
             self._folder.add(digest(goal.name, goal.text), searched)
         return searched

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.lean import sketches
 from hier_peft.lean.client import Lean
-from hier_peft.lean.results import Closed, Failure, ProofState, require_passed
+from hier_peft.lean.results import Failure, ProofState, require_passed
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.theorems import FileTheorem, Theorem
 from hier_peft.lean.toolchain.finding import Toolchain
@@ -50,8 +50,6 @@ class HoleLean(Lean):
         self.position = 0
         """The number of the command at which it stands."""
         self.fillings: dict[int, Filling] = {}
-        self.check_in_place: Callable[[Sequence[str]], Failure | None] | None = None
-        """If set, it judges each proof that a search finds. Otherwise that waits for `fill`."""
         self._source_now: Source | None = None
         self._errors: list[list[tuple[int, str]]] = []
         """Those of each command that has been elaborated, before it was filled."""
@@ -141,11 +139,11 @@ class HoleLean(Lean):
                 return command.line
         return None
 
-    def finish(self, state: ProofState) -> Closed | Failure:
-        failure = (
-            self.check_in_place(state.tactics) if self.check_in_place and isinstance(state.theorem, HoleGoal) else None
-        )
-        return Closed(state.tactics) if failure is None else failure
+    def unload(self) -> None:
+        super().unload()
+        if self._source_now:
+            self._source_now.close()
+        self._source_now = None
 
     def locate(self, theorem: Theorem) -> tuple[Source, Command]:
         return self._here(), self.command

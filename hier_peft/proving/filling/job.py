@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,15 +22,15 @@ from hier_peft.proving.filling.settlement import Settlement
 from hier_peft.proving.search.found_steps import is_benchmark_file
 from hier_peft.proving.search.settings import BEST_FIRST, WHOLE_PROOF, Budget, SearchOptions
 from hier_peft.proving.tactics.chat import Usage
-from hier_peft.proving.tactics.choice import TacticSource
-from hier_peft.proving.tactics.options import HelpingSourceOptions
+from hier_peft.proving.tactics.choice import SourceChoice
+from hier_peft.proving.tactics.options import SourceOptions
 
 REPORT_FORMAT_VERSION = 1
 SECONDS_A_HOLE = 30.0
 
 
 @dataclass(frozen=True)
-class FillSettings(PoolOptions, SearchOptions, HelpingSourceOptions):
+class FillSettings(PoolOptions, SearchOptions, SourceOptions):
     paths: Annotated[
         PathLike | Sequence[PathLike], Option("Lean files, folders or Lake projects.", list[str], is_argument=True)
     ]
@@ -98,10 +97,10 @@ def fill(settings: FillSettings) -> FillOutcome:
         >>> hier_peft.fill("MyProject/", write=True).count("proved")
     """
     paths, output, project = settings.paths, settings.output, settings.project
-    source = TacticSource(**settings.sources(), poses_goals=settings.strategy == WHOLE_PROOF)
-    usual_limit = SECONDS_A_HOLE if source.model is None and not source.tactics else None
-    search = replace(settings, time_limit=settings.time_limit or usual_limit).for_source(source, settings.k)
-    search = replace(search, strategy=BEST_FIRST) if source.poses_goals else search  # That is for the other sources.
+    choice = SourceChoice(**settings.helping_sources(), poses_goals=settings.strategy == WHOLE_PROOF)
+    usual_limit = SECONDS_A_HOLE if choice.model is None and not choice.tactics else None
+    search = replace(settings, time_limit=settings.time_limit or usual_limit).for_source(choice, settings.k)
+    search = replace(search, strategy=BEST_FIRST) if choice.poses_goals else search  # That is for the other sources.
     roots = [as_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     files, errors = files_with_holes(roots, as_path(project) if project else None)
     folder = FillFolder(as_path(output) if output else cache_folder() / "fill" / digest(*map(Path.resolve, roots)))
@@ -109,13 +108,14 @@ def fill(settings: FillSettings) -> FillOutcome:
     with folder.claimed():
         if files:
             settlement, pool = Settlement(files, settings.check_importers), LeanPool(files[0].toolchain, settings)
-            with pool, closing(HoleSearches(source.generator, search, folder, pool)) as searches:
+            with pool:
+                searches = HoleSearches(choice.source, search, folder, pool)
                 searches.search_all(files)
-                if source.tactics:
+                if choice.tactics:
                     _require_tactics(searches)
                 found = settlement.settle(searches, pool, settings.write)
             outcome.errors += searches.machine_faults + settlement.errors
-            outcome.usage = source.usage
+            outcome.usage = choice.usage
             for file, holes in found.items():
                 _report(file, holes, settings.write, outcome)
         _keep_steps(folder, outcome)

@@ -55,17 +55,24 @@ def forms_for(data: bytes, hole: Hole, tactics: Sequence[str]) -> list[Form]:
         and not any("\n" in tactic for tactic in tactics)
         and not any(map(_TAKES_SEQUENCE.search, tactics[:-1]))
     )
+    forms = []
     if hole.is_term:
-        bare = [Form("by ", "", "; ")] if fits_line else [Form("by " if after.strip() else "by\n")]
-        bracketed = [Form("(by ", ")", "; ")] * fits_line + [Form("(by ", ")")]
-        forms = bare * bool(_OPENS_TERM.search(before)) + bracketed
+        if _OPENS_TERM.search(before):
+            forms.append(Form("by ", "", "; ") if fits_line else Form("by " if after.strip() else "by\n"))
+        if fits_line:
+            forms.append(Form("(by ", ")", "; "))
+        forms.append(Form("(by ", ")"))
     else:
         is_flat = is_short or not hole.has_other_goals
         # After `<;>`, a tactic that follows a `;` would no longer belong to the hole.
         is_in_sequence = not before.rstrip().endswith("<;>")
-        forms = [Form(separator="; ")] * (fits_line and is_flat and (is_short or is_in_sequence))
-        forms += [Form() if is_flat else Form("· ")] * hole.is_aligned
-        forms += [Form("(", ")", "; ")] * fits_line + [Form("(", ")"), Form("(· ", ")")]
+        if fits_line and is_flat and (is_short or is_in_sequence):
+            forms.append(Form(separator="; "))
+        if hole.is_aligned:
+            forms.append(Form() if is_flat else Form("· "))
+        if fits_line:
+            forms.append(Form("(", ")", "; "))
+        forms += [Form("(", ")"), Form("(· ", ")")]
     if (is_wide or not fits_line) and not after.strip():
         if hole.is_term and _OPENS_TERM.search(before):
             forms.insert(0, Form("by\n"))

@@ -46,6 +46,7 @@ class ProveAllSettings(PoolOptions, SearchOptions, SourceOptions, TheoremRowOpti
         PathLike | None, Option("A file of further held-out theorems, whose proofs no context may show.", str)
     ] = None
     pairs: Annotated[bool, Option("Keep the failed steps, and write preference pairs for DPO.")] = False
+    tag_states: Annotated[bool, Option("Record whether each search met a limited pair, as a study does.")] = False
     prover: Annotated[
         "Provers | None",
         Option(
@@ -100,13 +101,13 @@ def prove_all(settings: ProveAllSettings) -> SearchOutcome:
 
         def run_of(name: str, search: SearchSettings) -> SearchRun:
             folder = outcome.output / name / (f"k{search.k}" if budgets[1:] else "")
-            return SearchRun(folder, problems, search, pool, location, notes, settings.pairs)
+            return SearchRun(folder, problems, search, pool, location, notes, settings.pairs, settings.tag_states)
 
         rounds = [{name: run_of(name, search) for name, search in budget.items()} for budget in budgets]
         require_imports(problems, pool.leans[0])
         retriever = Retriever(toolchain, pool, _withheld(problems, given, settings.withhold))
         for runs in rounds:
-            execute([(run, sources[name].generator) for name, run in runs.items()], rank, retriever)
+            execute([(run, sources[name].source) for name, run in runs.items()], rank, retriever)
             for run in runs.values():
                 if len(run.results) < len(problems):
                     note(f"{len(problems) - len(run.results)} theorems are with other ranks. The last to end sums up.")

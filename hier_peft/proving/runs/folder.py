@@ -12,7 +12,7 @@ from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import changes, json_line, locked, write_record, write_whole, writing
 from hier_peft.common.journal import Journal
 from hier_peft.proving.runs.results import MANIFEST_NAME, RESULTS_NAME, read_manifest, read_results
-from hier_peft.proving.search.result import RULES, UNPOSED, Result
+from hier_peft.proving.search.result import RULES, UNPOSED, Result, TrainingRows
 from hier_peft.common.user_files.folders import FAILED_STEPS_NAME, FOUND_STEPS_NAME, PAIRS_NAME
 
 PROOFS_NAME = "proofs"
@@ -100,7 +100,7 @@ class RunFolder:
             self._tidy_steps(results)
             return results
 
-    def add(self, result: Result, number: int, manifest: Mapping[str, Any]) -> None:
+    def add(self, result: Result, rows: TrainingRows, number: int, manifest: Mapping[str, Any]) -> None:
         with self._locked():
             self._require_manifest(manifest)  # another rank may have been started with other settings
             if result.source is not None:
@@ -108,10 +108,10 @@ class RunFolder:
                 with self._ledger.open("a") as ledger:
                     ledger.write(f"{result.proof_file}\n")
                 write_whole(self.path / result.proof_file, result.source)
-                Journal(self.steps_path).add(*in_file(result.steps, result.proof_file))
-            for path, rows in zip(self._tried_paths, (result.failed, result.pairs), strict=True):
-                if rows:
-                    Journal(path).add(*({**row, "name": result.name} for row in rows))
+                Journal(self.steps_path).add(*in_file(rows.steps, result.proof_file))
+            for path, tried in zip(self._tried_paths, (rows.failed, rows.pairs), strict=True):
+                if tried:
+                    Journal(path).add(*({**row, "name": result.name} for row in tried))
             self._results.add(result.to_row())
 
     def revise(self, verdicts: Mapping[str, bool]) -> None:

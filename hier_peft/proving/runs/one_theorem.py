@@ -9,14 +9,15 @@ from hier_peft.lean.index.withheld import Withheld
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import PathLike
 from hier_peft.proving.tactics.options import SourceOptions
-from hier_peft.proving.tactics.choice import Model, TacticSource
+from hier_peft.proving.tactics.choice import Model, SourceChoice
 from hier_peft.lean import FileTheorem, Statement, TheoremError, find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.theorems import Theorem
 from hier_peft.common.lean_text.statements import declared_name
 from hier_peft.proving.search.plan import SearchPlan
 from hier_peft.proving.search.result import Ending, Result
-from hier_peft.proving.search.scheduler import search
+from hier_peft.proving.search.scheduler import prove_theorem
+from hier_peft.proving.search.state import Search
 from hier_peft.proving.search.settings import Budget, SearchOptions
 from hier_peft.common.settings import Option, Settings, job
 from hier_peft.lean.toolchain.projects import project_around
@@ -60,15 +61,15 @@ def prove(settings: ProveSettings) -> Result:
         theorem = statement
     else:
         raise HierPeftError("statement is text, with its header; or a Statement or a FileTheorem, which has its own.")
-    source = TacticSource(**(replace(settings, prompt_format=None) if tactics else settings).part(TacticSource))
-    chosen = settings.for_source(source, settings.k)
+    choice = SourceChoice(**(replace(settings, prompt_format=None) if tactics else settings).part(SourceChoice))
+    chosen = settings.for_source(choice, settings.k)
     if project is None and isinstance(theorem, FileTheorem):
         project = project_around(Path(theorem.path))
     with LeanPool(find_toolchain(project), PoolOptions(), trust_remote_code=settings.trust_remote_code) as pool:
-        lean, name = pool.leans[0], None if theorem is statement else "statement"
+        lean, name = pool.leans[0], "" if theorem is statement else "statement"
         lean.pose(theorem)  # a mistake in the statement is raised before the model is loaded
-        plan = SearchPlan.of(source.generator, Retriever(lean.toolchain, pool, Withheld.of([theorem])))
-        result = search(theorem, lean, source.generator, chosen, name=name, plan=plan)
+        plan = SearchPlan.of(choice.source, Retriever(lean.toolchain, pool, Withheld.of([theorem])))
+        result = prove_theorem(Search(theorem, choice.source, chosen, plan, name=name), lean)
     if result.failure == Ending.STATEMENT:
         raise TheoremError(str(result.message))
     return result

@@ -188,7 +188,8 @@ def for_todays_mathlib(problem: Problem, source: str, file: str, keep_header: bo
     header = problem.row.header if keep_header else current_header(problem.row.header)
     if not keep_header and "f2f" in benchmark.lower() and "Mathlib" in header:
         header = without_heartbeat_limit(header)
-    changes += ["the header"] * (header != problem.row.header)
+    if header != problem.row.header:
+        changes.append("the header")
     return replace(problem, theorem=Statement(problem.name, statement, header), rewritten=tuple(changes))
 
 

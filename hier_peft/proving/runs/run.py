@@ -10,19 +10,20 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from hier_peft.proving.tactics.source import TacticSource
 from hier_peft import __version__
 from hier_peft.common.config import DEEPSEEK, DEEPSEEK_BARE, version_for
 from hier_peft.lean.index.retriever import Retriever
 from hier_peft.common.errors import HierPeftError
 from hier_peft.proving.tactics.automation import AUTOMATION
-from hier_peft.proving.tactics.generator import Generator
+from hier_peft.proving.tactics.source import Generator
 from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.lean.pool import LeanPool
 from hier_peft.proving.runs.earlier_proofs import judged_again, refused_by_earlier_rules
 from hier_peft.proving.runs.folder import RunFolder
 from hier_peft.proving.runs.problems import Problem, digests_of
 from hier_peft.proving.runs.results import Summary
-from hier_peft.proving.search.result import FORMAT_VERSION, TRY_AGAIN, Ending, Result
+from hier_peft.proving.search.result import FORMAT_VERSION, TRY_AGAIN, Ending, Result, TrainingRows
 from hier_peft.proving.search.settings import WHOLE_PROOF, SearchSettings
 from hier_peft.proving.runs.workers import Contender, search_all, sharing_cores
 from hier_peft.common.user_files.folders import listed
@@ -30,6 +31,7 @@ from hier_peft.common.terminal import note, progress
 
 # Neighbours tend to share a file, which every rank that gets one of them has to elaborate.
 _NEIGHBOURS = 4
+_Record = Callable[[Result, TrainingRows], None]
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,15 @@ class SearchRun:
         source: str = "",
         notes: Sequence[str] = (),
         wants_pairs: bool = False,
+        wants_limited_pairs: bool = False,
     ) -> None:
+        self._wants_limited_pairs = wants_limited_pairs
         self.folder, self.problems, self.settings, self.pool = RunFolder(output), problems, settings, pool
         self.results: dict[str, Result] = {}
         """After a search: the rows of all ranks so far."""
         self.machine_faults: dict[str, str] = {}
         """The cause for each theorem that has no row because Lean was lost."""
-        toolchain, is_trusted = pool.leans[0].toolchain, pool.leans[0].trust_remote_code
+        toolchain, is_trusted = pool.toolchain, pool.leans[0].trust_remote_code
         self.manifest: dict[str, Any] = {
             "k": settings.k,
             "search": asdict(settings),
@@ -95,10 +99,10 @@ class SearchRun:
         self.folder.require_same(self.manifest)
 
     @contextlib.contextmanager
-    def started(self, generator: Generator, rank: Rank, advance: Callable[..., None]) -> Iterator[Contender]:
+    def started(self, source: TacticSource, rank: Rank, advance: Callable[..., None]) -> Iterator[Contender]:
         """Hold the folder, for a search of this rank's theorems that have no row yet. `advance(count, proved)`."""
         numbers = {problem.name: number for number, problem in enumerate(self.problems, 1)}
-        described, trained_on = generator.describe(), getattr(generator, "seen_theorems", None)
+        described, trained_on = source.describe(), source.seen_theorems
         seen = {problem.name for problem in self.problems if trained_on and problem.is_among(trained_on)}
         if seen:
             note(
@@ -127,16 +131,16 @@ class SearchRun:
             pending = {problem.name for problem in share if problem.name not in done}
             advance(len(share) - len(pending), sum(result.proved for result in done.values()))
 
-            def record(result: Result) -> None:
+            def record(result: Result, rows: TrainingRows) -> None:
                 result.seen = result.name in seen
                 if result.failure == Ending.MACHINE:
                     self.machine_faults[result.name] = str(result.message)
                 else:
-                    self.folder.add(result, numbers[result.name], manifest)
+                    self.folder.add(result, rows, numbers[result.name], manifest)
                 advance(1, result.proved)
 
             with _once_the_model_answers(record, any(map(_had_candidates, done.values()))) as on_result:
-                yield Contender(generator, self.settings, pending, on_result, is_local, manifest["pairs"])
+                yield Contender(source, self.settings, pending, on_result, is_local, manifest["pairs"], self._wants_limited_pairs)
             self.results = self.folder.finish(list(numbers))
 
     def summary(self, results: dict[str, Result]) -> Summary:
@@ -167,7 +171,7 @@ class SearchRun:
         }
 
 
-def execute(runs: Sequence[tuple[SearchRun, Generator]], rank: Rank, retriever: Retriever) -> None:
+def execute(runs: Sequence[tuple[SearchRun, TacticSource]], rank: Rank, retriever: Retriever) -> None:
     """Runs on the same theorems and Lean processes. Each theorem is posed once, and their provers take turns at it."""
     first = runs[0][0]
     share, proved = rank.share(first.problems), 0
@@ -194,24 +198,24 @@ def _had_candidates(result: Result) -> bool:
 
 
 @contextlib.contextmanager
-def _once_the_model_answers(record: Callable[[Result], None], has_answered: bool) -> Iterator[Callable[[Result], None]]:
+def _once_the_model_answers(record: _Record, has_answered: bool) -> Iterator[_Record]:
     """Hold back theorems whose prompts were all too long. If the model takes no prompt at all, that is no result."""
-    held: list[Result] = []
+    held: list[tuple[Result, TrainingRows]] = []
 
-    def on_result(result: Result) -> None:
+    def on_result(result: Result, rows: TrainingRows) -> None:
         nonlocal has_answered
         has_answered = has_answered or _had_candidates(result)
         if result.was_never_asked:
-            held.append(result)
+            held.append((result, rows))
         else:
-            record(result)
+            record(result, rows)
         while has_answered and held:
-            record(held.pop(0))
+            record(*held.pop(0))
 
     yield on_result
     if held:
         raise HierPeftError(
-            f"The run has stopped, because {held[0].message}. A prompt and --max-new-tokens must fit the model's "
+            f"The run has stopped, because {held[0][0].message}. A prompt and --max-new-tokens must fit the model's "
             "context together. Lower that option, or start the server with a longer context."
         )
 

@@ -9,8 +9,8 @@ from hier_peft.lean.client import Lean
 from hier_peft.lean.index.retriever import Retriever
 from hier_peft.lean.index.scope import Scope
 from hier_peft.lean.theorems import Theorem
-from hier_peft.proving.tactics.generator import Generator, shows_context, uses_context
-from hier_peft.proving.tactics.stages import Stage, stages_of
+from hier_peft.proving.tactics.request import Stage
+from hier_peft.proving.tactics.source import TacticSource
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,6 @@ class SearchPlan:
     """Whether the steps that are found get their context, for a second round of a model that is shown it."""
     is_tidy: bool = False
     """Whether proofs are written for review, and not as the sources gave them."""
-    seconds_used: float = 0.0
-    """By earlier stages, which were run apart."""
     pair_format: PromptFormat | None = None
     """If failed steps and preference pairs are wanted: the format of the pairs' prompts."""
     refuses_warnings: bool = False
@@ -30,10 +28,14 @@ class SearchPlan:
     the job's choice and never follows from the sources."""
 
     @classmethod
-    def of(cls, generator: Generator, retriever: Retriever, wants_pairs: bool = False) -> Self:
-        stages, find_scope = stages_of(generator), retriever.for_theorem if uses_context(generator) else None
-        pair_format = (getattr(generator, "format", None) or get_prompt_format()) if wants_pairs else None
-        return cls(stages, find_scope, shows_context(generator), stages != cls.stages, pair_format=pair_format)
+    def of(cls, source: TacticSource, retriever: Retriever, wants_pairs: bool = False) -> Self:
+        return cls(
+            source.stages,
+            find_scope=retriever.for_theorem if source.uses_context else None,
+            keeps_contexts=source.shows_context,
+            is_tidy=source.stages != cls.stages,
+            pair_format=(source.format or get_prompt_format()) if wants_pairs else None,
+        )
 
     @property
     def is_staged(self) -> bool:

@@ -1,5 +1,6 @@
 """What a search ends with."""
 
+from collections import Counter
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
@@ -63,29 +64,14 @@ class Result:
     """How many of the model's replies reached the limit of tokens, repeats included."""
     most_goals: int = 0
     """Of any state that was expanded."""
-    met_limited_pair: bool = False
-    """Whether the flow loss could act on any of those states."""
+    met_limited_pair: bool | None = None
+    """If it was asked for: whether the flow loss could act on any of those states."""
     seen: bool = False
     """Whether the model has been trained on this theorem. If so, it counts in no pass rate."""
     sources: list[str] = field(default_factory=list)
     """For each tactic of `proof`, the source that gave it."""
     rules: int = RULES
     """Those by which it was judged."""
-    states: list[str] = field(default_factory=list, repr=False, compare=False)
-    """The state before each tactic of `proof`, unless that was written whole. Rows hold neither these nor the rest."""
-    contexts: list[str] = field(default_factory=list, repr=False, compare=False)
-    """What the project offers at each of `states`, if the model is shown that."""
-    written: list[str] = field(default_factory=list, repr=False, compare=False)
-    """After a tidy search: the proof with arms and bullets."""
-    tried: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
-    """How many candidates of each source were run."""
-    closest: ProofState | None = field(default=None, repr=False, compare=False)
-    """Without a proof: the most promising state that was reached."""
-    context: ProofContext | None = field(default=None, repr=False, compare=False)
-    steps: list[StepRow] = field(default_factory=list, repr=False, compare=False)
-    failed: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
-    """On request: a row for each step that Lean did not take, and in `pairs` one for each preference."""
-    pairs: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def was_never_asked(self) -> bool:
@@ -100,3 +86,35 @@ class Result:
 
 STORED_TYPES = {field.name: field.type for field in fields(Result) if field.repr}
 """A row holds what a result shows."""
+
+
+@dataclass
+class Trace:
+    """What a search knows beside its result, from which the steps for training and the proofs of `fill` are made."""
+
+    context: ProofContext = field(default_factory=ProofContext)
+    """What prompts show around the first state."""
+    expanded: set[str] = field(default_factory=set)
+    """The states for which candidates were asked."""
+    tried: Counter[str] = field(default_factory=Counter)
+    """How many candidates of each source were run."""
+    closest: ProofState | None = None
+    """Without a proof: the most promising state that was reached."""
+    states: list[str] = field(default_factory=list)
+    """The state before each tactic of the proof, unless that was written whole."""
+    contexts: list[str] = field(default_factory=list)
+    """What the project offers at each of `states`, if the model is shown that."""
+    written: list[str] = field(default_factory=list)
+    """After a tidy search: the proof with arms and bullets."""
+    failed: list[dict[str, Any]] = field(default_factory=list)
+    """On request: a row for each step that Lean did not take, and in `pairs` one for each preference."""
+    pairs: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class TrainingRows:
+    """What one theorem's search adds to the data in a run's folder."""
+
+    steps: list[StepRow] = field(default_factory=list)
+    failed: list[dict[str, Any]] = field(default_factory=list)
+    pairs: list[dict[str, Any]] = field(default_factory=list)

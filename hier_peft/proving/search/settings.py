@@ -14,7 +14,7 @@ from hier_peft.data.prompts.published import PUBLISHED
 from hier_peft.proving.tactics.settings import BEAM, MAX_SAMPLES, SAMPLE, Decoding
 
 if TYPE_CHECKING:
-    from hier_peft.proving.tactics.choice import TacticSource
+    from hier_peft.proving.tactics.choice import SourceChoice
 
 Strategy = Literal["best-first", "sampling", "whole-proof"]
 BEST_FIRST: Strategy = "best-first"
@@ -50,12 +50,8 @@ class SearchOptions(Settings):
     normalize_length: Annotated[bool, _option("Divide a tactic's log-probability by its tokens.")] = False
     seed: Annotated[int, _option("With a theorem's name, it decides the samples.")] = 0
 
-    def for_source(self, source: "TacticSource", k: int | None) -> "SearchSettings":
-        if (
-            self.strategy == WHOLE_PROOF
-            and not source.poses_goals
-            and (source.lookup or source.automation or source.chat)
-        ):
+    def for_source(self, source: "SourceChoice", k: int | None) -> "SearchSettings":
+        if self.strategy == WHOLE_PROOF and not source.poses_goals and (source.built_in or source.chat):
             raise HierPeftError(
                 "Lookup and automation offer single steps, and neither they nor --chat take whole-proof."
             )
@@ -64,7 +60,8 @@ class SearchOptions(Settings):
             if self.strategy != WHOLE_PROOF:
                 raise HierPeftError(only_whole_proofs(name))
             own = {"max_new_tokens": published.max_new_tokens, "time_limit": SECONDS_A_THEOREM + source.reply_seconds}
-            own |= {} if self.decoding == BEAM else {"temperature": published.temperature, "top_p": published.top_p}
+            if self.decoding != BEAM:
+                own |= {"temperature": published.temperature, "top_p": published.top_p}
             given |= {option: value for option, value in own.items() if given[option] is None}
         return SearchSettings.create(k, default_k=source.list_length or DEFAULT_K, beam=source.has_beam, **given)
 

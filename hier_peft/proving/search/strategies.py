@@ -8,14 +8,14 @@ from hier_peft.lean import Failure, ProofState
 from hier_peft.lean.results import Closed
 from hier_peft.proving.search.result import Ending
 from hier_peft.proving.search.trials import Trials
-from hier_peft.proving.tactics.generator import Candidate
+from hier_peft.proving.tactics.request import Candidate
 
 # Tries at one state are independent, so drawing several at once changes only how often the prompt is read.
 DRAWS_AT_ONCE = 8
 
 
 def best_first(trials: Trials, root: ProofState) -> Closed | Ending:
-    arrival, settings = itertools.count(), trials.settings
+    arrival, settings = itertools.count(), trials.search.settings
     queue = [(0.0, next(arrival), root)]
     lowest_cost = {root.goals: 0.0}
     expanded: set[tuple[str, ...]] = set()
@@ -26,7 +26,7 @@ def best_first(trials: Trials, root: ProofState) -> Closed | Ending:
         if len(expanded) in (settings.expansions, trials.stage.expansions):
             return Ending.BUDGET
         expanded.add(state.goals)
-        trials.result.expansions += 1
+        trials.search.result.expansions += 1
         for candidate, tactic_cost in trials.ranked(trials.ask(state, settings.samples, len(expanded))):
             outcome = trials.apply(state, candidate)
             if isinstance(outcome, Closed):
@@ -35,11 +35,11 @@ def best_first(trials: Trials, root: ProofState) -> Closed | Ending:
                 continue
             total = cost + tactic_cost
             # Automation's ranks are no probabilities, so there the goals themselves must show the progress.
-            has_closed_a_goal = trials.plan.is_staged and outcome.goals == state.goals[1:]
-            if trials.plan.is_staged:
+            has_closed_a_goal = trials.search.plan.is_staged and outcome.goals == state.goals[1:]
+            if trials.search.plan.is_staged:
                 total = cost if has_closed_a_goal else total + max(math.log(len(outcome.text) / len(state.text)), -0.5)
             if outcome.goals in expanded or lowest_cost.get(outcome.goals, math.inf) <= total:
-                trials.reject("repeated")
+                trials.search.reject("repeated")
             else:
                 lowest_cost[outcome.goals] = total
                 heapq.heappush(queue, (total, next(arrival), outcome))
@@ -49,32 +49,32 @@ def best_first(trials: Trials, root: ProofState) -> Closed | Ending:
 
 
 def single_pass(trials: Trials, state: ProofState) -> Closed | Ending:
-    visited, expansions = {state.goals}, trials.settings.expansions
+    visited, expansions = {state.goals}, trials.search.settings.expansions
     drawn: list[Candidate] = []
     for tries in range(expansions):
         if not drawn:
             drawn = list(trials.ask(state, min(DRAWS_AT_ONCE, expansions - tries), tries))
             if not drawn:
                 return Ending.EXHAUSTED
-        trials.result.expansions += 1
+        trials.search.result.expansions += 1
         outcome = trials.apply(state, drawn.pop(0))
         if isinstance(outcome, Closed):
             return outcome
         if isinstance(outcome, Failure):
             continue
         if outcome.goals in visited:
-            trials.reject("repeated")
+            trials.search.reject("repeated")
         else:
             visited.add(outcome.goals)
             state, drawn = outcome, []
     return Ending.BUDGET
 
 
-def whole_proof(trials: Trials, root: ProofState, informal: str) -> Closed | Ending:
-    with trials.timed("lean_seconds"):
-        posed = trials.lean.statement(trials.theorem)
-    statement, samples = informal + posed.statement, trials.settings.samples
-    trials.result.expansions += 1
+def whole_proof(trials: Trials, root: ProofState) -> Closed | Ending:
+    with trials.search.timed("lean_seconds"):
+        posed = trials.lean.statement(trials.search.theorem)
+    statement, samples = trials.search.informal + posed.statement, trials.search.settings.samples
+    trials.search.result.expansions += 1
     candidates = trials.ask(root, samples, 0, posed.header + statement)
     if not candidates and posed.header:  # in a long file, all that precedes the theorem does not fit
         candidates = trials.ask(root, samples, 0, statement)

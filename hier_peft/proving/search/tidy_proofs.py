@@ -131,7 +131,8 @@ def _simpler(tactic: str) -> Iterator[list[str]]:
         commas = [-1, *outside_brackets(inside[:length], ","), length]
         items = [inside[before + 1 : after].strip() for before, after in pairwise(commas)]
         for kept in [[], *([*items[:at], *items[at + 1 :]] for at in range(len(items)) if items[1:])] if length else ():
-            yield [tactic[: start - 2] + f" [{', '.join(kept)}]" * bool(kept) + inside[length + 1 :]]
+            listed = f" [{', '.join(kept)}]" if kept else ""
+            yield [tactic[: start - 2] + listed + inside[length + 1 :]]
     for found in _OPTIONAL.finditer(mask(tactic)):
         yield [tactic[: found.start()] + tactic[found.end() :]]
 

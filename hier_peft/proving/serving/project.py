@@ -24,13 +24,13 @@ class EditedProject:
         self._start()
 
     def _start(self) -> None:
-        pool = LeanPool(self._toolchain, self._options)
-        self._reader, self._retriever = Reader(pool.leans[0]), Retriever(self._toolchain, pool)
+        self._pool = LeanPool(self._toolchain, self._options)
+        self._reader, self._retriever = Reader(self._pool.leans[0]), Retriever(self._toolchain, self._pool)
         self._saved_at: dict[Path, int] = {}
         self._last: tuple[Path, str, Scope] | None = None
 
     def close(self) -> None:
-        self._reader.lean.close()
+        self._pool.close()
 
     def scope(self, file: str, above: str) -> Scope:
         """For a goal in the declaration that follows the text `above`."""

@@ -20,9 +20,10 @@ from hier_peft.proving.search.settings import SearchSettings
 from hier_peft.proving.serving import limits
 from hier_peft.proving.serving.project import EditedProject
 from hier_peft.proving.serving.suggester import Suggester
-from hier_peft.proving.tactics.choice import Model, TacticSource
-from hier_peft.proving.tactics.generator import Generator, Request, prompt_fields, shows_context, uses_context
-from hier_peft.proving.tactics.options import HelpingSourceOptions
+from hier_peft.proving.tactics.choice import Model, SourceChoice
+from hier_peft.proving.tactics.options import SourceOptions
+from hier_peft.proving.tactics.request import Request
+from hier_peft.proving.tactics.source import TacticSource
 
 _SECONDS_TO_STOP = 3
 _NAME_IT = "Start the server in yours, or name it with --project."
@@ -35,7 +36,7 @@ _FIELD_NAMES = {
 
 
 @dataclass(frozen=True)
-class ServeSettings(PoolOptions, HelpingSourceOptions):
+class ServeSettings(PoolOptions, SourceOptions):
     model: "Model | None" = None
     _: KW_ONLY
     project: Annotated[
@@ -59,8 +60,8 @@ def serve(settings: ServeSettings) -> None:
     Example:
         >>> hier_peft.serve("runs/mine")
     """
-    source, host, port = TacticSource(**settings.sources()), settings.host, settings.port
-    search = SearchSettings.create(beam=source.has_beam, **settings.part(SearchSettings))
+    choice, host, port = SourceChoice(**settings.helping_sources()), settings.host, settings.port
+    search = SearchSettings.create(beam=choice.has_beam, **settings.part(SearchSettings))
     uvicorn, _ = (import_extra(name, "The server", "fastapi uvicorn") for name in ("uvicorn", "fastapi"))
     from hier_peft.proving.serving.app import is_loopback, make_app
 
@@ -72,18 +73,18 @@ def serve(settings: ServeSettings) -> None:
         )
     # The port is taken first, so that a clash shows before the model has been loaded.
     with _bound(host, port) as listener, ExitStack() as stack:
-        generator = source.generator
-        _note_missing_fields(generator)
-        if not source.server:  # A fault shows now, and the first answer is quick.
-            generator.generate(Request("⊢ True", 1, 0, search, prefix="t"))
+        source = choice.source
+        _note_missing_fields(source)
+        if not choice.server:  # A fault shows now, and the first answer is quick.
+            source.generate(Request("⊢ True", 1, 0, search, prefix="t"))
         folder, project = settings.project or project_around(Path()), None
-        if uses_context(generator) and folder:
+        if source.uses_context and folder:
             project = stack.enter_context(closing(EditedProject(find_toolchain(folder), settings)))
-        elif settings.lookup or shows_context(generator):
+        elif settings.lookup or source.shows_context:
             raise HierPeftError(f"Lookup, and a model whose prompt shows context, draw on a Lake project. {_NAME_IT}")
-        elif uses_context(generator):
+        elif source.uses_context:
             note(f"Without a Lake project, goals get no earlier steps and no lemmas. {_NAME_IT}")
-        suggester = Suggester(generator, search, settings.queue, project)
+        suggester = Suggester(source, search, settings.queue, project)
         app = make_app(suggester, key, is_loopback(host))
         options = {"log_level": "warning", "lifespan": "off", "timeout_graceful_shutdown": _SECONDS_TO_STOP}
         server = uvicorn.Server(uvicorn.Config(app, proxy_headers=False, **options))
@@ -109,8 +110,8 @@ def _bound(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _note_missing_fields(generator: Generator) -> None:
-    if fields := prompt_fields(generator):
+def _note_missing_fields(source: TacticSource) -> None:
+    if fields := source.prompt_fields:
         note(
             f"This model's prompt also shows {' and '.join(_FIELD_NAMES[name] for name in fields)}. LeanCopilot and "
             "llmstep send only the state, so they get worse suggestions than `hier_suggest`, which "

@@ -15,8 +15,8 @@ from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.lean.facts import Facts
 from hier_peft.proving.search.settings import SearchSettings
 from hier_peft.proving.serving.project import EditedProject
-from hier_peft.proving.tactics.generator import Generator, PromptTooLongError, Request, shows_context
-from hier_peft.proving.tactics.stages import Stage, stages_of
+from hier_peft.proving.tactics.request import Candidate, PromptTooLongError, Request, Situation, Stage
+from hier_peft.proving.tactics.source import TacticSource
 
 
 class Refusal(Exception):
@@ -44,9 +44,9 @@ class Suggester:
     """Each question in progress has a thread, so a local model finds those that arrived together and batches them."""
 
     def __init__(
-        self, generator: Generator, settings: SearchSettings, queue: int, project: EditedProject | None = None
+        self, source: TacticSource, settings: SearchSettings, queue: int, project: EditedProject | None = None
     ) -> None:
-        self._generator, self._settings, self._queue, self._project = generator, settings, queue, project
+        self._source, self._settings, self._queue, self._project = source, settings, queue, project
         self._threads = ThreadPoolExecutor(queue)
         self._in_progress: set[threading.Event] = set()
         """For each question, what is set once nobody waits for its answer."""
@@ -93,26 +93,27 @@ class Suggester:
         self._threads.shutdown(cancel_futures=True)
 
     def _in_place(self, request: Request, place: Place) -> Request:
-        request = replace(request, facts=place.facts)
+        request = replace(request, situation=Situation(facts=place.facts))
         if self._project is None or request.context is None:
             return request
         try:
             offer = self._project.scope(place.file, place.above).offer(request.text, place.facts.mentions)
         except HierPeftError as error:
-            if shows_context(self._generator):
+            if self._source.shows_context:
                 raise
             warn(f"A goal gets no earlier steps and no lemmas: {error}")
             return request
-        return replace(request, offer=offer, context=replace(request.context, background=offer.text))
+        situation = replace(request.situation, offer=offer)
+        return replace(request, situation=situation, context=replace(request.context, background=offer.text))
 
     def _ranked(self, request: Request, prefix: str, place: Place | None) -> list[Suggestion]:
         try:
             request = self._in_place(request, place) if place else request
-            # A client that says nothing of the goal may not try the answers either, so it gets a model's alone.
-            first = getattr(self._generator, "sources", [self._generator])[0]
-            generator = self._generator if place or getattr(first, "is_instant", False) else first
-            stages = [stage for stage in stages_of(generator) if stage in (Stage.WHOLE, Stage.DEEP)]
-            candidates = [one for stage in stages for one in generator.generate(replace(request, stage=stage))]
+            source = self._source if place else self._source.for_bare_state
+            candidates: list[Candidate] = []
+            for stage in source.stages:
+                if stage in (Stage.WHOLE, Stage.DEEP):
+                    candidates += source.generate(replace(request, situation=replace(request.situation, stage=stage)))
         except HierPeftError as error:
             is_long = isinstance(error, PromptTooLongError)
             status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE if is_long else HTTPStatus.INTERNAL_SERVER_ERROR

@@ -9,35 +9,35 @@ from hier_peft.common.lean_text.goals import WORD, Goal, first_goal
 from hier_peft.common.lean_text.proofs import outside_brackets
 from hier_peft.lean.facts import Facts
 from hier_peft.lean.index.outline import Lemma
-from hier_peft.proving.tactics.generator import Candidate, Request
-from hier_peft.proving.tactics.stages import Stage
+from hier_peft.proving.tactics.request import Candidate, Request, Stage
+from hier_peft.proving.tactics.source import TacticSource
 
 AUTOMATION = "automation"
 _MAX_DEFINITIONS, _MAX_VARIABLES, _NEAREST_LEMMAS, _MAX_REWRITES = 8, 3, 3, 8
 # Nearly all that succeed do so at once, so one that runs long must not starve the rest.
-_SHARE_OF_TIMEOUT, _SHARE_WHEN_DEAR = 0.07, 0.3
+_SHARE_OF_TIMEOUT, _SHARE_OF_A_SEARCH = 0.07, 0.3
 _SPLITS = re.compile(r"\b(?:fun_)?induction\b")
 
 
-class Automation:
+class Automation(TacticSource):
     """It offers all that suits the goal, cheapest first. The time limit is its budget, and not the count."""
 
-    uses_context = is_instant = ignores_count = True
-    stages = (Stage.QUICK, Stage.NEAR, Stage.DEAR, Stage.DEEP)
+    needs_project = is_instant = ignores_count = True
+    stages = (Stage.QUICK, Stage.LEMMAS, Stage.LEAN_SEARCHES, Stage.DEEP)
 
     def generate(self, request: Request) -> list[Candidate]:
-        plan = _Plan(request)
-        if request.stage == Stage.DEAR:
+        plan, stage = _Plan(request), request.situation.stage
+        if stage == Stage.LEAN_SEARCHES:
             tactics = [*plan.searches()]
-        elif request.stage == Stage.QUICK:
+        elif stage == Stage.QUICK:
             tactics = [*plan.closers(), *plan.inductions(1)]
         else:
             tactics = [*plan.closers(), *plan.with_lemmas(), *plan.inductions(_MAX_VARIABLES), *plan.steps()]
             # A `grind` that fails takes a hundred times as long as a `simp`, so they are last and few.
             grinds = list(dict.fromkeys(tactic for tactic in tactics if "grind" in tactic))
-            tactics = [tactic for tactic in tactics if "grind" not in tactic] + grinds[: 2 if request.steps else None]
+            tactics = [tactic for tactic in tactics if "grind" not in tactic] + grinds[: 2 if plan.earlier else None]
         fitting = (tactic for tactic in dict.fromkeys(tactics) if tactic.startswith(request.prefix))
-        share = _SHARE_WHEN_DEAR if request.stage == Stage.DEAR else _SHARE_OF_TIMEOUT
+        share = _SHARE_OF_A_SEARCH if stage == Stage.LEAN_SEARCHES else _SHARE_OF_TIMEOUT
         return [
             Candidate(tactic, -math.log(rank), source=AUTOMATION, share_of_timeout=share)
             for rank, tactic in enumerate(fitting, 2)
@@ -62,12 +62,13 @@ def _may_rewrite(lemma: Lemma, words: set[str]) -> bool:
 
 class _Plan:
     def __init__(self, request: Request) -> None:
-        self.facts, self.goal, self.earlier = request.facts or Facts(), Goal.read(request.text), request.steps
+        situation = request.situation
+        self.facts, self.goal, self.earlier = situation.facts or Facts(), Goal.read(request.text), situation.steps
         definitions = self.facts.definitions
         self.own = [one.name for one in definitions if one.is_own][:_MAX_DEFINITIONS]
         self.direct = [one.name for one in definitions if one.is_own and one.is_direct][:_MAX_DEFINITIONS]
         self.library = [one.name for one in definitions if not one.is_own][:_MAX_DEFINITIONS]
-        lemmas, words = request.offer.lemmas if request.offer else [], set(WORD.findall(first_goal(request.text)))
+        lemmas, words = situation.offer.lemmas if situation.offer else [], set(WORD.findall(first_goal(request.text)))
         self.nearest = [lemma.name for lemma in lemmas[:_NEAREST_LEMMAS]]
         self.rewrites = [lemma.name for lemma in lemmas if _may_rewrite(lemma, words)][:_MAX_REWRITES]
         self.simp, self.grind = _given("simp_all", self.own), _given("grind", self.direct)
@@ -99,7 +100,7 @@ class _Plan:
         recursive.sort(key=lambda one: dict(self.goal.locals).get(one.name) in ("Nat", "ℕ"))
         functions = [one.name for one in self.facts.definitions if one.is_recursive and one.is_direct and one.is_own]
         openings = [
-            f"induction {one.name}" + f" generalizing {' '.join(one.others)}" * bool(one.others)
+            f"induction {one.name} generalizing {' '.join(one.others)}" if one.others else f"induction {one.name}"
             for one in recursive[:count]
         ]
         for opening in [*openings, *(f"fun_induction {name}" for name in functions[:count])]:

@@ -9,9 +9,9 @@ from hier_peft.data.prompts.conversation import code_in_reply, conversation
 from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.data.prompts.questions import Code
 from hier_peft.proving.tactics.endpoint import TryAgain
-from hier_peft.proving.tactics.generator import Candidate, Request
+from hier_peft.proving.tactics.request import Candidate, Request, Stage
 from hier_peft.proving.tactics.served_names import ServedModel
-from hier_peft.proving.tactics.stages import Stage
+from hier_peft.proving.tactics.source import TacticSource
 
 CHAT = "chat"
 
@@ -25,10 +25,10 @@ class Usage:
     completion_tokens: int = 0
 
 
-class ChatGenerator:
+class ChatGenerator(TacticSource):
     """It sends nothing but the messages, since hosted servers differ in the options that they take."""
 
-    uses_context = reports_waits = True
+    needs_project = True
     stages = (Stage.WHOLE,)
 
     def __init__(self, served: ServedModel, rounds: int) -> None:
@@ -39,9 +39,10 @@ class ChatGenerator:
         return {"kind": CHAT, "model": self._served.name, "rounds": self.rounds}
 
     def generate(self, request: Request) -> list[Candidate]:
-        if len(request.failures) >= self.rounds:
+        failures = request.situation.failures
+        if len(failures) >= self.rounds:
             return []
-        messages = conversation(request.text, request.context or ProofContext(), request.failures, request.prefix)
+        messages = conversation(request.text, request.context or ProofContext(), failures, request.prefix)
         return [self._served.ask("chat/completions", {"messages": messages}, self._answer, request.on_wait)]
 
     def _answer(self, body: bytes) -> Candidate:

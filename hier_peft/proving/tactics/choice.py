@@ -1,4 +1,4 @@
-"""From the user's choice of sources of tactics to one generator."""
+"""From the user's choice of sources of tactics to the one that a search asks."""
 
 import os
 import re
@@ -19,16 +19,15 @@ from hier_peft.data.prompts.formats import get_prompt_format, is_chat_format
 from hier_peft.data.prompts.published import PUBLISHED, SLOWEST_TOKENS_A_SECOND, published_format
 from hier_peft.data.prompts.tokenizer import load_tokenizer
 from hier_peft.models.seen import SEEN_NAME
-from hier_peft.proving.tactics.automation import AUTOMATION, Automation
 from hier_peft.proving.tactics.chat import ChatGenerator, Usage
 from hier_peft.proving.tactics.endpoint import API_KEY_VARIABLE, Endpoint
-from hier_peft.proving.tactics.generator import FixedTactics, Generator
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.goal_as_theorem import GoalAsTheorem
-from hier_peft.proving.tactics.lookup import LOOKUP, Lookup
 from hier_peft.proving.tactics.merged import Merged
-from hier_peft.proving.tactics.options import SERVER_SECONDS, SourceOptions
+from hier_peft.proving.tactics.options import BUILT_IN, SERVER_SECONDS, SourceOptions
 from hier_peft.proving.tactics.remote import ServerGenerator
 from hier_peft.proving.tactics.served_names import ServedModel
+from hier_peft.proving.tactics.source import Generator, TacticSource, as_source
 
 if TYPE_CHECKING:
     from hier_peft.models.prover import Prover
@@ -37,22 +36,22 @@ Model: TypeAlias = "PathLike | Prover | Generator"
 Provers: TypeAlias = "Sequence[PathLike] | Mapping[str, Model | Sequence[str]]"
 _FOLDER_NAME = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")
 _FOR_MODELS = ("server", "tokenizer", "prompt_format", "base_model", "dtype")
-_NO_MODEL = {**dict.fromkeys(_FOR_MODELS), LOOKUP: False, AUTOMATION: False, "chat": False}
+_NO_MODEL = {**dict.fromkeys(_FOR_MODELS), **dict.fromkeys(BUILT_IN, False), "chat": False}
 
 
 @dataclass(frozen=True, kw_only=True)
-class TacticSource(SourceOptions):
-    """The choice is checked at once. A local model is loaded only when `generator` is first asked for."""
+class SourceChoice(SourceOptions):
+    """The choice is checked at once. A local model is loaded only when `source` is first asked for."""
 
     poses_goals: Annotated[bool, Option("The model writes whole proofs, and each goal is posed as a theorem.")] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         has_model = self.model is not None
-        if (has_model or self.lookup or self.automation) == bool(self.tactics) or (self.server and not has_model):
+        if (has_model or bool(self.built_in)) == bool(self.tactics) or (self.server and not has_model):
             raise HierPeftError(
-                "Name the sources of tactics: any of --lookup, --automation and --model, which --server needs too; "
-                "or --tactics alone."
+                f"Name the sources of tactics: any of {', '.join(f'--{name}' for name in BUILT_IN)} and --model, "
+                "which --server needs too; or --tactics alone."
             )
         if self.chat and (not self.server or self.tokenizer or self.prompt_format or self.poses_goals):
             raise HierPeftError("--chat needs --server and --model, and takes no tokenizer, prompt format or strategy.")
@@ -65,11 +64,16 @@ class TacticSource(SourceOptions):
         if self.tokenizer and not self.server:
             raise HierPeftError("--tokenizer is for --server. A local model brings its own.")
         if self.tactics or self.server:
-            self.generator  # noqa: B018 (it takes no time, and a mistake should show before Lean starts)
+            self.source  # noqa: B018 (it takes no time, and a mistake should show before Lean starts)
 
     @property
     def has_beam(self) -> bool:
-        return self.server is None and getattr(self.model, "has_beam", True)
+        return self.model.has_beam if isinstance(self.model, TacticSource) else self.server is None
+
+    @property
+    def built_in(self) -> list[str]:
+        """The names of those that are on."""
+        return [name for name in BUILT_IN if getattr(self, name)]
 
     @cached_property
     def format_name(self) -> str | None:
@@ -77,9 +81,8 @@ class TacticSource(SourceOptions):
         if self.prompt_format or self.chat or self.model is None:
             return self.prompt_format
         if not isinstance(self.model, str | os.PathLike):
-            return getattr(
-                getattr(self.model, "prompt_format", None) or getattr(self.model, "format", None), "name", None
-            )
+            prompt_format = self._model.format if isinstance(self.model, Generator) else self._prover().prompt_format
+            return prompt_format.name if prompt_format else None
         return (self._saved and self._saved.prompt_format) or published_format(as_name(self.model))
 
     @cached_property
@@ -99,16 +102,17 @@ class TacticSource(SourceOptions):
 
     @property
     def list_length(self) -> int | None:
-        return len(self.generator.tactics) if self.tactics and isinstance(self.generator, FixedTactics) else None
+        return len(self.source.tactics) if self.tactics and isinstance(self.source, FixedTactics) else None
 
     @cached_property
-    def generator(self) -> Generator:
+    def source(self) -> TacticSource:
         if isinstance(self.tactics, str | os.PathLike):
             return FixedTactics.from_file(local_copy(as_name(self.tactics)))
         if self.tactics:
             return FixedTactics(self.tactics)
-        sources = [] if self.model is None else [GoalAsTheorem(self._model) if self.poses_goals else self._model]
-        sources += [Lookup()] * self.lookup + [Automation()] * self.automation
+        sources = [BUILT_IN[name]() for name in self.built_in]
+        if self.model is not None:
+            sources.insert(0, GoalAsTheorem(self._model) if self.poses_goals else self._model)
         return Merged(sources) if sources[1:] else sources[0]
 
     @property
@@ -116,7 +120,7 @@ class TacticSource(SourceOptions):
         return self._model.usage if self.chat and isinstance(self._model, ChatGenerator) else None
 
     @cached_property
-    def _model(self) -> Generator:
+    def _model(self) -> TacticSource:
         if self.server and self.chat:
             endpoint = Endpoint(self.server, os.environ.get(API_KEY_VARIABLE))
             note(f"Goals, their declarations and related parts of your project are sent to {endpoint.url}.")
@@ -124,9 +128,9 @@ class TacticSource(SourceOptions):
             return ChatGenerator(served, self.chat_rounds)
         if self.server:
             return self._on_server(self.server, str(self.model))
-        return self.model if isinstance(self.model, Generator) else self._local()
+        return as_source(self.model) if isinstance(self.model, Generator) else self._local()
 
-    def _on_server(self, url: str, model: str) -> Generator:
+    def _on_server(self, url: str, model: str) -> TacticSource:
         source = as_name(self.tokenizer) if self.tokenizer else None
         folder = model if Path(model).is_dir() else None
         saved, name = self._saved, self.format_name
@@ -147,8 +151,7 @@ class TacticSource(SourceOptions):
         generator.seen_theorems.read(*(find_file(place, SEEN_NAME) for place in (folder, source) if place))
         return generator
 
-    def _local(self) -> Generator:
-        from hier_peft.models.prover import Prover
+    def _local(self) -> TacticSource:
         from hier_peft.proving.tactics.local import LocalGenerator  # Only a local model brings in torch.
 
         model = self.model
@@ -158,17 +161,23 @@ class TacticSource(SourceOptions):
             return LocalGenerator.load(
                 as_name(model), self.prompt_format, self.batch_size, trust_remote_code=self.trust_remote_code, **given
             )
-        if not isinstance(model, Prover):
-            raise HierPeftError(
-                f"model must be a name, a folder or what load_prover returns, not a {type(model).__name__}. "
-                "Save a model that is in memory, and pass its folder."
-            )
+        model = self._prover()
         if not (chosen := self.prompt_format or model.prompt_format):
             raise HierPeftError("This model was saved without its prompt format. Pass it as prompt_format=.")
         return LocalGenerator(model.model, model.tokenizer, chosen, self.batch_size)
 
+    def _prover(self) -> "Prover":
+        from hier_peft.models.prover import Prover
 
-def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str, TacticSource]:
+        if not isinstance(self.model, Prover):
+            raise HierPeftError(
+                f"model must be a name, a folder or what load_prover returns, not a {type(self.model).__name__}. "
+                "Save a model that is in memory, and pass its folder."
+            )
+        return self.model
+
+
+def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str, SourceChoice]:
     """A file or a list is a fixed list, and `lookup`, `automation` and `lookup+automation` are those sources.
 
     Anything else is a model, to which `options` apply. With no provers, the options name the one source, whose
@@ -176,20 +185,20 @@ def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str
     """
     keywords = options.part(SourceOptions)
     if not provers:
-        return {"": TacticSource(**keywords)}
+        return {"": SourceChoice(**keywords)}
     if options.model is not None or options.tactics:
         raise HierPeftError("--prover takes the place of --model and --tactics. Give each of those as a --prover.")
     listed = [provers] if isinstance(provers, str | os.PathLike) else provers
-    sources: dict[str, TacticSource] = {}
+    sources: dict[str, SourceChoice] = {}
     for name, given in listed.items() if isinstance(listed, Mapping) else map(_with_name, listed):
         if name in sources or not _FOLDER_NAME.fullmatch(name):
             raise HierPeftError(f"A prover needs a folder name of its own, not {name!r}. Write --prover NAME={given}.")
         is_list = as_path(given).is_file() if isinstance(given, str | os.PathLike) else isinstance(given, Sequence)
-        if isinstance(given, str) and set(given.split("+")) <= {LOOKUP, AUTOMATION}:
+        if isinstance(given, str) and set(given.split("+")) <= BUILT_IN.keys():
             own: dict[str, Any] = _NO_MODEL | dict.fromkeys(given.split("+"), True)
         else:
             own = _NO_MODEL | {"tactics": given} if is_list else {"model": given}
-        sources[name] = TacticSource(**keywords | own)
+        sources[name] = SourceChoice(**keywords | own)
     return sources
 
 

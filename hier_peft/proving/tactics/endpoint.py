@@ -13,7 +13,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 from hier_peft import USER_AGENT
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.terminal import printable
-from hier_peft.proving.tactics.generator import PromptTooLongError
+from hier_peft.proving.tactics.request import PromptTooLongError
 
 API_KEY_VARIABLE = "HIER_PEFT_API_KEY"
 MAX_REPLY_BYTES = 256 * 2**20

@@ -6,20 +6,18 @@ from typing import Any
 
 from hier_peft.common.lean_text.goals import Goal
 from hier_peft.data.prompts.examples import ProofContext
-from hier_peft.proving.tactics.generator import Candidate, Generator, Request, uses_context
-from hier_peft.proving.tactics.stages import Stage
-from hier_peft.proving.tactics.turns import reporting_waits
+from hier_peft.proving.tactics.request import Candidate, Request, Stage
+from hier_peft.proving.tactics.source import TacticSource
 
 
-class GoalAsTheorem:
-    reports_waits = True
+class GoalAsTheorem(TacticSource):
     stages = (Stage.WHOLE,)
 
-    def __init__(self, prover: Generator) -> None:
-        self._prover, self.uses_context = reporting_waits(prover), uses_context(prover)
+    def __init__(self, prover: TacticSource) -> None:
+        self._prover, self.needs_project = prover, prover.uses_context
 
     def generate(self, request: Request) -> Sequence[Candidate]:
-        if request.failures:
+        if request.situation.failures:
             return []
         context, goal = request.context or ProofContext(), Goal.read(request.text)
         statement = goal.as_theorem("goal")
@@ -29,7 +27,8 @@ class GoalAsTheorem:
         )
         # The theorem has names for locals that have none in the goal.
         names = [name for local, name in zip(goal.locals, goal.usable_names, strict=True) if name != local.name]
-        return [replace(answer, opening=f"rename_i {' '.join(names)}" * bool(names)) for answer in answers]
+        opening = f"rename_i {' '.join(names)}" if names else ""
+        return [replace(answer, opening=opening) for answer in answers]
 
     def describe(self) -> dict[str, Any]:
         return self._prover.describe()

@@ -22,8 +22,9 @@ from hier_peft.models.decoding.prompted import PromptedModel
 from hier_peft.models.history import last_evaluation
 from hier_peft.models.loading import load_prover
 from hier_peft.models.seen import seen_by
-from hier_peft.proving.tactics.generator import Candidate, PromptTooLongError, Request
+from hier_peft.proving.tactics.request import Candidate, PromptTooLongError, Request
 from hier_peft.proving.tactics.settings import BEAM, DEFAULT_BATCH_SIZE
+from hier_peft.proving.tactics.source import TacticSource
 
 _FINGERPRINT_VALUES = 64
 _MARK = "@@end@@"
@@ -35,14 +36,14 @@ class _Waiting(NamedTuple):
     since: float
 
 
-class LocalGenerator:
+class LocalGenerator(TacticSource):
     """Requests that arrive while the model is busy go through it together, up to `batch_size` candidates.
 
     No pass takes more. A larger request's samples are drawn a batch after another, and a wider beam takes several
     passes for each token. The model is put into evaluation mode.
     """
 
-    reports_waits = True
+    format: PromptFormat
 
     def __init__(
         self,

@@ -6,36 +6,37 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from hier_peft.proving.tactics.generator import Candidate, Generator, PromptTooLongError, Request, uses_context
+from hier_peft.proving.tactics.request import Candidate, PromptTooLongError, Request, Stage
 from hier_peft.proving.tactics.settings import BEAM
-from hier_peft.proving.tactics.stages import Stage, stages_of
-from hier_peft.proving.tactics.turns import reporting_waits
+from hier_peft.proving.tactics.source import TacticSource
 
 
-class Merged:
+class Merged(TacticSource):
     """The sources take turns, each giving its best candidate that no other has given, until there are enough.
 
     Their probabilities do not compare, so a candidate's follows from its turn alone. A model, if any, is the first.
     """
 
-    reports_waits = True
-
-    def __init__(self, sources: Sequence[Generator]) -> None:
+    def __init__(self, sources: Sequence[TacticSource]) -> None:
         self.sources = sources
-        self.uses_context = any(map(uses_context, sources))
-        self.is_instant = all(getattr(source, "is_instant", False) for source in sources)
-        self.stages = tuple(stage for stage in Stage if any(stage in stages_of(source) for source in sources))
-        self.seen_theorems, self.format = (getattr(sources[0], name, None) for name in ("seen_theorems", "format"))
-        self._shared = list(map(reporting_waits, sources))
+        self.needs_project = any(source.uses_context for source in sources)
+        self.is_instant = all(source.is_instant for source in sources)
+        self.stages = tuple(stage for stage in Stage if any(stage in source.stages for source in sources))
+        self.seen_theorems, self.format = sources[0].seen_theorems, sources[0].format
+
+    @property
+    def for_bare_state(self) -> TacticSource:
+        return self if self.sources[0].is_instant else self.sources[0]
 
     def generate(self, request: Request) -> list[Candidate]:
-        # A source that knows no stages joins the two that search step by step.
-        stages = {request.stage, Stage.DEEP} if request.stage == Stage.NEAR else {request.stage}
-        asked = [place for place, source in enumerate(self.sources) if not stages.isdisjoint(stages_of(source))]
+        stages = {request.situation.stage}
+        if Stage.LEMMAS in stages:  # A source that knows no stages joins the two that search step by step.
+            stages.add(Stage.DEEP)
+        asked = [place for place, source in enumerate(self.sources) if not stages.isdisjoint(source.stages)]
         answers = {place: self._ranked(place, request) for place in asked}
         if len(answers) == 1:
             return list(answers[asked[0]])
-        uncounted = [answers.pop(place) for place in asked if getattr(self.sources[place], "ignores_count", False)]
+        uncounted = [answers.pop(place) for place in asked if self.sources[place].ignores_count]
         counted = list(answers.values())
         # With fewer places than sources, another source is first each time.
         first = request.seed % len(counted) if request.count < len(counted) else 0
@@ -43,9 +44,10 @@ class Merged:
         return list(_in_turns([*uncounted, chosen])) if uncounted else chosen
 
     def _ranked(self, place: int, request: Request) -> Sequence[Candidate]:
-        is_ranked = request.settings.decoding == BEAM or getattr(self.sources[place], "is_instant", False)
+        is_ranked = request.settings.decoding == BEAM or self.sources[place].is_instant
+        situation = replace(request.situation, is_ranked=is_ranked)
         try:
-            candidates = self._shared[place].generate(replace(request, is_ranked=is_ranked))
+            candidates = self.sources[place].generate(replace(request, situation=situation))
         except PromptTooLongError:
             return []  # The others can still answer.
         return sorted(candidates, key=lambda one: -one.log_probability) if is_ranked else candidates

@@ -1,6 +1,6 @@
 """The options that say where candidates come from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from hier_peft.common.files import PathLike
-from hier_peft.common.settings import Count, Option, Settings
+from hier_peft.common.settings import Count, Option, Settings, options_of
+from hier_peft.proving.tactics.automation import Automation
+from hier_peft.proving.tactics.lookup import Lookup
 from hier_peft.proving.tactics.settings import DEFAULT_BATCH_SIZE
+from hier_peft.proving.tactics.source import TacticSource
 
 if TYPE_CHECKING:
     from hier_peft.proving.tactics.choice import Model
@@ -28,12 +31,17 @@ class SourceOptions(Settings):
         PathLike | Sequence[str] | None,
         _option("A fixed list in place of a model: a file with one tactic a line or, from Python, a list.", str),
     ] = None
+    # The sources that need no model, in the order of their turns. A field that names its class is all that one needs.
     lookup: Annotated[
-        bool, _option("The steps that the project took at the most similar earlier states. On for fill and serve.")
-    ] = False
+        bool | None,
+        _option("The steps that the project took at the most similar earlier states. On for fill and serve."),
+        Lookup,
+    ] = None
     automation: Annotated[
-        bool, _option("Lean's own tactics, given the goal's definitions and nearest lemmas. On for fill and serve.")
-    ] = False
+        bool | None,
+        _option("Lean's own tactics, given the goal's definitions and nearest lemmas. On for fill and serve."),
+        Automation,
+    ] = None
     prompt_format: Annotated[str | None, _option("A name or a template. Default: the model's saved one.", str)] = None
     base_model: Annotated[PathLike | None, _option("Where the adapter's base is now.", str)] = None
     dtype: Annotated[
@@ -59,14 +67,15 @@ class SourceOptions(Settings):
     ] = None
     server_retries: Annotated[int, Field(ge=0, le=100), _option("Further tries before the run stops.")] = 4
 
-
-@dataclass(frozen=True, kw_only=True)
-class HelpingSourceOptions(SourceOptions):
-    """For the jobs that help and do not measure. Lookup and automation are on, unless there is a fixed list."""
-
-    lookup: bool | None = None  # type: ignore[assignment]
-    automation: bool | None = None  # type: ignore[assignment]
-
-    def sources(self) -> dict[str, Any]:
-        unset = [name for name in ("lookup", "automation") if getattr(self, name) is None]
+    def helping_sources(self) -> dict[str, Any]:
+        """For the jobs that help and do not measure: the built-in sources are on, unless there is a fixed list."""
+        unset = [name for name in BUILT_IN if getattr(self, name) is None]
         return self.part(SourceOptions) | dict.fromkeys(unset, not self.tactics)
+
+
+BUILT_IN: dict[str, Callable[[], TacticSource]] = {
+    field.name: note
+    for field, annotation, _ in options_of(SourceOptions)
+    for note in annotation.__metadata__
+    if isinstance(note, type) and issubclass(note, TacticSource)
+}

@@ -14,9 +14,10 @@ from hier_peft.data.prompts.questions import Question
 from hier_peft.models.seen import SeenTheorems
 from hier_peft.proving.tactics import ollama
 from hier_peft.proving.tactics.endpoint import BadRequest, Endpoint, TryAgain
-from hier_peft.proving.tactics.generator import Candidate, Request
+from hier_peft.proving.tactics.request import Candidate, Request
 from hier_peft.proving.tactics.served_names import ServedModel
 from hier_peft.proving.tactics.settings import BEAM
+from hier_peft.proving.tactics.source import TacticSource, Turns
 
 # A server fills what a request leaves out from the model's generation_config.json, or from defaults of its own.
 NEUTRAL_SAMPLING = {
@@ -40,13 +41,15 @@ _UNLIKELY = math.log(0.01)
 _NEARLY_GREEDY = 0.5
 
 
-class ServerGenerator:
+class ServerGenerator(TacticSource):
     """A server that stays down stops the run, so that no theorem is recorded as unproved for that reason.
 
     If `prompt_format` has a tokenizer, prompts go as the token ids of training. Otherwise they go as text.
     """
 
     has_beam = False
+    format: PromptFormat
+    seen_theorems: SeenTheorems
 
     def __init__(
         self,
@@ -64,6 +67,7 @@ class ServerGenerator:
         self.model, self.format = model, prompt_format
         self._served = ServedModel(self._endpoint, model, timeout, retries, first_pause)
         self.seen_theorems = SeenTheorems()
+        self._turns = Turns()
         # What the server turns out to take.
         self._most_at_once: int | None = None
         self._refused: set[str] = set()
@@ -76,6 +80,10 @@ class ServerGenerator:
     def generate(self, request: Request) -> list[Candidate]:
         if request.settings.decoding == BEAM:
             raise HierPeftError("The completions API has no beam search. Use decoding 'sample' with a server.")
+        with self._turns.answering(request):
+            return self._sample(request)
+
+    def _sample(self, request: Request) -> list[Candidate]:
         candidates = self._draw(request, [], request.count)
         if _are_copies(candidates, request):
             candidates = self._draw(request, candidates[:1], 1)

@@ -20,10 +20,11 @@ from hier_peft.proving.runs.all_theorems import prove_all
 from hier_peft.proving.runs.problems import Problem, is_held_out_file, project_of
 from hier_peft.proving.search.result import UNPOSED
 from hier_peft.proving.tactics.automation import AUTOMATION, Automation
-from hier_peft.proving.tactics.choice import TacticSource
-from hier_peft.proving.tactics.generator import Candidate, FixedTactics, Request
+from hier_peft.proving.tactics.choice import SourceChoice
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.lookup import LOOKUP, Lookup
 from hier_peft.proving.tactics.merged import Merged
+from hier_peft.proving.tactics.request import Candidate, Request
 from hier_peft.study.analysis.comparison import paired_budget
 from hier_peft.study.analysis.results import STOCK_SEARCH, SourceScore, SourceTable
 from hier_peft.study.analysis.runs import StoredRun
@@ -66,9 +67,9 @@ def compare_sources(settings: CompareSourcesSettings) -> SourceTable:
     provers |= {"fixed-list": FIXED_LIST, STOCK_SEARCH: _StockSearch(["try?"])}
     seen: Container[str] = ()
     if settings.model is not None:
-        model = TacticSource(**settings.part(TacticSource)).generator
+        model = SourceChoice(**settings.part(SourceChoice)).source
         provers |= {"model": model, "all": Merged([model, Lookup(), Automation()])}
-        seen = getattr(model, "seen_theorems", None) or ()
+        seen = model.seen_theorems
 
     offered = _theorems_of(location, toolchain, settings)
     unseen = [theorem for theorem in offered if not Problem(theorem.name, theorem).is_among(seen)]

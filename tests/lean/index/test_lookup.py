@@ -13,16 +13,20 @@ from hier_peft.common.lean_text.renaming import by_analogy, carried_over
 from hier_peft.lean.index.outline import Lemma, Outline, PastStep
 from hier_peft.lean.index.scope import Scope, Searchable
 from hier_peft.proving.search.settings import SearchOptions, SearchSettings
-from hier_peft.proving.tactics.choice import TacticSource
-from hier_peft.proving.tactics.generator import Candidate, FixedTactics, PromptTooLongError, Request
+from hier_peft.proving.tactics.choice import SourceChoice
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.lookup import Lookup
 from hier_peft.proving.tactics.merged import Merged
+from hier_peft.proving.tactics.request import Candidate, PromptTooLongError, Request, Situation
+from hier_peft.proving.tactics.source import as_source
 
 NOTHING = Searchable.of(Outline())
 
 
 def request(state="⊢ True", count=8, seed=0, offer=None, prefix="", **settings):
-    return Request(state, count, seed, SearchSettings.create(**settings), offer=offer, prefix=prefix)
+    return Request(
+        state, count, seed, SearchSettings.create(**settings), prefix=prefix, situation=Situation(offer=offer)
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,7 +110,7 @@ class Sure:
 
 
 def test_sources_take_turns_within_one_budget():
-    merged = Merged([Sure(), FixedTactics(["m0", "a", "m1", "b"])])
+    merged = Merged([as_source(Sure()), FixedTactics(["m0", "a", "m1", "b"])])
     candidates = merged.generate(request(count=7))
     assert [(one.text, one.source) for one in candidates] == [
         *[("m0", "model"), ("a", "tactics"), ("m1", "model"), ("b", "tactics")],
@@ -120,16 +124,17 @@ def test_sources_take_turns_within_one_budget():
 
 def test_a_prompt_that_is_too_long_leaves_the_others_their_turn(monkeypatch):
     monkeypatch.setattr(Sure, "generate", lambda *_: (_ for _ in ()).throw(PromptTooLongError("long")))
-    assert [one.text for one in Merged([Sure(), FixedTactics(["a"])]).generate(request())] == ["a"]
+    assert [one.text for one in Merged([as_source(Sure()), FixedTactics(["a"])]).generate(request())] == ["a"]
 
 
 def test_which_sources_go_together():
-    assert TacticSource(model=(model := Sure())).generator is model
-    assert TacticSource(model=model, lookup=True).generator.describe()["kind"] == "model+lookup"
+    model = Sure()
+    assert SourceChoice(model=model).source.describe() == model.describe()
+    assert SourceChoice(model=model, lookup=True).source.describe()["kind"] == "model+lookup"
     with pytest.raises(HierPeftError, match="--tactics alone"):
-        TacticSource(tactics=["simp"], lookup=True)
+        SourceChoice(tactics=["simp"], lookup=True)
     with pytest.raises(HierPeftError, match="single steps"):
-        SearchOptions(strategy="whole-proof").for_source(TacticSource(lookup=True), None)
+        SearchOptions(strategy="whole-proof").for_source(SourceChoice(lookup=True), None)
 
 
 @pytest.mark.lean

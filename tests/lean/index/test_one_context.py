@@ -16,8 +16,8 @@ from hier_peft.lean import find_toolchain, read_held_out
 from hier_peft.lean.index.cache import Index
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.proving.serving.project import EditedProject
-from hier_peft.proving.tactics.generator import Candidate
 from hier_peft.proving.tactics.local import LocalGenerator
+from hier_peft.proving.tactics.request import Candidate
 from tests.data.samples import write_rows
 from tests.lean.index.projects import above, build, make_project, numbers
 from tests.proving.serving.test_server import in_process

@@ -11,7 +11,7 @@ from hier_peft import LeanReward
 from hier_peft.data.prompts.answers import code_in_answer
 from hier_peft.data.prompts.questions import Code
 from hier_peft.lean import Statement, find_toolchain
-from hier_peft.proving.tactics.generator import Candidate
+from hier_peft.proving.tactics.request import Candidate
 from tests.data.samples import write_rows
 from tests.lean.stock import stock_lean
 

@@ -8,7 +8,7 @@ import pytest
 import hier_peft
 from hier_peft import HierPeftError, LeanReward
 from hier_peft.lean import Statement
-from hier_peft.proving.tactics.generator import Candidate
+from hier_peft.proving.tactics.request import Candidate
 from tests.data.samples import write_rows
 
 pytestmark = pytest.mark.lean

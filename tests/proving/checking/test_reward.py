@@ -128,12 +128,13 @@ def test_which_part_of_a_completion_is_judged(reward):
 def test_processes_and_headers_stay_warm_and_equal_answers_are_judged_once(tmp_path, judged):
     log, before = tmp_path / "log", lean_processes()
     header = f'#eval IO.FS.withFile "{log}" .append (·.putStr "x")\n'
-    with LeanReward(workers=1, trust_remote_code=True) as reward:
+    with LeanReward(workers=2, trust_remote_code=True) as reward:
         started = []
         for number in range(3):
             statement = SWAP.replace("swap", f"swap{number}")
-            assert rewards_of(reward, [RIGHT, WRONG, RIGHT], statement, header) == [1, 0, 1]
+            assert rewards_of(reward, [RIGHT], statement, header) == [1]
             assert rewards_of(reward, [RIGHT], statement, "prelude\nimport Init.Core") == [1]
+            assert rewards_of(reward, [RIGHT, WRONG, RIGHT], statement, header) == [1, 0, 1]
             assert rewards_of(reward, [WRONG], statement, header) == [0]
             started.append(lean_processes() - before)
     assert (len(started[0]), started[0]) == (2, started[2])

@@ -14,7 +14,7 @@ from hier_peft import HierPeftError
 from hier_peft.cli import main
 from hier_peft.data import read_examples
 from hier_peft.lean import find_toolchain
-from hier_peft.proving.tactics.generator import FixedTactics
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from tests.conftest import DEMO_STEPS
 from tests.lean.stock import stock_lean
 

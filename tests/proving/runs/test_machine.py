@@ -12,7 +12,7 @@ import pytest
 import hier_peft
 from hier_peft import HierPeftError
 from hier_peft.data import get_prompt_format
-from hier_peft.proving.tactics.generator import FixedTactics
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.local import LocalGenerator
 from hier_peft.proving.tactics.remote import ServerGenerator
 from hier_peft.lean import Lean, Statement

@@ -6,7 +6,6 @@ from hier_peft import HierPeftError
 from hier_peft.lean import FileTheorem, Statement
 from hier_peft.proving.runs.problems import Problem, read_problems
 from hier_peft.proving.runs.run import Rank
-from hier_peft.proving.runs.workers import Backlog
 from hier_peft.common.user_files.report import Report
 
 ROW = {"name": "t", "statement": "theorem t :\n  True", "split": "valid"}
@@ -114,10 +113,3 @@ def test_ranks_get_each_theorem_once_and_about_equally_many(count, ranks):
     shares = [Rank(index, ranks).share(range(count)) for index in range(ranks)]
     assert sorted(place for share in shares for place in share) == list(range(count))
     assert max(map(len, shares)) - min(map(len, shares)) <= max(count // ranks // 4, 1)
-
-
-def test_a_worker_keeps_to_its_file_and_helps_out_at_the_end():
-    problems = [Problem(name, FileTheorem(name, name[0], 1)) for name in ("a1", "b1", "a2", "a3")]
-    backlog = Backlog([*problems, Problem("s", Statement("s", "theorem s : True"))])
-    assert [backlog.take(worker).name for worker in (0, 1, 1, 0, 1)] == ["a1", "b1", "s", "a2", "a3"]
-    assert backlog.take(0) is None

@@ -7,10 +7,12 @@ import pytest
 import torch
 
 import hier_peft
+from hier_peft.lean import Statement
 from hier_peft import HierPeftError
-from hier_peft.proving.tactics.generator import FixedTactics
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.lean import Lean
-from hier_peft.proving.search.scheduler import SharedWork, search
+from hier_peft.proving.search.scheduler import prove_theorem
+from hier_peft.proving.search.state import Search, SharedWork
 from hier_peft.proving.search.settings import SearchSettings
 from tests.proving.search.test_search import THEOREM, TREE, World
 
@@ -32,9 +34,9 @@ def facts(results):
 def test_a_prover_pays_for_what_it_takes_over(time_limit):
     settings, shared = SearchSettings(time_limit=time_limit, tactic_timeout=10), SharedWork()
     world = World(TREE, lean_seconds=10)
-    first = search(THEOREM, world, world, settings, clock=lambda: world.now, shared=shared)
+    first = prove_theorem(Search(THEOREM, world, settings, clock=lambda: world.now, shared=shared), world)
     tried = len(world.tried)
-    second = search(THEOREM, world, world, settings, clock=lambda: world.now, shared=shared)
+    second = prove_theorem(Search(THEOREM, world, settings, clock=lambda: world.now, shared=shared), world)
     assert (facts({"t": second}), second.lean_seconds) == (facts({"t": first}), first.lean_seconds)
     assert (first.proved, len(world.tried) - tried) == ((True, 0) if time_limit == 600 else (False, 1))
 
@@ -113,3 +115,12 @@ def test_provers_need_names_of_their_own(tmp_path):
     ):
         with pytest.raises(HierPeftError, match=message):
             hier_peft.prove_all("minif2f", tmp_path, **options)
+
+
+@pytest.mark.lean
+@pytest.mark.parametrize(("tag_states", "met"), [(False, [None, None]), (True, [False, True])])
+def test_states_are_tagged_only_on_request(tmp_path, tag_states, met):
+    theorems = [Statement("one", "theorem one : True"), Statement("two", "theorem two (h : 1 = 2) : 1 = 2 ∧ 1 = 2")]
+    options = {"tactics": ["constructor", "exact h"], "tag_states": tag_states, "workers": 1}
+    (results,) = hier_peft.prove_all(theorems, tmp_path, **options).results
+    assert [result.met_limited_pair for result in results.values()] == met

@@ -6,11 +6,13 @@ import pytest
 
 from hier_peft import HierPeftError
 from hier_peft.lean import Failure, ProofState, Proved, Statement, TheoremError
-from hier_peft.lean.results import FailureKind
+from hier_peft.lean.results import Closed, FailureKind
 from hier_peft.proving import Candidate
-from hier_peft.proving.search.scheduler import search
+from hier_peft.proving.search.plan import SearchPlan
+from hier_peft.proving.search.scheduler import prove_theorem, rounds_of, run
 from hier_peft.proving.search.settings import SearchSettings
-from hier_peft.proving.tactics.generator import PromptTooLongError
+from hier_peft.proving.search.state import Search
+from hier_peft.proving.tactics.request import PromptTooLongError, Stage
 
 THEOREM = Statement("t", "theorem t : True", "import Long\n")
 
@@ -40,10 +42,10 @@ class World:
     def check_answer(self, theorem, pieces, timeout):
         *earlier, last = pieces[0].split("\n")
         after = self.step(ProofState(theorem, tuple(earlier), ()), last, timeout)
-        return after and self.finish(after)
+        return after and self.check(theorem, after.tactics)
 
-    def finish(self, state):
-        return Proved(state.tactics, "", "source", {"gate": "passed"})
+    def check(self, theorem, tactics):
+        return Proved(tactics, "", "source", {"gate": "passed"})
 
     def statement(self, theorem, short_header=False):
         return theorem
@@ -62,7 +64,7 @@ class World:
 
     def search(self, name="t", informal="", **settings):
         chosen = SearchSettings.create(**settings)
-        return search(THEOREM, self, self, chosen, name=name, informal=informal, clock=lambda: self.now)
+        return prove_theorem(Search(THEOREM, self, chosen, name=name, informal=informal, clock=lambda: self.now), self)
 
     @property
     def expanded(self):
@@ -158,11 +160,35 @@ def test_the_time_limit_spans_attempts_shortens_tactics_and_leaves_out_loading()
 def test_a_result_tells_the_time_that_counted_and_the_states_that_were_expanded():
     world = World({"a": [(">b", 1)], "b": [("qed", 1)]}, model_seconds=3, lean_seconds=2)
     result = world.search()
-    assert (result.counted_seconds, result.most_goals, result.met_limited_pair) == (10, 1, False)
+    assert (result.counted_seconds, result.most_goals) == (10, 1)
 
     world.pose = lambda theorem: ProofState(theorem, (), ("⊢ p", "h : p\n⊢ q"))
     result = world.search()
-    assert (result.counted_seconds, result.most_goals, result.met_limited_pair) == (3, 2, True)
+    assert (result.counted_seconds, result.most_goals) == (3, 2)
+
+
+def test_rounds_share_one_budget_which_leaves_out_waiting_and_the_time_between_them():
+    def suggest(request):
+        request.on_wait(7)
+        return [(f"no {request.situation.stage.name}", 1)]
+
+    world, plan = World(suggest, model_seconds=8, lean_seconds=2), SearchPlan(tuple(set(Stage) - {Stage.WHOLE}))
+    search = Search(THEOREM, world, SearchSettings(time_limit=100), plan, clock=lambda: world.now)
+    used = []
+    for stages in rounds_of(plan.stages):
+        used.append(run(search, world, Closed, stages).counted_seconds)
+        world.now += 500
+    assert used == [3, 6, 12]
+    assert world.tried == ["no QUICK", "no LEMMAS", "no LEAN_SEARCHES", "no DEEP"]
+
+
+def test_a_search_is_judged_by_the_function_that_it_is_handed():
+    def check(tactics):
+        return Closed(tactics) if tactics[1:] else Failure(FailureKind.ERROR, "too short")
+
+    world = World({"a": [("qed", 0.9), (">b", 0.1)], "b": [("qed", 1)]})
+    result = run(Search(THEOREM, world, SearchSettings()), world, check)
+    assert (result.proof, result.proved) == ([">b", "qed"], False)
 
 
 def test_a_statement_that_does_not_elaborate_is_a_result():

@@ -22,8 +22,9 @@ from hier_peft.proving.search.settings import SearchSettings
 from hier_peft.proving.serving import limits
 from hier_peft.proving.serving.app import make_app
 from hier_peft.proving.serving.suggester import Suggester
-from hier_peft.proving.tactics.generator import FixedTactics, Request
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.local import LocalGenerator
+from hier_peft.proving.tactics.request import Request
 from tests.launching import preloaded
 from tests.taggers import toy_tokenizers
 from tests.tiny import make_model, make_steps, make_tokenizer

@@ -11,8 +11,8 @@ import hier_peft
 from hier_peft import HierPeftError
 from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.lean import find_toolchain
-from hier_peft.proving.tactics.choice import TacticSource
-from hier_peft.proving.tactics.generator import FixedTactics
+from hier_peft.proving.tactics.choice import SourceChoice
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.local import LocalGenerator
 from tests.proving.serving.test_server import in_process
 
@@ -53,7 +53,7 @@ def test_the_suggestion_of_a_real_model_closes_the_goal(lean, prover_folder):
 def test_with_no_model_automation_answers_in_any_kind_of_file(lean, opening):
     text = "def len : List α → Nat\n  | [] => 0\n  | _ :: l => len l + 1\n"
     text += "theorem t (l : List α) : len l = l.length := by\n  hier_suggest\n"
-    with in_process(TacticSource(lookup=True, automation=True).generator) as port:
+    with in_process(SourceChoice(lookup=True, automation=True).source) as port:
         first, *others = offered(lean(port, text, opening))
     assert first == "induction l <;> simp_all [len] -- closes all goals"
     assert len(others) < 8

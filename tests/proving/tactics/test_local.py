@@ -11,8 +11,8 @@ from peft import LoraConfig, get_peft_model
 
 from hier_peft import HierarchyConfig, HierarchyWarning, HierPeftError
 from hier_peft.models.decoding.continuations import Rows, Tree
-from hier_peft.proving.tactics.generator import PromptTooLongError
 from hier_peft.proving.tactics.local import LocalGenerator
+from hier_peft.proving.tactics.request import PromptTooLongError
 from tests.proving.tactics.asking import STATES, ask, that_ends
 from tests.tiny import make_model, make_tokenizer
 

@@ -16,8 +16,9 @@ from hier_peft.data.prompts.published import PUBLISHED
 from hier_peft.lean import Lean, find_toolchain
 from hier_peft.proving import Candidate, Request
 from hier_peft.proving.runs.problems import read_problems
-from hier_peft.proving.search.scheduler import search
+from hier_peft.proving.search.scheduler import prove_theorem
 from hier_peft.proving.search.settings import SearchSettings
+from hier_peft.proving.search.state import Search
 from hier_peft.proving.tactics import local
 from hier_peft.proving.tactics.local import LocalGenerator
 from hier_peft.proving.tactics.remote import ServerGenerator
@@ -80,7 +81,9 @@ def searched(tmp_path_factory):
         for strategy, asked in requests.items():
             for problem in problems:
                 generator, settings = Replaying(), SearchSettings.create(1, strategy=strategy, max_new_tokens=1)
-                assert search(problem.theorem, lean, generator, settings, informal=problem.informal).proved
+                assert prove_theorem(
+                    Search(problem.theorem, generator, settings, informal=problem.informal), lean
+                ).proved
                 asked += generator.requests
     return steps + steps[len(TACTICS) :], requests
 

@@ -7,8 +7,8 @@ from hier_peft.data import get_prompt_format
 from hier_peft.proving import Candidate, Request
 from hier_peft.proving.search.settings import SearchSettings
 from hier_peft.proving.tactics.endpoint import Endpoint
-from hier_peft.proving.tactics.generator import PromptTooLongError
 from hier_peft.proving.tactics.remote import ServerGenerator
+from hier_peft.proving.tactics.request import PromptTooLongError
 from tests.proving.tactics.serving import DROP, HANG, completions, serving
 
 

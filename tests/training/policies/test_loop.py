@@ -14,7 +14,8 @@ import hier_peft
 from hier_peft import HierarchyConfig, HierPeftError
 from hier_peft.data import get_prompt_format, load_tokenizer
 from hier_peft.lean import Lean, Statement
-from hier_peft.proving.tactics.generator import Candidate, FixedTactics
+from hier_peft.proving.tactics.fixed_list import FixedTactics
+from hier_peft.proving.tactics.request import Candidate
 from hier_peft.training.policies.dpo import DpoRun, PairTrainer
 from hier_peft.training.policies.grpo import GrpoRun
 from tests.conftest import ROOT

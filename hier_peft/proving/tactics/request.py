@@ -1,0 +1,115 @@
+"""What a search asks of a source of tactics, and what that answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, Self
+
+from hier_peft.common.errors import HierPeftError
+from hier_peft.common.lean_text.statements import PosedStatement
+from hier_peft.data.prompts.examples import ProofContext
+from hier_peft.data.prompts.formats import PromptFormat
+from hier_peft.data.prompts.questions import Code, Question
+from hier_peft.proving.tactics.settings import DecodingSettings
+
+if TYPE_CHECKING:
+    from hier_peft.lean.facts import Facts
+    from hier_peft.lean.index.scope import Offer
+
+
+class Stage(Enum):
+    """Of a search, from the cheapest on. Each has a limit on its expansions, and on its share of the time."""
+
+    QUICK = 2, 0.15
+    """What needs neither a model nor the project's index, and is soon over."""
+    LEMMAS = 4, 0.35
+    """The project's nearest lemmas and earlier steps, a few steps deep."""
+    LEAN_SEARCHES = 1, 0.4
+    """`exact?` and its like, on the first state."""
+    WHOLE = 1, 1.0
+    """A model's answers to the whole goal."""
+    DEEP = None, 1.0
+    """Step by step, for all the time that is left."""
+
+    def __init__(self, expansions: int | None, share: float) -> None:
+        self.expansions, self.share = expansions, share
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What our own sources read of the search that asks. A model that writes steps needs none of it."""
+
+    stage: Stage = Stage.DEEP
+    steps: tuple[str, ...] = ()
+    """The tactics by which this search has reached the state."""
+    failures: tuple[tuple[str, str], ...] = ()
+    """At `Stage.WHOLE`: the earlier answers, each with what Lean said of it."""
+    offer: "Offer | None" = None
+    """What the project has for this state, for a source whose `uses_context` is true."""
+    facts: "Facts | None" = None
+    """What Lean reports of the first goal, for the same."""
+    is_ranked: bool = False
+    """Whether a source with no model is to give its best, even though a model beside it samples."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """`text` is a proof state, or a header and a statement. The same request must get the same answer."""
+
+    text: str
+    count: int
+    seed: int
+    settings: DecodingSettings
+    context: ProofContext | None = None
+    """The theorem and the proof so far, for prompts that show them."""
+    first_state: str = ""
+    """With a statement, the state in which its proof starts."""
+    prefix: str = ""
+    """What each candidate must begin with."""
+    is_abandoned: Callable[[], bool] | None = field(default=None, compare=False)
+    """Once it is true, nobody waits for the answer, and a generator may stop with what it has."""
+    on_wait: Callable[[float], None] = field(default=lambda seconds: None, compare=False, repr=False)
+    """Takes seconds that were not spent on this request, which then do not count against a search's time limit."""
+    situation: Situation = field(default=Situation(), compare=False, repr=False)
+
+    @property
+    def is_given_up(self) -> bool:
+        return bool(self.is_abandoned and self.is_abandoned())
+
+    def question(self, prompt_format: PromptFormat) -> Question:
+        text = self.text
+        if self.first_state:
+            text = self.first_state if prompt_format.opens_proofs_with_state else PosedStatement(self.text.rstrip())
+        return Question(prompt_format.at(self.context), text, wants_whole_proof=bool(self.first_state))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A tactic or a whole proof. `log_probability` is the sum over its `tokens`, the end token among them."""
+
+    text: str
+    log_probability: float
+    tokens: int = 1
+    code: Code | None = field(default=None, compare=False, repr=False)
+    """If given, a search has Lean read this in place of `text`."""
+    source: str = field(default="model", compare=False)
+    """What a result calls the source that gave it."""
+    share_of_timeout: float = field(default=1.0, compare=False, repr=False)
+    """How much of the limit for a tactic it gets."""
+    opening: str = field(default="", compare=False, repr=False)
+    """At `Stage.WHOLE`: a tactic to run before it."""
+    is_cut: bool = field(default=False, compare=False)
+    """Whether the model was stopped at the limit of tokens."""
+
+    @classmethod
+    def read(
+        cls, question: Question, generated_text: str, log_probability: float, tokens: int = 1, is_cut: bool = False
+    ) -> Self:
+        is_cut = is_cut and not (question.ends_early and question.is_answered(generated_text))
+        return cls(
+            question.parse(generated_text), log_probability, tokens, question.code_in(generated_text), is_cut=is_cut
+        )
+
+
+class PromptTooLongError(HierPeftError):
+    """The model cannot read this one text. The search goes on without it."""
