@@ -86,18 +86,16 @@ def write_project(toolchain, files):
 
 @pytest.mark.parametrize(("is_project", "count"), [(False, 1), (True, 3)])
 def test_fill_starts_one_process_for_files_with_the_same_imports(toolchain, starts, capsys, is_project, count):
-    """The second hole needs the index. In a project, each changed file is compiled too."""
-    files = {
-        "A.lean": "theorem a : 1 < 2 := by sorry\n",
-        "B.lean": "theorem b (p : Nat → Prop) (h : p 3) : (∀ n, p n) ∨ ∃ n, p (n + 1) := by sorry\n",
-    }
+    """It indexes, searches and checks both. In a project, each changed file is compiled too."""
+    line = "theorem {0} (n : Nat) : n ≤ n + 1 := Nat.le_succ n\ntheorem {0}' (k : Nat) : k ≤ k + 1 := by sorry\n"
+    files = {f"{name}.lean": line.format(name) for name in "AB"}
     if is_project:
         write_project(toolchain, files)
     else:
         Path("P").mkdir()
         for name, text in files.items():
             Path("P", name).write_text(text)
-    assert hier_peft.fill("P", workers=1, output="run").count("proved") == 2
+    assert hier_peft.fill("P", automation=False, workers=1, output="run").count("proved") == 2
     assert (starts, "Indexing" in capsys.readouterr().err) == ([1] * count, True)
 
 

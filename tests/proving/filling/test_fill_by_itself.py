@@ -124,7 +124,7 @@ def test_a_step_that_is_not_needed_is_dropped_and_one_that_warns_is_not_taken():
 
     class Roundabout(Watched):
         def generate(self, request):
-            return super().generate(request)[bool(request.steps) :][:1]
+            return super().generate(request)[bool(request.situation.steps) :][:1]
 
     outcome, _ = fill("theorem t (n : Nat) : n ≤ n := sorry", Roundabout([steps[1], "omega"], lambda _: None))
     assert outcome.holes[0].proof == ["omega"]

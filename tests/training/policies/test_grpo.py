@@ -109,6 +109,7 @@ def test_a_run_of_the_first_release_resumes_with_its_prompts_and_its_budget():
     identity = {name: value for name, value in first._identity.items() if name != "prompt rules"}
     first.hierarchy.save_pretrained("out/checkpoint-1")
     Path("out/checkpoint-1/trainer_state.json").write_text('{"global_step": 1}')
+    Path("out/checkpoint-1/optimizer.pt").touch()
     Path("out/_run.json").write_text(json.dumps({"format_version": 1, "finished": False, "identity": identity}))
 
     resumed = run_on(rows, model=model)
