@@ -1,25 +1,30 @@
-"""The paper's measures, and the statistics that it leaves out. A side maps each theorem it proved to its length."""
+"""The paper's measures, and the statistics that it leaves out. A side maps each theorem it proved to its length.
+
+The formulas are written out because SciPy would nearly double the slim install. The tests compare them with SciPy's.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from statistics import NormalDist, fmean
 from typing import Any
 
-from scipy.stats import binomtest
-
 from hier_peft.proving.runs.results import Tally
 from hier_peft.proving.search.result import Result
 
 CONFIDENCE = 0.95
 SIGNIFICANCE = 0.05
+_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 Lengths = Mapping[str, int]
 
 
 def pass_interval(proved: int, theorems: int) -> list[float]:
     """Wilson's interval, which stays honest at the low rates that provers have."""
-    interval = binomtest(proved, theorems).proportion_ci(CONFIDENCE, method="wilson")
-    return [float(interval.low), float(interval.high)]
+    size = theorems + _Z**2
+    centre = (proved + _Z**2 / 2) / size
+    margin = _Z * math.sqrt(proved * (theorems - proved) / theorems + _Z**2 / 4) / size
+    # Rounding would leave the ends a hair away from 0 and 1.
+    return [0.0 if proved == 0 else centre - margin, 1.0 if proved == theorems else centre + margin]
 
 
 def tally(results: Collection[Result]) -> Tally:
@@ -42,7 +47,7 @@ def difference_interval(differences: Collection[float], theorems: int) -> list[f
     size = theorems + 2
     mean = sum(differences) / size
     variance = (sum(difference**2 for difference in differences) + 1) / size - mean**2
-    margin = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * math.sqrt(variance / size)
+    margin = _Z * math.sqrt(variance / size)
     return [max(mean - margin, -1.0), min(mean + margin, 1.0)]
 
 
@@ -60,7 +65,12 @@ def chance_in_words(p_value: float) -> str:
 
 def sign_test(better: int, worse: int) -> float:
     """The exact two-sided test of pairs that differ. On proved and unproved it is McNemar's."""
-    return float(binomtest(better, better + worse).pvalue) if better + worse else 1.0
+    pairs = better + worse
+    ways, tail = 1, 0
+    for count in range(min(better, worse) + 1):
+        tail += ways
+        ways = ways * (pairs - count) // (count + 1)  # From the last binomial coefficient, which keeps many pairs fast.
+    return min(2 * tail / 2**pairs, 1.0)
 
 
 def paired_metrics(baseline: Lengths, ours: Lengths, theorems: int) -> dict[str, Any]:

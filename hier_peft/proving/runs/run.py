@@ -21,6 +21,7 @@ from hier_peft.lean import FileTheorem, Lean, TheoremError
 from hier_peft.lean.pool import LeanPool
 from hier_peft.proving.runs.earlier_proofs import judged_again, refused_by_earlier_rules
 from hier_peft.proving.runs.folder import RunFolder
+from hier_peft.proving.runs.metrics import tally
 from hier_peft.proving.runs.problems import Problem, digests_of
 from hier_peft.proving.runs.results import Summary
 from hier_peft.proving.search.result import FORMAT_VERSION, TRY_AGAIN, Ending, Result, TrainingRows
@@ -145,7 +146,6 @@ class SearchRun:
 
     def summary(self, results: dict[str, Result]) -> Summary:
         """For a finished run."""
-        from hier_peft.proving.runs.metrics import tally  # SciPy takes a second to import
 
         def messages(ending: Ending) -> dict[str, str | None]:
             return {name: result.message for name, result in results.items() if result.failure == ending}
@@ -221,5 +221,8 @@ def _once_the_model_answers(record: _Record, has_answered: bool) -> Iterator[_Re
 
 
 def _versions() -> dict[str, str]:
-    libraries = {name: importlib.metadata.version(name) for name in ("torch", "transformers", "peft")}
-    return {"hier_peft": __version__, "python": platform.python_version(), **libraries}
+    versions = {"hier_peft": __version__, "python": platform.python_version()}
+    for name in ("torch", "transformers", "peft"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # The slim install has none of them.
+            versions[name] = importlib.metadata.version(name)
+    return versions
