@@ -104,7 +104,7 @@ def test_data_cannot_pass_for_a_trusted_file(tmp_path, monkeypatch):
         def do_GET(self):
             self.reply(200, f"#eval {WRITE}\ntheorem t : True := by sorry".encode())
 
-    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path))
+    monkeypatch.setattr("hier_peft.common.user_files.download.assets_cache", lambda: tmp_path)
     with serving(Host) as address:
         with pytest.raises(HierPeftError, match="--trust-remote-code"):
             hier_peft.extract(f"{address}/Theirs.lean", "steps.jsonl")

@@ -141,7 +141,7 @@ def test_a_download_names_us(tmp_path, monkeypatch, run_recipe, steps_file):
             agents.append(self.headers["User-Agent"])
             self.reply(200, steps_file.read_bytes())
 
-    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path))
+    monkeypatch.setattr("hier_peft.common.user_files.download.assets_cache", lambda: tmp_path)
     with serving(Host) as address:
         run_recipe("lora", tmp_path / "run", "--train_data", f"{address}/steps.jsonl", "--max_steps", 1)
     assert [agent.partition("/")[0] for agent in agents] == ["hier_peft"]

@@ -30,7 +30,7 @@ def plan(tiny_base, tmp_path):
 
 
 def test_several_sources_of_different_layouts_are_each_counted(plan, steps_file, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
+    monkeypatch.setattr("hier_peft.common.user_files.download.assets_cache", lambda: tmp_path / "assets")
     own = write_rows(tmp_path / "own.jsonl", [{"before": "⊢ p", "tactic": "simp", "name": "own"}])
     with serving(partial(SimpleHTTPRequestHandler, directory=CASES)) as url:
         sources = [str(steps_file), str(own), f"{url}/alpaca_no_input.json?key=secret"]

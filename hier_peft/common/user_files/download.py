@@ -1,18 +1,18 @@
 """Fetch a data file once. A transfer that is cut off goes on where it stopped, and is never taken for the whole."""
 
 import hashlib
+import os
 import re
 import urllib.parse
 from http import HTTPStatus
 from pathlib import Path
 
 import httpx2
-from huggingface_hub import cached_assets_path
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from hier_peft import USER_AGENT
 from hier_peft.common.errors import HierPeftError
-from hier_peft.common.files import is_lean_file, locked
+from hier_peft.common.files import as_path, is_lean_file, locked
 from hier_peft.common.terminal import progress
 
 ATTEMPTS = 4
@@ -39,9 +39,15 @@ def local_source(source: str, trust_remote_code: bool) -> str:
     return local
 
 
+def assets_cache() -> Path:
+    """Hugging Face's, by its documented variables. `huggingface_hub` would add a fifth to the slim install."""
+    home = os.environ.get("HF_HOME", Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface"))
+    return as_path(os.path.expandvars(os.environ.get("HF_ASSETS_CACHE", Path(home, "assets"))))
+
+
 def download(url: str) -> Path:
     name = re.sub(r"[^\w.-]", "_", Path(urllib.parse.urlsplit(url).path).name).strip(".") or "data"
-    folder = cached_assets_path("hier_peft", "downloads", hashlib.sha256(url.encode()).hexdigest()[:16])
+    folder = assets_cache() / "hier_peft" / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:16]
     target, partial = folder / name, folder / f"{name}.partial"
     with locked(folder / f"{name}.lock"):
         try:

@@ -1,4 +1,7 @@
-import huggingface_hub.utils._cache_assets as assets
+import runpy
+from pathlib import Path
+
+import huggingface_hub.constants
 import pytest
 
 from hier_peft import HierPeftError
@@ -10,9 +13,7 @@ CONTENT = bytes(range(256)) * 40
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        downloading, "cached_assets_path", lambda *names: assets.cached_assets_path(*names, assets_dir=tmp_path)
-    )
+    monkeypatch.setenv("HF_ASSETS_CACHE", str(tmp_path))
     monkeypatch.setattr("time.sleep", lambda seconds: None)
 
 
@@ -79,3 +80,14 @@ def test_a_part_that_the_server_cannot_continue_is_dropped():
     with serving(Handler) as address:
         assert downloading.download(f"{address}/data").read_bytes() == b"shorter"
     assert ranges == [None, "bytes=1000-", None]
+
+
+@pytest.mark.parametrize("first", range(4))
+def test_the_cache_is_where_hugging_face_has_it(first, monkeypatch):
+    names = ["HF_ASSETS_CACHE", "HF_HOME", "XDG_CACHE_HOME"]
+    for name in names[:first]:
+        monkeypatch.delenv(name, raising=False)
+    for name in names[first:]:
+        monkeypatch.setenv(name, f"~/{name}/$HOME")
+    theirs = runpy.run_path(huggingface_hub.constants.__file__)["HF_ASSETS_CACHE"]
+    assert downloading.assets_cache() == Path(theirs)

@@ -150,7 +150,7 @@ def test_any_source_that_training_reads_beside_lean_files(extract, monkeypatch, 
         def do_GET(self):
             self.reply(200, json.dumps(row("fetched")).encode())
 
-    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.setattr("hier_peft.common.user_files.download.assets_cache", lambda: tmp_path / "assets")
     Path("set").mkdir()
     for split in ("train", "test"):
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row(split)]), f"set/{split}.parquet")
