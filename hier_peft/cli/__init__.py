@@ -28,8 +28,9 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     for name in names:
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         app.command(name, context_settings=getattr(module, "SETTINGS", {}))(as_command()(module.command))
-    for name in () if names else COMMANDS:
-        app.command(name, help=_help_of(name))(lambda: None)
+    if not names:
+        for name in COMMANDS:
+            app.command(name, help=_help_of(name))(lambda: None)
     return app
 
 
@@ -61,7 +62,8 @@ def _refuse_second_input(argv: list[str]) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
+    words = [word for word in argv if not word.startswith("-")]
     with as_command():
         _refuse_second_input(argv)
-    words = [word for word in argv if not word.startswith("-")]
-    build_app(tuple(name for name in words[:1] if name in COMMANDS))(argv, prog_name="hier-peft")
+        app = build_app(tuple(name for name in words[:1] if name in COMMANDS))
+    app(argv, prog_name="hier-peft")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from hier_peft import USER_AGENT
-from hier_peft.common.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError, needing_libraries
 from hier_peft.common.files import as_path, changes, read_record, write_record
 from hier_peft.common.hub import find_file
 from hier_peft.common.levels import AUTO, PROVERS, Level
@@ -190,8 +190,9 @@ def _locate(name_or_path: str | os.PathLike[str], hub_options: dict[str, Any]) -
     if path.is_file():
         return path
 
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    with needing_libraries(f"{name_or_path} is not a folder here, and looking on the hub"):
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
 
     try:
         return Path(hf_hub_download(str(name_or_path), CONFIG_NAME, **{"user_agent": USER_AGENT, **hub_options}))

@@ -1,8 +1,28 @@
 """What this package raises when the user, not the package, must change something."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from types import ModuleType
+
+# Models and training need most of these together, so one command brings them all.
+_LEFT_OUT_OF_SLIM = (
+    *("torch", "transformers", "peft", "accelerate", "safetensors", "huggingface_hub"),
+    *("datasets", "scipy", "yaml", "jinja2", "tqdm"),
+)
+WHAT_TO_INSTALL = {
+    **dict.fromkeys(_LEFT_OUT_OF_SLIM, '"hier-peft-slim[full]"'),
+    "pyarrow": "pyarrow",
+    "bitsandbytes": "bitsandbytes",
+    "deepspeed": "deepspeed",
+    "matplotlib": "matplotlib",
+    "fastapi": "fastapi uvicorn",
+    "uvicorn": "fastapi uvicorn",
+    "rattler": "py-rattler",
+    "trl": "trl",
+}
+"""For each library that an install may lack, by the name that it is imported under."""
 
 
 class HierPeftError(ValueError):
@@ -14,6 +34,10 @@ class HierPeftError(ValueError):
         ... except hier_peft.HierPeftError as error:
         ...     message = str(error)
     """
+
+
+class MissingLibraryError(HierPeftError, ImportError):
+    """A library is not installed. It is an `ImportError` too, since importing one of our names can raise it."""
 
 
 class HierarchyWarning(UserWarning):
@@ -38,12 +62,19 @@ def require_counts(**values: int | None) -> None:
             raise HierPeftError(f"{name} must be a whole number that is 1 or more, not {value!r}.")
 
 
-def import_extra(module: str, purpose: str, package: str | None = None) -> ModuleType:
-    """Import an optional dependency, or answer with the command that installs it."""
+@contextmanager
+def needing_libraries(purpose: str) -> Iterator[None]:
+    """Inside the block, a library that an install may lack is reported with the command that installs it."""
     try:
-        return importlib.import_module(module)
+        yield
     except ModuleNotFoundError as error:
-        if error.name != module.partition(".")[0]:
+        if error.name not in WHAT_TO_INSTALL:
             raise
-        package = package or error.name
-        raise HierPeftError(f"{purpose} needs {package}. Install it with: pip install {package}") from error
+        message = f"{purpose} needs {error.name}. Install it with: pip install {WHAT_TO_INSTALL[error.name]}"
+        raise MissingLibraryError(message) from None
+
+
+def import_extra(module: str, purpose: str) -> ModuleType:
+    """Import a library that an install may lack."""
+    with needing_libraries(purpose):
+        return importlib.import_module(module)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hier_peft import USER_AGENT
-from hier_peft.common.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError, needing_libraries
 
 ACCESS_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 """The options of `from_pretrained` that hold for any repository. A `revision` belongs to one."""
@@ -12,7 +12,8 @@ ACCESS_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 
 def find_file(name_or_path: str, file_name: str, **hub_options: Any) -> Path | None:
     """The local path of a file that the folder or repository may have."""
-    from transformers.utils import cached_file
+    with needing_libraries("Opening a model or a tokenizer"):
+        from transformers.utils import cached_file
 
     try:
         found = cached_file(

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hier_peft.common.errors import needing_libraries
+
 
 def lazy_exports(package: str, file: str) -> tuple[list[str], Callable[[str], Any]]:
     """The `__all__` and `__getattr__` of a package that lists its exports once, under `if TYPE_CHECKING:`."""
@@ -16,6 +18,7 @@ def lazy_exports(package: str, file: str) -> tuple[list[str], Callable[[str], An
     def get(name: str) -> Any:
         if name not in module_of:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(module_of[name]), name)
+        with needing_libraries(f"{package}.{name}"):
+            return getattr(importlib.import_module(module_of[name]), name)
 
     return list(module_of), get

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hier_peft.common.errors import HierarchyWarning, HierPeftError, Stopped
+from hier_peft.common.errors import HierarchyWarning, HierPeftError, Stopped, needing_libraries
 
 if TYPE_CHECKING:  # Rich is imported when first used, so that tagging starts quickly.
     from rich.console import Console
@@ -112,7 +112,8 @@ def as_command() -> Iterator[None]:
 
     warnings.formatwarning = plain
     try:
-        yield
+        with needing_libraries("This command"):
+            yield
     except HierPeftError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         raise SystemExit(2) from None

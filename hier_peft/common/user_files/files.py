@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import IO, Any
 
-from hier_peft.common.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError, needing_libraries
 from hier_peft.common.user_files.json_rows import RowTooLarge, json_rows
 from hier_peft.common.user_files.report import BadRow
 
@@ -141,8 +141,9 @@ def _column_names(cells: list[str]) -> list[str]:
 
 
 def _parquet_rows(stream: IO[bytes]) -> Iterator[Row]:
-    import pyarrow
-    import pyarrow.parquet
+    with needing_libraries("Reading Parquet"):
+        import pyarrow
+        import pyarrow.parquet
 
     try:
         batches = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False).iter_batches(batch_size=256)

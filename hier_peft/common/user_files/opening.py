@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from hier_peft.common.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError, MissingLibraryError, import_extra
 from hier_peft.common.user_files.archives import is_archive, open_archive
 from hier_peft.common.user_files.download import download, is_url
 from hier_peft.common.user_files.files import DATA_SUFFIXES, Opener, Row, file_rows
@@ -93,8 +92,7 @@ def _archive_source(path: Path, split: str | None) -> DataSource:
 
 def _folder_source(folder: Path, split: str | None) -> DataSource:
     if (folder / "dataset_dict.json").is_file() or any(folder.glob("data-*.arrow")):
-        import datasets
-
+        datasets = import_extra("datasets", f"Reading the saved data set {folder}")
         return _object_source(datasets.load_from_disk(str(folder)), split, str(folder))
     paths = (path for path in folder.rglob("*") if path.is_file())
     files = {path.relative_to(folder).as_posix(): _opener(path) for path in paths}
@@ -132,9 +130,12 @@ def _split_tables(
 
 
 def _has_split_column(rows: Iterator[Row]) -> bool:
-    with suppress(HierPeftError, StopIteration):  # A file that was not asked for may be anything.
+    try:
         return bool(_split_of(next(rows)[1]))
-    return False
+    except MissingLibraryError:  # With the library, the file might add rows.
+        raise
+    except (HierPeftError, StopIteration):  # A file that was not asked for may be anything.
+        return False
 
 
 def _split_of(row: Any) -> str:
@@ -153,8 +154,7 @@ def _rows_in_split(rows: Iterable[Row], wanted: str, report: Report, if_unmarked
 
 
 def _load_from_hub(name: re.Match[str]) -> Any:
-    import datasets
-
+    datasets = import_extra("datasets", f"{name[0]} is not a file here, and looking on the hub")
     try:
         return datasets.load_dataset(name["repository"], name["configuration"])
     except Exception as error:  # the hub, its HTTP client and each file format raise their own kinds

@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any
 
 from hier_peft.common.config import HierarchyConfig, saved_config
-from hier_peft.common.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError, needing_libraries
 from hier_peft.common.hub import find_file
 from hier_peft.common.terminal import warn
 
@@ -27,7 +27,8 @@ def load_tokenizer(
     It puts a start token before a text if its files ask for one. For a model that we have trained, whose settings are
     beside the tokenizer or in `trained_with`, it does what it did in training. `hub_options` go to `from_pretrained`.
     """
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+    with needing_libraries("Loading a tokenizer"):
+        from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
     try:
         tokenizer: Any = AutoTokenizer.from_pretrained(name_or_path, trust_remote_code=trust_remote_code, **hub_options)

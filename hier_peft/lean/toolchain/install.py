@@ -20,7 +20,7 @@ def install_lean(show_progress: bool = True) -> None:
 
 
 async def _install(show_progress: bool) -> None:
-    rattler = import_extra("rattler", "Installing Lean", "py-rattler")
+    rattler = import_extra("rattler", "Installing Lean")
     downloads = cache_folder() / "downloads"
     try:
         records = await rattler.solve(
