@@ -23,7 +23,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from hier_peft.common.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError, needing_libraries
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -109,7 +109,8 @@ def job(settings: Callable[Keywords, Chosen]) -> Callable[[Callable[[Chosen], Ou
                 if keywords.setdefault(aliases[alias], value := keywords.pop(alias)) is not value:
                     raise HierPeftError(f"{alias} is another name for {aliases[alias]}. Give one of them.")
             kind.refuse_unknown(keywords)
-            return run(settings(*args, **keywords))
+            with needing_libraries(f"This use of {run.__name__}"):
+                return run(settings(*args, **keywords))
 
         listed = "Args:\n" + "".join(f"    {field.name}: {option.help}\n" for field, _, option in options)
         summary, *rest = re.split(r"\n\n(?=Returns:|Example:)", inspect.getdoc(run) or "")

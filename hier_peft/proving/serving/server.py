@@ -62,7 +62,7 @@ def serve(settings: ServeSettings) -> None:
     """
     choice, host, port = SourceChoice(**settings.helping_sources()), settings.host, settings.port
     search = SearchSettings.create(beam=choice.has_beam, **settings.part(SearchSettings))
-    uvicorn, _ = (import_extra(name, "The server", "fastapi uvicorn") for name in ("uvicorn", "fastapi"))
+    uvicorn = import_extra("uvicorn", "The server")
     from hier_peft.proving.serving.app import is_loopback, make_app
 
     key = os.environ.get(limits.KEY_VARIABLE)
