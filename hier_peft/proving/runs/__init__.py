@@ -1,0 +1,1 @@
+"""`prove`: searches over a set of theorems, kept in a folder."""
