@@ -44,8 +44,9 @@ def _describe(summary: CheckSummary) -> str:
         f"Lean accepts {summary['proved_answers']:,} of {summary['answers']:,} answers, which prove "
         f"{summary['proved']:,} of {summary['theorems']:,} theorems.",
         ", ".join(f"pass@{k}: {rate:.2%}" for k, rate in summary["pass_at_k"].items()),
-        *([f"Of the other answers, {failures}."] if failures else []),
-        *unposed_lines("did not elaborate", summary["not_elaborated"]),
-        f"Each answer's verdict and its reason are in {summary['output']}/{RESULTS_NAME}",
     ]
+    if failures:
+        lines.append(f"Of the other answers, {failures}.")
+    lines += unposed_lines("did not elaborate", summary["not_elaborated"])
+    lines.append(f"Each answer's verdict and its reason are in {summary['output']}/{RESULTS_NAME}")
     return "\n".join(lines)

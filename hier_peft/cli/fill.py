@@ -61,11 +61,13 @@ def _describe(outcome: FillOutcome, write: bool) -> list[str]:
         (Status.OPEN, still_open, "Still open"),
         (Status.DATA, data, "Left, since they stand for data and not for a proof"),
     ):
-        lines += [f"{title} ({count:,}):"] if count else []
+        if count:
+            lines.append(f"{title} ({count:,}):")
         for hole in (hole for hole in outcome.holes if hole.status == status):
             reason = f": {' '.join(str(hole.reason).split()):.200}" if status == Status.OPEN else ""
             lines.append(f"  {hole.file}:{hole.line}:{hole.column} in {hole.declaration}{reason}")
-            lines += _account(hole) if hole.tried else []
+            if hole.tried:
+                lines += _account(hole)
     if usage := outcome.usage:
         lines.append(
             f"The chat model answered {usage.requests:,} requests, with {usage.prompt_tokens:,} tokens in and "
@@ -76,4 +78,6 @@ def _describe(outcome: FillOutcome, write: bool) -> list[str]:
     elif outcome.diff and not write:
         where = "" if outcome.root == Path.cwd() else f" in {outcome.root}"
         lines.append(f"No file was changed. Give the diff to `git apply`{where}, or add --write.")
-    return lines + [f"{outcome.steps:,} steps to train on are in {outcome.output}"] * bool(outcome.steps)
+    if outcome.steps:
+        lines.append(f"{outcome.steps:,} steps to train on are in {outcome.output}")
+    return lines

@@ -35,4 +35,6 @@ def suggested_columns(fields: Fields, layouts: Iterable[tuple[str, ...]]) -> str
 def _fit(role: str, column: str, value: object) -> float:
     likeness = max(SequenceMatcher(None, fold(column)[:100], fold(known)).ratio() for known in COLUMNS_BY_ROLE[role])
     text = str(value)[:_MAX_CHARACTERS]
-    return likeness + 2 * (bool(prover_of(text)) if role == "state" else role == "statement" and is_statement(text))
+    if (role == "state" and prover_of(text)) or (role == "statement" and is_statement(text)):
+        return likeness + 2  # What a column holds counts for more than any likeness of its name.
+    return likeness

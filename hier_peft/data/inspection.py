@@ -170,21 +170,28 @@ class _Tally:
         counts["tokens"] += len(levels)
         counts["target_tokens"] += len(target_ids)
         counts["limited_tokens"] += limited
-        counts["limited_examples"] += limited > 0
-        counts["limited_examples_uncut"] += limited > 0
-        counts["examples_without_target"] += not target_ids
-        counts["untagged_examples"] += _is_untagged(example, levels, self.levels_of.tagger)
+        if limited:
+            counts["limited_examples"] += 1
+            counts["limited_examples_uncut"] += 1
+        if not target_ids:
+            counts["examples_without_target"] += 1
+        if _is_untagged(example, levels, self.levels_of.tagger):
+            counts["untagged_examples"] += 1
         self.tokens_by_level.update(levels)
         self.examples_by_length[len(levels)] += 1
         self.provers.add(prover_of(example.question))
-        self.whole_proofs += example.kind == "proof" and example.target is not None
+        if example.kind == "proof" and example.target is not None:
+            self.whole_proofs += 1
 
     def add_too_long(self, uncut_ids: list[int], kept_ids: list[int]) -> None:
         """What `max_length` cost an example. `add` counts what is kept of it, if anything."""
         before, after = (has_limited_pair(self.levels_of(ids)) for ids in (uncut_ids, kept_ids))
         self.counts["tokens_lost"] += len(uncut_ids) - len(kept_ids)
-        self.counts["limited_examples_lost"] += before and not after
-        self.counts["limited_examples_uncut"] += before - after
+        if before and not after:
+            self.counts["limited_examples_lost"] += 1
+            self.counts["limited_examples_uncut"] += 1
+        elif after and not before:
+            self.counts["limited_examples_uncut"] -= 1
 
     def length_at(self, share: float) -> int:
         """The least length that this share of the examples does not exceed."""
@@ -218,7 +225,9 @@ class _Tally:
             f"The flow loss acts on {limited:,} of {examples:,} examples ({limited / examples:.1%}), and on "
             f"{counts['limited_tokens'] / counts['tokens']:.1%} of all tokens."
         )
-        return reach + f" That is little: expect next to no effect. {advice_for_tagger(tagger)}".rstrip() * is_weak
+        if is_weak:
+            return f"{reach} That is little: expect next to no effect. {advice_for_tagger(tagger)}".rstrip()
+        return reach
 
 
 def _load_tokenizer(name: "PathLike | PreTrainedTokenizerBase | None", trust_remote_code: bool) -> tuple[Any, str]:

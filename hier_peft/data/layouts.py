@@ -169,7 +169,9 @@ def recognise(columns: tuple[str, ...], named: Mapping[str, str], roles: Mapping
     name, needed, optional = max(fitting, key=lambda layout: len(named.keys() & set(layout[1])))
     shown = [column_of[role] for role in (*needed, "theorem") if role in column_of]
     used = {column_of.get(role) for role in (*needed, *optional, "theorem", "split", "held_out")}
-    used |= {"format_version", "name"} if needed[0] == "chosen" and "format_version" in columns else set()
-    used |= _OUR_OWN_COLUMNS if {"format_version", "block"} <= set(columns) else set()
+    if "format_version" in columns and needed[0] == "chosen":
+        used |= {"format_version", "name"}
+    if "format_version" in columns and "block" in columns:
+        used |= _OUR_OWN_COLUMNS
     unused = tuple(str(column) for column in columns if column not in used)
     return Layout(column_of, needed[0], f"{name} ({', '.join(map(str, shown))})", unused)

@@ -167,9 +167,11 @@ def _write_rows(path: Path, batches: Iterable[list[Encoded]], report: Report, sh
                 [example.theorem for example in examples],
                 [example.is_held_out for example in examples],
                 list(map(_is_whole_proof, examples)),
-                *([[proofs_shown(example.background or "") for example in examples]] if shows_context else []),
-                *([list(rejected)] if has_pairs else []),
             ]
+            if shows_context:
+                columns.append([proofs_shown(example.background or "") for example in examples])
+            if has_pairs:
+                columns.append(list(rejected))
             writer.write_batch(pyarrow.record_batch(columns, schema=schema))
             advance(len(batch))
         if not report.examples:

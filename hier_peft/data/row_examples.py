@@ -219,7 +219,9 @@ def _earlier_turns(fields: Fields) -> list[Any]:
     """Alpaca and ShareGPT keep the system prompt in a column, and Alpaca the pairs of question and answer so far."""
     system = fields.optional_text("system")
     turns = [{"role": "system", "content": system}] if system.strip() else []
-    for pair in fields.items("history") if fields.value("history") else ():
+    if not fields.value("history"):
+        return turns
+    for pair in fields.items("history"):
         if not isinstance(pair, list) or len(pair) != 2:
             raise BadRow(f"{fields.column_of['history']!r} should hold pairs of question and answer: {pair!r:.60}")
         turns += [{"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]}]

@@ -29,7 +29,8 @@ def json_rows(text: IO[str], max_row_size: int) -> Iterator[Any]:
             yield window.value()
             if (mark := window.peek()) not in (",", "]"):
                 raise ValueError("expected a comma" if mark else "the file ends inside its array")
-            window.position += mark == ","
+            if mark == ",":
+                window.position += 1
         window.position += 1
 
 

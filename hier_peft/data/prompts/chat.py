@@ -9,7 +9,10 @@ THINK, END_OF_THINK = "<think>", "</think>"
 
 
 def turn(role: str, content: str, reasoning: str = "") -> dict[str, str]:
-    return {"role": role, "content": content, **dict.fromkeys(REASONING_KEYS if reasoning else (), reasoning)}
+    message = {"role": role, "content": content}
+    if reasoning:
+        message |= dict.fromkeys(REASONING_KEYS, reasoning)
+    return message
 
 
 def _render_chat(tokenizer: Any, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
