@@ -9,7 +9,7 @@ from types import ModuleType
 # Models and training need most of these together, so one command brings them all.
 _LEFT_OUT_OF_SLIM = (
     *("torch", "transformers", "peft", "accelerate", "safetensors", "huggingface_hub"),
-    *("datasets", "scipy", "yaml", "jinja2", "tqdm"),
+    *("datasets", "scipy", "yaml", "tqdm"),
 )
 WHAT_TO_INSTALL = {
     **dict.fromkeys(_LEFT_OUT_OF_SLIM, '"hier-peft-slim[full]"'),
