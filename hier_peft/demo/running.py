@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from hier_peft.common.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError, needing_libraries
 from hier_peft.common.files import as_path
 from hier_peft.common.terminal import note
 from hier_peft.demo.settings import DemoSettings
@@ -57,6 +57,7 @@ def _has_lean() -> bool:
 
 
 def _run_arm(flags: dict[str, Any], proves: bool) -> dict[str, Any]:
-    from hier_peft.demo.arm import run_arm  # torch must come after the process has been given its threads.
+    with needing_libraries("The demo"):
+        from hier_peft.demo.arm import run_arm  # torch must come after the process has been given its threads.
 
     return run_arm(flags, proves)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from hier_peft.common.config import HierarchyConfig, saved_config
-from hier_peft.common.errors import HierPeftError
+from hier_peft.common.errors import HierPeftError, MissingLibraryError
 from hier_peft.common.files import PathLike, as_name, as_path
 from hier_peft.common.hub import find_file
 from hier_peft.common.settings import Option
@@ -141,6 +141,8 @@ class SourceChoice(SourceOptions):
             source = model
         try:
             tokenizer = load_tokenizer(source, self.trust_remote_code, trained_with=saved) if source else None
+        except MissingLibraryError:
+            raise
         except HierPeftError as error:
             hint = "" if self.tokenizer else " Name the served model's tokenizer with --tokenizer."
             raise HierPeftError(f"{error}{hint}") from error
