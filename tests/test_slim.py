@@ -179,6 +179,7 @@ for name in {COMMANDS}:
         ("train lora --train_data rows.jsonl", THE_REST),
         ("merge adapter merged", THE_REST),
         ("inspect rows.jsonl", THE_REST),
+        ("study study.yaml --output run", THE_REST),
         ("install-lean", "py-rattler"),
         ("serve --lookup", "fastapi uvicorn"),
         ("compare one two --plots figures", "matplotlib"),
@@ -195,6 +196,12 @@ def test_a_command_that_needs_more_says_what_to_install(slim, line, install, mon
     assert said.endswith(f"pip install {install}")
 
 
+def test_the_demos_processes_say_so_too(slim):
+    said = slim("-m", "hier_peft", "demo", "--data", "rows.jsonl", status=2).stderr
+    assert "Traceback" not in said
+    assert said.rstrip().endswith(f"pip install {THE_REST}")
+
+
 def test_a_function_that_needs_more_says_what_to_install(slim, tmp_path):
     (tmp_path / "mixed").mkdir()
     (tmp_path / "mixed/train.jsonl").write_text('{"state": "⊢ True", "tactic": "trivial"}\n')
@@ -203,18 +210,21 @@ def test_a_function_that_needs_more_says_what_to_install(slim, tmp_path):
         "hier_peft.add_hierarchy_loss": THE_REST,
         "hier_peft.HierarchyConfig.from_pretrained('owner/name')": THE_REST,
         "hier_peft.data.load_tokenizer('owner/name')": THE_REST,
+        "hier_peft.prove('', 'served', server=SERVER, prompt_format='chat')": THE_REST,
         "hier_peft.analyze('model', 'rows.jsonl')": THE_REST,
         "list(hier_peft.data.read_examples('mixed'))": "pyarrow",
     }
     code = f"""
-import hier_peft.data
+import sys, hier_peft.data
+SERVER = sys.argv[1]
 for call in {list(calls)}:
     try:
         eval(call)
     except hier_peft.HierPeftError as error:
         print(str(error).rpartition("pip install ")[2])
 """
-    assert slim("-c", code).stdout.splitlines() == list(calls.values())
+    with serving(lambda body: completions("omega")) as (url, _):
+        assert slim("-c", code, url).stdout.splitlines() == list(calls.values())
 
 
 def modules_after(code, **options):
