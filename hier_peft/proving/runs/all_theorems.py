@@ -6,24 +6,24 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
+from hier_peft.common.files import NamesPath, PathLike, as_name, as_path
+from hier_peft.common.settings import Count, Option, job
+from hier_peft.common.terminal import note
+from hier_peft.common.user_files.download import local_source
+from hier_peft.common.user_files.report import Report
+from hier_peft.lean import find_toolchain
+from hier_peft.lean.extraction.settings import TheoremRowOptions
 from hier_peft.lean.index.retriever import Retriever
 from hier_peft.lean.index.withheld import Withheld
-from hier_peft.lean.extraction.settings import TheoremRowOptions
-from hier_peft.common.files import NamesPath, PathLike, as_name, as_path
-from hier_peft.proving.tactics.options import SourceOptions
-from hier_peft.proving.tactics.choice import Provers, named_sources
-from hier_peft.lean import find_toolchain
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.theorems import Theorem, read_held_out
 from hier_peft.proving.runs.problems import Problem, is_held_out_file, project_of, read_problems, rewrite_notes
 from hier_peft.proving.runs.results import Summary
-from hier_peft.proving.search.result import Result
 from hier_peft.proving.runs.run import Rank, SearchRun, execute, require_imports
+from hier_peft.proving.search.result import Result
 from hier_peft.proving.search.settings import Budgets, SearchOptions, SearchSettings, parse_ks
-from hier_peft.common.settings import Count, Option, job
-from hier_peft.common.user_files.download import local_source
-from hier_peft.common.user_files.report import Report
-from hier_peft.common.terminal import note
+from hier_peft.proving.tactics.choice import Provers, named_sources
+from hier_peft.proving.tactics.options import SourceOptions
 
 
 @dataclass(frozen=True)

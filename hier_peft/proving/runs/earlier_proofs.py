@@ -5,14 +5,14 @@ from pathlib import Path
 
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import read_text
+from hier_peft.common.terminal import note, progress
+from hier_peft.common.user_files.folders import listed
 from hier_peft.lean import Lean, TheoremError
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.results import FailureKind
 from hier_peft.proving.runs.problems import Problem
 from hier_peft.proving.search.result import RULES, TRY_AGAIN, Result
 from hier_peft.proving.search.settings import WHOLE_PROOF, SearchSettings
-from hier_peft.common.user_files.folders import listed
-from hier_peft.common.terminal import note, progress
 
 
 def judged_again(

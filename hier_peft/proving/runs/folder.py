@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hier_peft.data.step_rows import in_file
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import changes, json_line, locked, write_record, write_whole, writing
 from hier_peft.common.journal import Journal
+from hier_peft.common.user_files.folders import FAILED_STEPS_NAME, FOUND_STEPS_NAME, PAIRS_NAME
+from hier_peft.data.step_rows import in_file
 from hier_peft.proving.runs.results import MANIFEST_NAME, RESULTS_NAME, read_manifest, read_results
 from hier_peft.proving.search.result import RULES, UNPOSED, Result, TrainingRows
-from hier_peft.common.user_files.folders import FAILED_STEPS_NAME, FOUND_STEPS_NAME, PAIRS_NAME
 
 PROOFS_NAME = "proofs"
 _LOCKS_NAME = ".locks"

@@ -5,18 +5,18 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hier_peft.common.errors import HierPeftError
-from hier_peft.lean.extraction.lean_files import lean_files_below
-from hier_peft.lean.extraction.own_output import is_output_folder
 from hier_peft.common.files import is_lean_file, read_text
-from hier_peft.lean import FileTheorem, Lean, TheoremError
-from hier_peft.lean.locating import OpenDeclarations
-from hier_peft.lean.pool import LeanPool
-from hier_peft.proving.search.result import TRY_AGAIN
+from hier_peft.common.terminal import progress
 from hier_peft.common.user_files.files import is_data_file
 from hier_peft.common.user_files.folders import is_split_name, same_split
 from hier_peft.common.user_files.report import Report
-from hier_peft.common.terminal import progress
+from hier_peft.lean import FileTheorem, Lean, TheoremError
+from hier_peft.lean.extraction.lean_files import lean_files_below
+from hier_peft.lean.extraction.own_output import is_output_folder
+from hier_peft.lean.locating import OpenDeclarations
+from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.toolchain.projects import is_project
+from hier_peft.proving.search.result import TRY_AGAIN
 
 
 def names_lean_source(path: Path) -> bool:

@@ -4,23 +4,23 @@ from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-from hier_peft.lean.index.retriever import Retriever
-from hier_peft.lean.index.withheld import Withheld
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import PathLike
-from hier_peft.proving.tactics.options import SourceOptions
-from hier_peft.proving.tactics.choice import Model, SourceChoice
+from hier_peft.common.lean_text.statements import declared_name
+from hier_peft.common.settings import Option, Settings, job
 from hier_peft.lean import FileTheorem, Statement, TheoremError, find_toolchain
+from hier_peft.lean.index.retriever import Retriever
+from hier_peft.lean.index.withheld import Withheld
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.theorems import Theorem
-from hier_peft.common.lean_text.statements import declared_name
+from hier_peft.lean.toolchain.projects import project_around
 from hier_peft.proving.search.plan import SearchPlan
 from hier_peft.proving.search.result import Ending, Result
 from hier_peft.proving.search.scheduler import prove_theorem
-from hier_peft.proving.search.state import Search
 from hier_peft.proving.search.settings import Budget, SearchOptions
-from hier_peft.common.settings import Option, Settings, job
-from hier_peft.lean.toolchain.projects import project_around
+from hier_peft.proving.search.state import Search
+from hier_peft.proving.tactics.choice import Model, SourceChoice
+from hier_peft.proving.tactics.options import SourceOptions
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,8 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hier_peft.data.row_examples import statement_asked
-from hier_peft.data.held_out import is_held_out, names_benchmark
-from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, fold
-from hier_peft.data.rows import RowReader
-from hier_peft.data.column_advice import suggested_columns
 from hier_peft.common.errors import HierPeftError
-from hier_peft.lean.extraction.outputs import is_held_out_row
 from hier_peft.common.files import as_path, digest, is_lean_file, read_text
-from hier_peft.lean import FileTheorem, Statement, Toolchain, read_held_out
-from hier_peft.lean.imports import digest_of_imports
-from hier_peft.lean.pool import LeanPool
-from hier_peft.lean.theorems import Theorem, clean_text, imports_of, locate, project_of_held_out
 from hier_peft.common.lean_text.assembling import is_repeated
 from hier_peft.common.lean_text.old_mathlib import (
     BENCHMARKS,
@@ -27,12 +17,22 @@ from hier_peft.common.lean_text.old_mathlib import (
     without_heartbeat_limit,
 )
 from hier_peft.common.lean_text.statements import declared_name, split_declaration
-from hier_peft.data.prompts.examples import MAX_EXAMPLE_CHARACTERS
-from hier_peft.proving.search.found_steps import is_benchmark_file
-from hier_peft.proving.runs.lean_files import names_lean_source, note_several_splits, open_theorems
 from hier_peft.common.user_files.opening import open_source
 from hier_peft.common.user_files.report import BadRow, Report
+from hier_peft.data.column_advice import suggested_columns
+from hier_peft.data.held_out import is_held_out, names_benchmark
+from hier_peft.data.layouts import COLUMNS_BY_ROLE, Columns, Fields, fold
+from hier_peft.data.prompts.examples import MAX_EXAMPLE_CHARACTERS
+from hier_peft.data.row_examples import statement_asked
+from hier_peft.data.rows import RowReader
+from hier_peft.lean import FileTheorem, Statement, Toolchain, read_held_out
+from hier_peft.lean.extraction.outputs import is_held_out_row
+from hier_peft.lean.imports import digest_of_imports
+from hier_peft.lean.pool import LeanPool
+from hier_peft.lean.theorems import Theorem, clean_text, imports_of, locate, project_of_held_out
 from hier_peft.lean.toolchain.projects import project_around
+from hier_peft.proving.runs.lean_files import names_lean_source, note_several_splits, open_theorems
+from hier_peft.proving.search.found_steps import is_benchmark_file
 
 # Results are matched by name, so the order of these must stay. Training's other names for a theorem may be its text.
 ROLES = COLUMNS_BY_ROLE | {"theorem": ("name", "full_name", "id", "problem_id", "theorem_name")}

@@ -1,17 +1,12 @@
 """A run's two files, `results.jsonl` and `manifest.json`: their rows, versions and readers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
-from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypedDict
 
 from hier_peft.common.config import migrate_prompt_format
-from hier_peft.data.step_rows import StepRow
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import read_record, read_rows
-from hier_peft.lean.results import ProofState, RestsOnSorryError, TheoremError
-from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.common.settings import checked
 from hier_peft.proving.search.result import FORMAT_VERSION, STORED_TYPES, Result
 

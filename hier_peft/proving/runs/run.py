@@ -10,25 +10,24 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from hier_peft.proving.tactics.source import TacticSource
 from hier_peft import __version__
 from hier_peft.common.config import DEEPSEEK, DEEPSEEK_BARE, version_for
-from hier_peft.lean.index.retriever import Retriever
 from hier_peft.common.errors import HierPeftError
-from hier_peft.proving.tactics.automation import AUTOMATION
-from hier_peft.proving.tactics.source import Generator
+from hier_peft.common.terminal import note, progress
+from hier_peft.common.user_files.folders import listed
 from hier_peft.lean import FileTheorem, Lean, TheoremError
+from hier_peft.lean.index.retriever import Retriever
 from hier_peft.lean.pool import LeanPool
 from hier_peft.proving.runs.earlier_proofs import judged_again, refused_by_earlier_rules
 from hier_peft.proving.runs.folder import RunFolder
 from hier_peft.proving.runs.metrics import tally
 from hier_peft.proving.runs.problems import Problem, digests_of
 from hier_peft.proving.runs.results import Summary
+from hier_peft.proving.runs.workers import Contender, search_all, sharing_cores
 from hier_peft.proving.search.result import FORMAT_VERSION, TRY_AGAIN, Ending, Result, TrainingRows
 from hier_peft.proving.search.settings import WHOLE_PROOF, SearchSettings
-from hier_peft.proving.runs.workers import Contender, search_all, sharing_cores
-from hier_peft.common.user_files.folders import listed
-from hier_peft.common.terminal import note, progress
+from hier_peft.proving.tactics.automation import AUTOMATION
+from hier_peft.proving.tactics.source import TacticSource
 
 # Neighbours tend to share a file, which every rank that gets one of them has to elaborate.
 _NEIGHBOURS = 4
@@ -141,7 +140,9 @@ class SearchRun:
                 advance(1, result.proved)
 
             with _once_the_model_answers(record, any(map(_had_candidates, done.values()))) as on_result:
-                yield Contender(source, self.settings, pending, on_result, is_local, manifest["pairs"], self._wants_limited_pairs)
+                yield Contender(
+                    source, self.settings, pending, on_result, is_local, manifest["pairs"], self._wants_limited_pairs
+                )
             self.results = self.folder.finish(list(numbers))
 
     def summary(self, results: dict[str, Result]) -> Summary:

@@ -2,31 +2,28 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hier_peft.proving.tactics.source import TacticSource
-from hier_peft.taggers.lean import LeanTagger
-from hier_peft.taggers.tokens import has_limited_pair
-from hier_peft.lean.index.retriever import Retriever
 from hier_peft.data.held_out import MARK
 from hier_peft.data.step_rows import StepRow, marked
-from hier_peft.proving.tactics.request import Candidate
-from hier_peft.proving.tactics.source import Generator
-from hier_peft.proving.tactics.request import Request
 from hier_peft.lean import FileTheorem, Lean
+from hier_peft.lean.index.retriever import Retriever
 from hier_peft.lean.pool import LeanPool
+from hier_peft.proving.runs.problems import Problem
 from hier_peft.proving.search.found_steps import found_steps
 from hier_peft.proving.search.plan import SearchPlan
-from hier_peft.proving.runs.problems import Problem
 from hier_peft.proving.search.result import Result, Trace, TrainingRows
 from hier_peft.proving.search.scheduler import prove_theorem
 from hier_peft.proving.search.settings import SearchSettings
 from hier_peft.proving.search.state import Search, SharedWork
+from hier_peft.proving.tactics.request import Candidate, Request
+from hier_peft.proving.tactics.source import TacticSource
+from hier_peft.taggers.lean import LeanTagger
+from hier_peft.taggers.tokens import has_limited_pair
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ import pytest
 import hier_peft
 from hier_peft import HierPeftError
 from hier_peft.data import get_prompt_format
-from hier_peft.proving.tactics.fixed_list import FixedTactics
-from hier_peft.proving.tactics.local import LocalGenerator
-from hier_peft.proving.tactics.remote import ServerGenerator
 from hier_peft.lean import Lean, Statement
 from hier_peft.proving import Request
 from hier_peft.proving.runs.results import read_results
 from hier_peft.proving.search.settings import SearchSettings
+from hier_peft.proving.tactics.fixed_list import FixedTactics
+from hier_peft.proving.tactics.local import LocalGenerator
+from hier_peft.proving.tactics.remote import ServerGenerator
 from tests.data.samples import write_rows
 from tests.proving.tactics.serving import completions, serving
 from tests.tiny import make_model, make_tokenizer

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from hier_peft import HierPeftError
-from hier_peft.lean import FileTheorem, Statement
-from hier_peft.proving.runs.problems import Problem, read_problems
-from hier_peft.proving.runs.run import Rank
 from hier_peft.common.user_files.report import Report
+from hier_peft.lean import Statement
+from hier_peft.proving.runs.problems import read_problems
+from hier_peft.proving.runs.run import Rank
 
 ROW = {"name": "t", "statement": "theorem t :\n  True", "split": "valid"}
 

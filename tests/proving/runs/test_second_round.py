@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import hier_peft
+from hier_peft.common.user_files.report import Report
 from hier_peft.data import read_examples
 from hier_peft.proving.tactics.fixed_list import FixedTactics
-from hier_peft.common.user_files.report import Report
 from hier_peft.training.run import Run
 from tests.data.samples import write_rows
 

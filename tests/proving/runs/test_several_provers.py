@@ -7,13 +7,12 @@ import pytest
 import torch
 
 import hier_peft
-from hier_peft.lean import Statement
 from hier_peft import HierPeftError
-from hier_peft.proving.tactics.fixed_list import FixedTactics
-from hier_peft.lean import Lean
+from hier_peft.lean import Lean, Statement
 from hier_peft.proving.search.scheduler import prove_theorem
-from hier_peft.proving.search.state import Search, SharedWork
 from hier_peft.proving.search.settings import SearchSettings
+from hier_peft.proving.search.state import Search, SharedWork
+from hier_peft.proving.tactics.fixed_list import FixedTactics
 from tests.proving.search.test_search import THEOREM, TREE, World
 
 FILE = """
