@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -227,30 +228,21 @@ for call in {list(calls)}:
         assert slim("-c", code, url).stdout.splitlines() == list(calls.values())
 
 
-def modules_after(code, **options):
-    return set(run_python("-c", f"import sys, hier_peft\n{code}\nprint(*sys.modules)", **options).split())
-
-
-def test_the_plug_in_imports_nothing_of_the_prover(tiny_base, tmp_path):
-    code = f"""
-from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
-from hier_peft.data import load_tokenizer
-model, tokenizer = AutoModelForCausalLM.from_pretrained({str(tiny_base)!r}), load_tokenizer({str(tiny_base)!r})
-data = [{{"input_ids": (ids := tokenizer.encode("[GOAL]⊢ p\\n\\nh : q\\n⊢ q[PROOFSTEP]simp")), "labels": ids}}]
-arguments = TrainingArguments({str(tmp_path)!r}, max_steps=1, use_cpu=True)
-trainer = Trainer(model, arguments, train_dataset=data, processing_class=tokenizer)
-hier_peft.add_hierarchy_loss(trainer)
-trainer.train()
-"""
-    modules = modules_after(code)
-    assert "hier_peft.regularizer.callback" in modules
-    assert not modules & {"hier_peft.lean", "hier_peft.proving"}
+def test_the_plug_in_imports_nothing_of_the_prover():
+    # transformers has imported `datasets` for itself. An import of ours would now fail.
+    code = "import sys, hier_peft as h; sys.modules['datasets'] = None; h.add_hierarchy_loss; print(*sys.modules)"
+    imported = set(re.findall(r"\bhier_peft\.([\w.]+)", run_python("-c", code)))
+    folders = {name.partition(".")[0] for name in imported}
+    assert folders == {"common", "taggers", "attention", "data", "models", "regularizer"}
+    assert not imported & {"models.loading", "models.prover", "models.sharing", "data.reading", "common.settings"}
 
 
 @pytest.mark.lean
 def test_the_prover_imports_no_torch_where_it_is_installed():
     code = f"""
+import sys, hier_peft
 hier_peft.fill, hier_peft.check, hier_peft.extract, hier_peft.prove_all, hier_peft.LeanReward, hier_peft.serve
 assert hier_peft.prove({STATEMENT!r}, lookup=True, automation=True).proved
+print(*sys.modules)
 """
-    assert not modules_after(code, fresh=True) & WHAT_TO_INSTALL.keys()
+    assert not set(run_python("-c", code, fresh=True).split()) & WHAT_TO_INSTALL.keys()

@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 
@@ -66,15 +65,3 @@ def test_bad_files_are_named(tmp_path, text, message):
 def test_tagging_and_the_settings_import_no_torch():
     code = "import sys, hier_peft as h; h.get_tagger('lean').tag('⊢ p'); h.HierarchyConfig(); print(*sys.modules)"
     assert "torch" not in run_python("-c", code, fresh=True).split()
-
-
-def test_add_hierarchy_loss_imports_only_the_plug_in():
-    # transformers has imported `datasets` for itself. An import of ours would now fail.
-    code = "import sys, hier_peft as h; sys.modules['datasets'] = None; h.add_hierarchy_loss; print(*sys.modules)"
-    imported = set(re.findall(r"\bhier_peft\.([\w.]+)", run_python("-c", code)))
-    plug_in = {"regularizer", "attention", "taggers", "lean_text", "prompts", "models"}
-    vocabulary = {"config", "errors", "files", "hub", "lazy", "levels", "seen", "terminal"}
-    column_names = {"data", "data.layouts", "data.overlap", "sources", "sources.report"}
-    assert "regularizer.callback" in imported
-    assert {name for name in imported if name.partition(".")[0] not in plug_in} <= vocabulary | column_names
-    assert not imported & {"models.loading", "models.prover", "models.sharing"}
