@@ -6,9 +6,10 @@ The rule that all writing follows: we delete or replace only what we wrote, and 
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +18,8 @@ from hier_peft.common.errors import HierPeftError
 
 MAX_TEXT_BYTES = 16 * 2**20
 PathLike = str | os.PathLike[str]
+_DRAFT = re.compile(r"\.(?P<target>[0-9a-f]{16})\.[0-9a-f]{32}\.draft")
+"""It holds a digest of its target's name, since the name itself may leave no room for more."""
 
 
 class NamesPath:
@@ -130,7 +133,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def draft_of(path: Path) -> Iterator[Path]:
     """An empty file with the owner and the mode of `path`, whose place it takes if the block ends well."""
     target = path.resolve()  # A link stays one.
-    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+    draft = target.with_name(f".{digest(target.name)}.{uuid.uuid4().hex}.draft")
     with writing(path):
         # A rename asks only the folder for leave, and root is never refused.
         if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
@@ -145,6 +148,16 @@ def draft_of(path: Path) -> Iterator[Path]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def remove_drafts(paths: Iterable[Path]) -> None:
+    """Delete what killed processes left of their drafts of `paths`. Nobody may be writing one of `paths` meanwhile."""
+    targets = {(target.parent, digest(target.name)) for target in map(Path.resolve, paths)}
+    for folder in {folder for folder, _ in targets}:
+        for file in folder.glob(".*.draft"):
+            if (draft := _DRAFT.fullmatch(file.name)) and (folder, draft["target"]) in targets:
+                with suppress(OSError):  # Another user's may not be ours to delete, and is in nobody's way.
+                    file.unlink()
 
 
 @contextmanager

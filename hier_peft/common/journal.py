@@ -26,13 +26,14 @@ class Journal:
         self._lock = threading.Lock()
 
     def add(self, *rows: Mapping[str, Any]) -> None:
-        """They are on disk when this returns. With no rows, it only creates the file or mends its end."""
+        """They are on disk when this returns."""
         with self._lock, writing(self.path), self.path.open("a+b") as file:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 start = file.seek(0)
                 for last in file:
-                    start += len(last) * last.endswith(b"\n")
+                    if last.endswith(b"\n"):
+                        start += len(last)
                 if _is_cut_short(last):
                     file.seek(file.truncate(start))
                 else:
@@ -43,6 +44,10 @@ class Journal:
                 file.write(json_line({"format_version": self._version, **row}))
             file.flush()
             os.fsync(file.fileno())
+
+    def mend(self) -> None:
+        """Create the file, or make it end with a whole row."""
+        self.add()
 
     def resume(self) -> None:
         """Find the rows of earlier runs, for `get`. A file with a row that has no `key` is refused, and left alone."""

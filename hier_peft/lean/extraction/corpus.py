@@ -8,7 +8,8 @@ from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 
-from hier_peft.common.files import digest, json_line, locked, replacing, writing
+from hier_peft.common.files import digest, json_line, replacing, writing
+from hier_peft.common.job_folder import JobFolder
 from hier_peft.common.journal import Journal
 from hier_peft.common.lean_text.statements import declared_name
 from hier_peft.common.terminal import note, progress
@@ -28,6 +29,7 @@ from hier_peft.lean.steps import FileSteps
 from hier_peft.lean.theorems import Draw, FileTheorem, Statement, Theorem, held_out_row
 from hier_peft.lean.toolchain.finding import Toolchain
 
+_LOCK = "lock"
 Job = LeanFile | RowBatch
 """What is extracted, saved and resumed as one."""
 
@@ -39,12 +41,13 @@ def extract_corpus(
     extraction = Extraction(
         outputs.steps, sum(isinstance(job, LeanFile) for job in jobs), rows=sum(map(_row_count, jobs))
     )
-    lock, journal = outputs.parts / "lock", Journal(outputs.parts / "journal.jsonl")
+    folder = JobFolder(outputs.parts, "journal.jsonl")
+    journal = folder.journal
     pool = LeanPool(toolchain, settings, load_timeout=settings.timeout, trust_remote_code=settings.trust_remote_code)
     withheld = _withheld(jobs, outputs.draw)
     retriever = Retriever(toolchain, pool, withheld) if settings.context else None
-    with pool, locked(lock, if_busy=f"Another extraction is writing {outputs.steps}."):
-        journal.resume()
+    with pool, folder.claimed(_LOCK, f"Another extraction is writing {outputs.steps}."):
+        folder.resume([outputs.steps, outputs.held_out_steps, outputs.held_out_theorems])
         build = f"{build_program(toolchain).name} {settings.trust_remote_code} {settings.context}"
         for_rows = digest(outputs.draw, sorted(withheld.names))  # A row's steps are stored with their context.
         keys = {job: _fingerprint(job, build + for_rows * isinstance(job, RowBatch)) for job in jobs}
@@ -68,10 +71,7 @@ def extract_corpus(
             _write(results, outputs, extraction, toolchain.project)
         # After a failure it stays, so that the same command tries only the failed files again.
         if not extraction.errors:
-            journal.path.unlink()
-            lock.unlink()
-            with contextlib.suppress(OSError):  # It may hold a file of the user's.
-                outputs.parts.rmdir()
+            folder.remove(_LOCK)
     return extraction
 
 

@@ -11,7 +11,6 @@ from typing import Annotated, Any, TypedDict
 
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import NamesPath, PathLike, as_name, as_path, digest, json_line, write_record, write_whole
-from hier_peft.common.journal import Journal
 from hier_peft.common.settings import Option, job
 from hier_peft.common.terminal import note, progress
 from hier_peft.common.user_files.opening import Data
@@ -86,7 +85,7 @@ def check(settings: CheckSettings) -> Checked:
             def record(index: int, verdict: Verdict) -> None:
                 name, number, _ = pending[index]
                 result = Result(name, bool(verdict.proof), list(verdict.proof), *verdict[1:], attempt=number)
-                Journal(folder.results_path).add(_row(result))
+                folder.journal.add(_row(result))
                 done[name, number] = result
                 advance()
 
@@ -109,7 +108,9 @@ def _manifest(problems: Sequence[Problem], attempts: Sequence[Attempt], judge: J
         "k": most,
         "search": {"strategy": WHOLE_PROOF, "attempts": most, "samples": 1, "timeout": options.timeout},
         "theorems": {
-            **{"location": report.source, "count": len(problems), "trust_remote_code": options.trust_remote_code},
+            "location": report.source,
+            "count": len(problems),
+            "trust_remote_code": options.trust_remote_code,
             **digests_of(problems, judge.toolchain),
         },
         "generator": {"kind": ANSWERS, "location": report.source, "answers": len(attempts), "digest": answers},
@@ -124,23 +125,26 @@ def _resume(folder: RunFolder, manifest: dict[str, Any]) -> dict[tuple[str, int 
     Verdicts by earlier rules stay in the file until all new ones are there, but do not count.
     """
     results: list[Result] = []
-    binding = manifest
     if folder.manifest_path.exists():
         saved = read_manifest(folder.manifest_path)
         if saved["generator"].get("kind") != ANSWERS:
             raise HierPeftError(f"{folder.path} holds a search. Choose another --output.")
-        Journal(folder.results_path).add()
+        folder.resume()
         results = [result for _, result in read_answers(folder.results_path)]
         if all(result.failure in UNPOSED for result in results):
             write_whole(folder.results_path, b"")
             results = []
+        binding = manifest
         if saved.get("rules") != RULES:
             # Those rules read rows in another way, so no digest can show that these are the same.
             binding = {"generator": {"answers": manifest["generator"]["answers"]}, "search": manifest["search"]}
             binding["theorems"] = {"count": manifest["theorems"]["count"]}
             if saved["generator"].get("location") != manifest["generator"]["location"]:
                 binding["theorems"]["digest"] = manifest["theorems"]["digest"]
-    folder.require_same(binding)
+        folder.require_same(binding)
+    else:
+        folder.require_same(manifest)
+        folder.resume()
     write_record(folder.manifest_path, manifest)
     if earlier := sum(result.rules != RULES for result in results):
         note(

@@ -8,9 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from hier_peft.common.errors import HierPeftError
-from hier_peft.common.files import json_line, locked, read_rows, write_whole
-from hier_peft.common.journal import Journal
+from hier_peft.common.files import json_line, read_rows, write_whole
+from hier_peft.common.job_folder import JobFolder
 from hier_peft.common.settings import checked
 from hier_peft.common.user_files.folders import FOUND_STEPS_NAME
 from hier_peft.data.step_rows import STEPS_FORMAT_VERSION, StepRow
@@ -64,14 +63,15 @@ class Searched:
 class FillFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.steps_path = path, path / FOUND_STEPS_NAME
-        self._searches = Journal(path / SEARCHES_NAME, FORMAT_VERSION)
+        self._folder = JobFolder(path, SEARCHES_NAME, FORMAT_VERSION)
+        self._searches = self._folder.journal
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        if self.path.is_file() or (self.steps_path.exists() and not self._searches.path.exists()):
-            raise HierPeftError(f"{self.path} holds other work than that of `fill`. Choose another --output.")
-        with locked(self.path / ".locks" / "fill", f"Another `hier-peft fill` is writing to {self.path}."):
-            self._searches.resume()
+        if not self._searches.path.exists():
+            self._folder.refuse_existing([self.steps_path])
+        with self._folder.claimed(".locks/fill", f"Another `hier-peft fill` is writing to {self.path}."):
+            self._folder.resume([self.steps_path])
             yield
 
     @property

@@ -9,6 +9,7 @@ from typing import Any
 
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import changes, json_line, locked, write_record, write_whole, writing
+from hier_peft.common.job_folder import JobFolder
 from hier_peft.common.journal import Journal
 from hier_peft.common.user_files.folders import FAILED_STEPS_NAME, FOUND_STEPS_NAME, PAIRS_NAME
 from hier_peft.data.step_rows import in_file
@@ -25,14 +26,14 @@ class RunFolder:
         self.results_path, self.manifest_path = path / RESULTS_NAME, path / MANIFEST_NAME
         self.steps_path, self._pairs_path = path / FOUND_STEPS_NAME, path / PAIRS_NAME
         self._tried_paths = (path / FAILED_STEPS_NAME, self._pairs_path)
-        self._results = Journal(self.results_path)
+        self._folder = JobFolder(path, RESULTS_NAME, has_keys=False)
+        self.journal = self._folder.journal
         self._ledger = path / _LOCKS_NAME / "proof-files"
         """The name of each proof file that we have written here."""
 
     def require_same(self, manifest: Mapping[str, Any]) -> None:
         """Refuse to add to results that were found otherwise. Sections that `manifest` lacks are not compared."""
-        if self.path.exists() and not self.path.is_dir():
-            raise HierPeftError(f"{self.path} is a file. A run's output is a folder.")
+        self._folder.refuse_a_file()
         # A run that searched for nothing, perhaps because of a setting, binds nobody.
         if self._has_rows() and self._unposed() is None:
             self._require_manifest(manifest)
@@ -66,7 +67,12 @@ class RunFolder:
         ]
 
     def claimed(self, rank: int) -> AbstractContextManager[None]:
-        return locked(self.path / _LOCKS_NAME / f"rank-{rank}", f"Another command is writing to {self.path}.")
+        return self._folder.claimed(f"{_LOCKS_NAME}/rank-{rank}", f"Another command is writing to {self.path}.")
+
+    def resume(self) -> None:
+        """In place of `start`, for a job that writes only the manifest and the results, and has found them its own."""
+        with self._locked():
+            self._folder.resume([self.manifest_path, self.results_path])
 
     def start(
         self, manifest: Mapping[str, Any], names: Sequence[str] = (), may_restart: bool = True
@@ -82,17 +88,20 @@ class RunFolder:
             if unposed and (self._differences(manifest) or (may_restart and unposed == len(names))):
                 write_whole(self.results_path, b"")
             ours = set(self._ledger.read_text().split()) if self._ledger.exists() else set()
+            drafted = [self.manifest_path, self.results_path, self.steps_path, *self._tried_paths]
+            drafted += [self.path / file for file in ours]
             if self.manifest_path.exists():
                 read_manifest(self.manifest_path)  # another program's file of that name must not be replaced
                 ours |= {_proof_file(number, name) for number, name in enumerate(names, 1)}  # from before the ledger
-            unclaimed = [self.steps_path] * (not self.manifest_path.exists())
-            unclaimed += self._tried_paths if manifest.get("pairs") and not self._keeps_pairs() else ()
-            for path in filter(Path.exists, unclaimed):
-                raise HierPeftError(f"{path} was not written by this run. Choose another --output.")
+            else:
+                self._folder.refuse_existing([self.steps_path])
+            if manifest.get("pairs") and not self._keeps_pairs():
+                self._folder.refuse_existing(self._tried_paths)
             if not self._has_rows():
                 write_record(self.manifest_path, manifest)
             (self.path / PROOFS_NAME).mkdir(exist_ok=True)
-            results = self._read()
+            self._folder.resume(drafted)
+            results = read_results(self.results_path)
             stale = ours - {result.proof_file for result in results.values()}
             for file in (self.path / PROOFS_NAME).iterdir():
                 if f"{PROOFS_NAME}/{file.name}" in stale:
@@ -112,7 +121,7 @@ class RunFolder:
             for path, tried in zip(self._tried_paths, (rows.failed, rows.pairs), strict=True):
                 if tried:
                     Journal(path).add(*({**row, "name": result.name} for row in tried))
-            self._results.add(result.to_row())
+            self.journal.add(result.to_row())
 
     def revise(self, verdicts: Mapping[str, bool]) -> None:
         """For rows of earlier rules, whether each still holds. One that does not is dropped, to be searched again."""
@@ -146,22 +155,25 @@ class RunFolder:
     def _tidy_steps(self, results: Mapping[str, Result]) -> None:
         """Keep the training data of the theorems that have a row, in an order that no worker's speed decides."""
         _keep_rows(self.steps_path, "file", {result.proof_file for result in results.values()})
-        for path in self._tried_paths if self._keeps_pairs() else ():
-            _keep_rows(path, "name", results)
+        if self._keeps_pairs():
+            for path in self._tried_paths:
+                _keep_rows(path, "name", results)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        """Ranks write only while they hold this, so a draft that its holder finds is that of a dead one."""
         with locked(self.path / _LOCKS_NAME / "results"), writing(self.path):
             yield
 
     def _read(self) -> dict[str, Result]:
-        self._results.add()  # A rank may have been killed in mid-row.
+        self.journal.mend()  # A rank may have been killed in mid-row.
         return read_results(self.results_path)
 
 
 def _keep_rows(path: Path, key: str, values: Container[str | None]) -> None:
     lines = {}
-    for line in path.read_bytes().split(b"\n") if path.exists() else ():
+    content = path.read_bytes() if path.exists() else b""
+    for line in content.split(b"\n"):
         with suppress(ValueError, KeyError, TypeError):
             if (value := json.loads(line)[key]) in values:
                 lines[line + b"\n"] = value

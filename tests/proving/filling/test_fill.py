@@ -273,7 +273,7 @@ def test_a_project_is_filled_with_its_own_imports_and_options():
 def test_mistakes_are_named():
     Path("run").mkdir()
     Path("run/found_steps.jsonl").write_text("mine")
-    for options, message in (({}, "holds other work"), ({"strategy": "whole-proof"}, "for a model that writes")):
+    for options, message in (({}, "not written by"), ({"strategy": "whole-proof"}, "for a model that writes")):
         with pytest.raises(HierPeftError, match=message):
             fill("example : True := sorry", ["trivial"], **options)
     for path, message in (("B.lean", "no such file"), ("run", "not a .lean file")):
