@@ -42,10 +42,13 @@ def run_arm(flags: dict[str, Any], proves: bool) -> dict[str, Any]:
         "unseen_steps": analysis["examples"],
         "seconds": json.loads((folder / "all_results.json").read_bytes())["train_runtime"],
     }
-    proofs = _prove(prover, steps) if proves else []
+    proofs = []
+    if proves:
+        proofs = _prove(prover, steps)
+        facts |= {"theorems": len(proofs), "proved": sum(proof is not None for proof in proofs)}
     return {
         "analysis": analysis,
-        "facts": facts | ({"theorems": len(proofs), "proved": sum(map(bool, proofs))} if proves else {}),
+        "facts": facts,
         "notes": run.corpus.notes,
         "weight": run.hierarchy.weight,
         "suggestion": _suggestion(prover, steps) if steps else None,

@@ -49,7 +49,9 @@ def write_drills(seed: int = 0, count: int = THEOREMS) -> str:
             continue
         if len(proof) in STEPS_A_PROOF and 2 * _steps_with_several_goals(proof) >= len(proof):
             conclusion = _printed(goal)
-            binders = [f"({' '.join(letters)} : Prop)", *["(n : Nat)"] * ("n" in conclusion)]
+            binders = [f"({' '.join(letters)} : Prop)"]
+            if "n" in conclusion:
+                binders.append("(n : Nat)")
             binders += [f"(h{letter} : {letter})" for letter in known]
             proofs.setdefault(f"{' '.join(binders)} : {conclusion}", proof)
     return "".join(
@@ -60,8 +62,11 @@ def write_drills(seed: int = 0, count: int = THEOREMS) -> str:
 
 def _draw_goal(generator: random.Random, letters: list[str], depth: int) -> Formula:
     first, second = generator.sample(letters, 2)
-    weights = {"letter": 4, "∨": 0.5, "True": 0.2, "arithmetic": 0.6} if depth < 3 else {}
-    weights |= {"∧": 4, "→": 2, "∧ →": 1.5, "∨ →": 2.5, "↔": 0.3} if depth else {}
+    weights: dict[str, float] = {}
+    if depth < 3:
+        weights |= {"letter": 4, "∨": 0.5, "True": 0.2, "arithmetic": 0.6}
+    if depth > 0:
+        weights |= {"∧": 4, "→": 2, "∧ →": 1.5, "∨ →": 2.5, "↔": 0.3}
     (kind,) = generator.choices(list(weights), list(weights.values()))
     match kind:
         case "letter":

@@ -72,7 +72,8 @@ def write_card(folder: Path, adapter: Path, training: Training) -> None:
     if quantization_of(model):
         base_text += f", quantized with bitsandbytes as in `{QUANTIZATION_NAME}`"
     facts = {"Base model": base_text, "Licence": _licence(card, base), **_lora_shape(adapter)}
-    facts |= {} if training.was_continued_elsewhere else _facts(training)
+    if not training.was_continued_elsewhere:
+        facts |= _facts(training)
     section = [
         f"# A theorem-proving {'adapter' if is_adapter else 'model'}\n",
         f"{_summary(training)}\n",
@@ -93,7 +94,9 @@ def _licence(card: ModelCard, base: str) -> str:
         card.data["license"] = bases
     if not (own := card.data.get("license")):
         return "not stated here or by the base model"
-    return as_code(str(own)) + ", as the base model's" * (own == bases)
+    if own == bases:
+        return f"{as_code(str(own))}, as the base model's"
+    return as_code(str(own))
 
 
 @functools.cache
@@ -145,15 +148,21 @@ def _facts(training: Training) -> dict[str, str]:
     rows = f"{len(dataset):,} rows" if hasattr(dataset, "__len__") else "not recorded"
     settings = {key: value for key, value in training.config.to_dict().items() if key != "format_version"}
     steps, kept, resumed_at = trainer.state.global_step, step_of_saved_weights(trainer), training.resumed_at
-    earlier = f", before which {as_code('; '.join(training.changes_on_resuming))}" * bool(training.changes_on_resuming)
     # A resumed run has its checkpoint's rates, whatever the arguments say.
     rates = getattr(trainer.lr_scheduler, "base_lrs", None) if resumed_at else None
-    return {
-        **({"Continued from": _describe_model(training.earlier_adapter)} if training.earlier_adapter else {}),
+    facts = {}
+    if training.earlier_adapter:
+        facts["Continued from"] = _describe_model(training.earlier_adapter)
+    facts |= {
         "Proof language": language_of(settings["tagger"]) or "not recorded",
         "Data": training.data_description or rows,
         "Steps": f"{steps:,}" if kept == steps else f"{kept:,}, the best checkpoint of a run of {steps:,}",
-        **({"Resumed": f"after step {resumed_at:,}{earlier}"} if resumed_at else {}),
+    }
+    if resumed_at:
+        facts["Resumed"] = f"after step {resumed_at:,}"
+        if training.changes_on_resuming:
+            facts["Resumed"] += f", before which {as_code('; '.join(training.changes_on_resuming))}"
+    return facts | {
         "Peak learning rate": f"{max(rates or [trainer.args.learning_rate]):g}",
         "Batch size, all devices and accumulation": str(trainer.get_total_train_batch_size(trainer.args)),
         **{

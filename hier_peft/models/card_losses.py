@@ -18,7 +18,8 @@ def losses_of_saved_weights(trainer: Any, objective: str, resumed_at: int, evalu
     step, history, end = step_of_saved_weights(trainer), trainer.state.log_history, _end_of_run(trainer.state)
     # Whatever is logged once the run has ended is about the weights that it left.
     entries = [entry for entry in history[:end] if entry["step"] <= step]
-    entries += [] if end is None else [entry | {"step": step} for entry in history[end:]]
+    if end is not None:
+        entries += [entry | {"step": step} for entry in history[end:]]
     logged = {key: (value, entry["step"]) for entry in entries for key, value in entry.items() if value is not None}
 
     span = f"steps {resumed_at + 1:,} to {trainer.state.global_step:,}" if resumed_at else "training"
@@ -31,7 +32,9 @@ def losses_of_saved_weights(trainer: Any, objective: str, resumed_at: int, evalu
     for key, name in {"loss": f"{objective} loss", "flow_loss": "Flow loss", **_REWARDS}.items():
         at = logged.get(f"eval_{key}", (None, step))[1]
         when = "last evaluation" if at == step else f"evaluation at step {at:,}"
-        labels[f"eval_{key}"] = f"{name}, {when}" + ", on theorems that were also trained on" * evaluates_on_seen
+        labels[f"eval_{key}"] = f"{name}, {when}"
+        if evaluates_on_seen:
+            labels[f"eval_{key}"] += ", on theorems that were also trained on"
     return {label: f"{logged[key][0]:.4g}" for key, label in labels.items() if key in logged}
 
 

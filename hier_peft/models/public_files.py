@@ -18,8 +18,18 @@ from hier_peft.models.seen import SEEN_NAME
 
 RECORDS = (CONFIG_NAME, SEEN_NAME, ACTIVE_NAME, QUANTIZATION_NAME)
 _TOKENIZER = (
-    *("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "tekken.json", "tiktoken.model"),
-    *("vocab.json", "vocab.txt", "merges.txt", "added_tokens.json", "special_tokens_map.json", "chat_template.jinja"),
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tekken.json",
+    "tiktoken.model",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
 )
 _TOKENIZER_CONFIGS = ("tokenizer_config.json", "processor_config.json", "preprocessor_config.json")
 _MODEL_CONFIGS = ("config.json", "generation_config.json")
@@ -39,11 +49,10 @@ def public_files(folder: Path, repo_id: str) -> dict[str, Path | bytes]:
         local_base = base if not is_hub_name(base) or says_base_is_local(card) else None
     else:
         shards = _read(folder / _INDEX).get("weight_map", {}).values() if (folder / _INDEX).is_file() else [_WEIGHTS]
-        weights, configs = (
-            [folder / Path(name).name for name in set(shards)],
-            [folder / name for name in _MODEL_CONFIGS],
-        )
-        weights += [folder / _INDEX] * (folder / _INDEX).is_file()
+        weights = [folder / Path(name).name for name in set(shards)]
+        configs = [folder / name for name in _MODEL_CONFIGS]
+        if (folder / _INDEX).is_file():
+            weights.append(folder / _INDEX)
     if not all(map(Path.is_file, weights)):
         return {}
     settings = {path: _read(path) for path in (*configs, *map(folder.joinpath, _TOKENIZER_CONFIGS)) if path.is_file()}

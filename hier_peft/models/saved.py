@@ -3,7 +3,7 @@
 import pickle
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -61,8 +61,11 @@ class SavedModel:
             raise HierPeftError(f"{name} is an adapter for a base that is not on the hub. {NAME_THE_BASE}")
         base_revision = base_revision or (None if "revision" in own else revision)
         base_revision = base_revision or (None if base_model else adapter.revision)
+        base_options = dict(access)
         # With none, it is left out as in training: a mirror may resolve an explicit "main" to another commit.
-        return cls(name, own, adapter, base, access | ({"revision": base_revision} if base_revision else {}), subfolder)
+        if base_revision:
+            base_options["revision"] = base_revision
+        return cls(name, own, adapter, base, base_options, subfolder)
 
     @property
     def is_adapter(self) -> bool:
@@ -73,11 +76,11 @@ class SavedModel:
 
     def seen_files(self) -> list[Path | None]:
         """The records of what it has been trained on: its own, and its base's."""
-        with loading(self.base, f" {NAME_THE_BASE}" * self.is_adapter):
+        with self._loading_base():
             return [self.file(SEEN_NAME), find_file(self.base, SEEN_NAME, **self.base_hub_options)]
 
     def load_base(self, **options: Any) -> Any:
-        with loading(self.base, f" {NAME_THE_BASE}" * self.is_adapter):
+        with self._loading_base():
             loaded: Any = AutoModelForCausalLM.from_pretrained(self.base, output_loading_info=True, **options)
         model, found = loaded
         if missing := sorted(found["missing_keys"]):  # transformers has drawn those at random.
@@ -105,9 +108,14 @@ class SavedModel:
         with loading(self.name):
             fit_vocabulary(base, weights)
 
+    def _loading_base(self) -> AbstractContextManager[None]:
+        return loading(self.base, f" {NAME_THE_BASE}" if self.is_adapter else "")
+
     @property
     def _adapter_options(self) -> dict[str, Any]:
-        return self.hub_options | ({"subfolder": self.subfolder} if self.subfolder else {})
+        if self.subfolder:
+            return self.hub_options | {"subfolder": self.subfolder}
+        return self.hub_options
 
     @contextmanager
     def _matching_keys(self) -> Iterator[None]:

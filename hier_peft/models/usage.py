@@ -39,26 +39,30 @@ class Loading:
     """Whether the reader has to say where the base is."""
 
     def __str__(self) -> str:
-        name, dtype = json.dumps(self.name), ', dtype="float32"' * self.in_float32
+        name = json.dumps(self.name)
         whole = "from transformers import AutoModelForCausalLM, AutoTokenizer\n"
-        place = name + f", subfolder={json.dumps(self.subfolder)}" * bool(self.subfolder)
         is_one_line = self.vocabulary_size is None and not (self.subfolder or self.names_base)
         if not self.is_adapter:
             lines = [whole, f"model = AutoModelForCausalLM.from_pretrained({name})"]
         elif is_one_line:
+            cast = ".float()" if self.in_float32 else ""
             lines = [
                 "from peft import AutoPeftModelForCausalLM\nfrom transformers import AutoTokenizer\n",
-                f"model = AutoPeftModelForCausalLM.from_pretrained({name}){'.float()' * self.in_float32}",
+                f"model = AutoPeftModelForCausalLM.from_pretrained({name}){cast}",
             ]
         else:
+            place = f"{name}, subfolder={json.dumps(self.subfolder)}" if self.subfolder else name
+            dtype = ', dtype="float32"' if self.in_float32 else ""
             lines = [
                 f"from peft import PeftConfig, PeftModel\n{whole}",
                 f"config = PeftConfig.from_pretrained({place})",
-                *[_NAMING_BASE] * self.names_base,
-                f"base = AutoModelForCausalLM.from_pretrained(config.base_model_name_or_path{dtype})",
-                *[f"base.resize_token_embeddings({self.vocabulary_size})"] * (self.vocabulary_size is not None),
-                f"model = PeftModel.from_pretrained(base, {place})",
             ]
+            if self.names_base:
+                lines.append(_NAMING_BASE)
+            lines.append(f"base = AutoModelForCausalLM.from_pretrained(config.base_model_name_or_path{dtype})")
+            if self.vocabulary_size is not None:
+                lines.append(f"base.resize_token_embeddings({self.vocabulary_size})")
+            lines.append(f"model = PeftModel.from_pretrained(base, {place})")
         takes_bases = self.is_adapter and not self.has_tokenizer and self.vocabulary_size is None
         source = "model.config.name_or_path" if takes_bases else name
         return "\n".join([*lines, f"tokenizer = AutoTokenizer.from_pretrained({source})"])

@@ -68,7 +68,8 @@ class Account:
         if from_trend or (steering.has_trend and not is_sparse):
             return from_trend
         count = round(steering.limited_examples)
-        few = f"the run ended after only {count} example{'s' * (count != 1)} with a limited pair"
+        examples = "example" if count == 1 else "examples"
+        few = f"the run ended after only {count} {examples} with a limited pair"
         outcome = f"The flow loss did little: {f'it acted on only {self._reach()}' if is_sparse else few}."
         if self.config.weight == "auto" and not steering.has_start:
             outcome += f' weight="auto" never started, since it first measures {START_EXAMPLES} such examples.'

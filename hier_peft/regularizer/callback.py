@@ -215,8 +215,9 @@ class HierarchyRegularizer(TrainerCallback):
             "save_model": self._saver.save_model,
             "create_model_card": self._saver.create_model_card,
             **WholeLoading(trainer).wrappers(),
-            **(wrappers_that_keep_levels(trainer) if self._objective is FINE_TUNING else {}),
         }
+        if self._objective is FINE_TUNING:
+            wrappers |= wrappers_that_keep_levels(trainer)
         self._patches = [MethodPatch(trainer, name, wrapper) for name, wrapper in wrappers.items()]
         if self not in trainer.callback_handler.callbacks:
             trainer.add_callback(self)

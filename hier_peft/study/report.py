@@ -118,8 +118,9 @@ def _search(search: dict[str, Any], baseline: str, compared_with: dict[str, str]
     provers = dict(search["arms"])
     provers |= {title: [run] for name, title in UNTRAINED.items() if (run := search[name.replace("-", "_")])}
     theorems = provers[baseline][0]["theorems"]
-    rows, seen = [], len(search["seen"])
-    notes = [f"Not scored: {seen:,} theorems that are in the training data."] * bool(seen)
+    rows, notes = [], []
+    if seen := len(search["seen"]):
+        notes.append(f"Not scored: {seen:,} theorems that are in the training data.")
     for prover, runs in provers.items():
         cells = [f"{run['proved']} ({run['proved_in_several_steps']})" for run in runs]
         rate = sum(run["proved"] for run in runs) / (theorems * len(runs))
@@ -139,9 +140,12 @@ def _search(search: dict[str, Any], baseline: str, compared_with: dict[str, str]
 def _by_states(comparisons: dict[str, Any]) -> list[str]:
     rows = [
         [
-            *(arm, _GROUPS[group], f"{own['theorems']:,}"),
+            arm,
+            _GROUPS[group],
+            f"{own['theorems']:,}",
             *(f"{100 * own[side]:.1f}" for side in ("baseline", "ours")),
-            *(f"{own['won']}, {own['lost']}", in_points(own["difference"], own["difference_interval"])),
+            f"{own['won']}, {own['lost']}",
+            in_points(own["difference"], own["difference_interval"]),
         ]
         for arm, comparison in comparisons.items()
         for group, own in comparison["by_states"].items()

@@ -7,7 +7,7 @@ from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import as_path, write_record, write_whole, writing
 from hier_peft.common.settings import job
 from hier_peft.common.terminal import note
-from hier_peft.study.options import StudyOptions
+from hier_peft.study.options import Names, StudyOptions
 from hier_peft.study.parts import run_parts
 from hier_peft.study.plan import STAGES, Plan
 from hier_peft.study.report import as_markdown
@@ -28,7 +28,7 @@ def run_study(options: StudyOptions) -> StudyReport:
     """
     study, folder = read_study(as_path(options.settings), options.changes), as_path(options.output)
     split, dry_run = options.split, options.dry_run
-    arms, stages = ([one] if isinstance(one, str) else list(one or ()) for one in (options.arm, options.stage))
+    arms, stages = _as_list(options.arm), _as_list(options.stage)
     choices = {
         "arm": (arms, [*study.arms, *UNTRAINED]),
         "stage": (stages, STAGES),
@@ -62,3 +62,7 @@ def run_study(options: StudyOptions) -> StudyReport:
     write_record(report.with_suffix(".json"), summary)
     note(f"The report is in {report}, and as JSON beside it.")
     return summary
+
+
+def _as_list(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

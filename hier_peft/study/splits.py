@@ -65,13 +65,14 @@ def write_steps(study: Study, folder: Path) -> None:
                         f"{entry.source}, row {report.rows}: a study needs proof steps that name their theorem. "
                         "If a column holds the name, give this source `columns: [theorem=COLUMN]`."
                     )
-                split, shown = (
-                    split_for(step.theorem),
-                    step.withholding(lambda name: split_for(name) != TRAIN).background,
-                )
+                split = split_for(step.theorem)
+                shown = step.withholding(lambda name: split_for(name) != TRAIN).background
                 row = {"theorem": step.theorem, "state": step.text, "tactic": step.target} | _place_in_proof(step)
-                row |= {} if shown is None else {"context": shown}
-                files[split].write(json_line(row | ({MARK: True} if step.is_held_out else {})))
+                if shown is not None:
+                    row["context"] = shown
+                if step.is_held_out:
+                    row[MARK] = True
+                files[split].write(json_line(row))
                 count[split] += 1
             note(report)
     if empty := [split for split in files if not any(count[split] for count in counts.values())]:
@@ -86,9 +87,15 @@ def _place_in_proof(step: Example) -> dict[str, Any]:
         return {}
     so_far = context.proof_so_far or ()
     return {
-        **{"format_version": STEPS_FORMAT_VERSION, "file": "", "line": 0, "rows": 1},
-        **{"block": int(context.is_nested), "position": len(so_far), "proof": [*so_far, *context.rest_of_proof]},
-        **{"header": context.header, "declaration": context.declaration},
+        "format_version": STEPS_FORMAT_VERSION,
+        "file": "",
+        "line": 0,
+        "rows": 1,
+        "block": int(context.is_nested),
+        "position": len(so_far),
+        "proof": [*so_far, *context.rest_of_proof],
+        "header": context.header,
+        "declaration": context.declaration,
     }
 
 

@@ -52,7 +52,10 @@ def _line_marks(offset: int, line: str) -> list[Mark]:
     depth, has_type = 0, False
     for token in _LINE_TOKEN.finditer(line) if entries else ():
         word = token[0]
-        depth = max(depth + (word in OPENING) - (word in CLOSING), 0)
+        if word in OPENING:
+            depth += 1
+        elif word in CLOSING:
+            depth = max(depth - 1, 0)
         if depth:
             continue
         if word == ":":
@@ -101,7 +104,8 @@ def _marks_above(prompt: str, lines: list[_Line], rule: _Line | None, is_first: 
                 locals_ = []  # the locals stand together, right above their rule
         elif _HEADER.search(content):
             locals_, may_be_local = [], True
-            marks += [(offset, Level.CONTEXT)] if is_first and not marks else []
+            if is_first and not marks:
+                marks.append((offset, Level.CONTEXT))
             marks += _name_marks(offset, content)[: 1 if is_first else 2]
         elif _FURTHER_GOAL.match(content):
             opens_with_goal = is_first and not marks

@@ -28,7 +28,8 @@ def _state_marks(prompt: str) -> list[Mark]:
         offset = heading.start()
         if heading.lastgroup == "mode":
             facts_may_follow = True
-            marks += [] if marks else [(offset, Level.CONTEXT)]
+            if not marks:
+                marks.append((offset, Level.CONTEXT))
         elif heading.lastgroup == "goal":
             facts_may_follow = False
             marks.append((offset, Level.GOAL))

@@ -49,7 +49,8 @@ def _line_marks(line: str, start: int) -> list[Mark]:
         elif word in _BINDERS:
             open_binders += 1
         elif open_binders:
-            open_binders -= word in _BINDER_ENDS
+            if word in _BINDER_ENDS:
+                open_binders -= 1
         elif word == ":" and (first := _first_name(words, floor, index, declared)) < index:
             declared.update(name for _, name in words[first:index])
             pending.append((words[first][0], offset + 1))
@@ -68,7 +69,8 @@ def _outer_words(line: str, start: int) -> list[_Word]:
             continue
         if depth == 0:
             words.append((match.start(), "(" if word in OPENING else word))
-        depth += word in OPENING
+        if word in OPENING:
+            depth += 1
     return words
 
 

@@ -66,7 +66,8 @@ def state_marks(text: str, start: int) -> list[Mark]:
         kind = head.lastgroup or "local" if head else None
         if head is None or (kind == "conv" and not pending and offset > start):
             if after_blank or entry.startswith((COMMENT, "```", "#")) or entry.rstrip().endswith(":"):
-                marks += pending if is_later_goal else []
+                if is_later_goal:
+                    marks += pending
                 pending = []
         elif kind == "local":
             if not pending:

@@ -255,7 +255,9 @@ def settings_from(recipe: Recipe | str, mapping: dict[str, Any], source: str) ->
 
 @functools.cache
 def _parser_and_defaults(recipe: Recipe, description: str | None) -> tuple[_Parser, dict[str, Any]]:
-    kinds: list[Any] = [recipe.trainer_arguments, RecipeArguments, *[RewardArguments] * (recipe.trl_method == "GRPO")]
+    kinds: list[Any] = [recipe.trainer_arguments, RecipeArguments]
+    if recipe.trl_method == "GRPO":
+        kinds.append(RewardArguments)
     # Where TRL has a setting of the same name, such as max_length, ours takes its place and both get the value.
     parser = _Parser(kinds, description=description, allow_abbrev=False, add_help=False, conflict_handler="resolve")
     parser.add_argument("--help", "-h", action=_ShortHelp, nargs=0, help="Show the flags that most runs need.")

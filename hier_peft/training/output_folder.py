@@ -52,9 +52,12 @@ class OutputFolder:
 
     def refuse_others_work(self, base_model: str, overwrites: bool) -> None:
         inside = self.path.resolve()
-        for file in map(Path.resolve, Path(base_model).glob("*") if base_model else ()):
-            parts = file.relative_to(inside).parts if file.is_file() and file.is_relative_to(inside) else ()
-            if len(parts) == 1 or (parts and CHECKPOINT.fullmatch(parts[0])):
+        base_files = Path(base_model).glob("*") if base_model else ()
+        for file in map(Path.resolve, base_files):
+            if not file.is_file() or not file.is_relative_to(inside):
+                continue
+            parts = file.relative_to(inside).parts
+            if len(parts) == 1 or CHECKPOINT.fullmatch(parts[0]):
                 raise HierPeftError(f"{self.path} holds the base model {base_model}. Choose another --output_dir.")
         strange = [path for path in self._checkpoints() if overwrites and not (path / CONFIG_NAME).is_file()]
         if not self._record and (strange or any(map(_is_weights, self._their_files))):

@@ -93,23 +93,30 @@ class Run:
 
     def plan(self) -> list[str]:
         args, hierarchy, devices = self.args, self.hierarchy, self.hardware.processes
-        replacement = f"{self._folder.path} holds a finished run. It is replaced only once the new weights are whole."
-        continuation = f"Starting from the adapter's weights, on its base {self._saved.base}."
-        return [
+        lines = [
             *self.corpus.notes,
             *(f"Changed {change}." for change in self._settings.changes),
             *self._settings.notes,
-            *([continuation] if self._saved.is_adapter else []),
+        ]
+        if self._saved.is_adapter:
+            lines.append(f"Starting from the adapter's weights, on its base {self._saved.base}.")
+        lines += [
             f"Training {self.options.model_name_or_path} for {self._steps:,} steps on {len(self.corpus.train):,} "
             f"examples ({self._identity['training tokens']:,} tokens).",
             f"Batch: {self._batch_size} examples = {args.per_device_train_batch_size} a device × "
             f"{args.gradient_accumulation_steps} accumulated × {devices} {self.hardware.kind}.",
-            # In a real run, the regularizer says this itself.
-            *([f"With the {opening_line(hierarchy, self._depth)}"] if self.options.dry_run else []),
-            *filter(None, [describe_overlap(self.corpus.train, self.corpus.eval)] if self.options.dry_run else []),
-            *([f"Resuming from {self.checkpoint}."] if self.checkpoint else []),
-            *([replacement] if self._folder.holds_result else []),
         ]
+        if self.options.dry_run:  # In a real run, the regularizer says this itself.
+            lines.append(f"With the {opening_line(hierarchy, self._depth)}")
+            if overlap := describe_overlap(self.corpus.train, self.corpus.eval):
+                lines.append(overlap)
+        if self.checkpoint:
+            lines.append(f"Resuming from {self.checkpoint}.")
+        if self._folder.holds_result:
+            lines.append(
+                f"{self._folder.path} holds a finished run. It is replaced only once the new weights are whole."
+            )
+        return lines
 
     def load_model(self, **options: Any) -> Any:
         """The base model. `options` go to `from_pretrained`. Half precision is tried first, and may be given up."""

@@ -17,7 +17,10 @@ def assemble(header: str, comment: str, statement: str, helpers: str = "") -> tu
     """
     if _IMPORT.search(statement) and all(is_repeated(line, statement) for line in header.split("\n")):
         header = ""
-    comment = "" if is_repeated(comment, statement) else comment + "\n" * (not comment.endswith("\n"))
+    if is_repeated(comment, statement):
+        comment = ""
+    elif not comment.endswith("\n"):
+        comment += "\n"
     if helpers.strip():
         known = f"{header}\n{comment}\n{statement}"
         commands = (helpers[found.start() : found.end()] for found in _COMMAND.finditer(mask(helpers)))

@@ -49,11 +49,9 @@ def _counterparts(old: Goal, new: Goal, wanted: set[str]) -> dict[str, str]:
         if local.name in names or not wanted - names.keys():
             continue
         declared = [names.get(word, word) for word in WORD.findall(local.type)[:_MAX_WORDS]]
-        likeness = {
-            name: _overlap(declared, words) + _LEAST_LIKENESS / 2 * (name == local.name)
-            for name, words in types.items()
-            if name not in names.values()
-        }
+        likeness = {name: _overlap(declared, words) for name, words in types.items() if name not in names.values()}
+        if local.name in likeness:
+            likeness[local.name] += _LEAST_LIKENESS / 2
         if likeness and likeness[best := max(likeness, key=likeness.__getitem__)] >= _LEAST_LIKENESS:
             names[local.name] = best
     usable = {before: now for before, now in names.items() if _INACCESSIBLE not in now}

@@ -66,7 +66,8 @@ def open_statement(statement: str) -> str:
     code, comment = statement[:code_end], statement[code_end:]
     if code.endswith("sorry"):
         code = code.removesuffix("sorry").rstrip()
-        code += " by" if code.endswith(":=") else ""
+        if code.endswith(":="):
+            code += " by"
     if not code.removesuffix("by").rstrip().endswith(":=") and split_declaration(code) is None:
         code += " := by"
     return code + comment + "\n"

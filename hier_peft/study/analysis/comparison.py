@@ -37,7 +37,9 @@ def compare(settings: CompareSettings) -> Comparison:
     baseline_runs, our_runs = ([run.without(seen) for run in side] for side in (baseline_runs, our_runs))
     if not (theorems := len(our_runs[0].results)):
         raise HierPeftError(f"There is nothing to compare: a model has been trained on each theorem of {paths[1]}.")
-    notes = [f"Left out on both sides: {len(seen):,} theorems that a model has been trained on."] * bool(seen)
+    notes = []
+    if seen:
+        notes.append(f"Left out on both sides: {len(seen):,} theorems that a model has been trained on.")
     budgets = []
     for first, second, k in _pairs(baseline_runs, our_runs, ks, notes):
         budgets.append(paired_budget(first, second, k))

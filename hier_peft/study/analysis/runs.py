@@ -42,15 +42,17 @@ class StoredRun:
         kind, *joined = str(generator.get("kind") or "not recorded").split("+")
         if kind == "tactics":
             count = len(generator["tactics"])
-            words = f"a fixed list of {count} tactic{'s' * (count != 1)}"
+            words = "a fixed list of 1 tactic" if count == 1 else f"a fixed list of {count} tactics"
         elif kind == ANSWERS:
             words = f"the answers in {generator.get('location')}"
         elif kind == "server":
             words = f"{generator['model']}, on a server"
         else:
             words = generator.get("location") or kind
-            words += f" ({describe_settings(training['trained_with'])})" if training else ""
-        words += f", with {' and '.join(joined)}" if joined else ""
+            if training:
+                words += f" ({describe_settings(training['trained_with'])})"
+        if joined:
+            words += f", with {' and '.join(joined)}"
         trained_with, lm_loss, flow_loss = map(training.get, ("trained_with", "lm_loss", "flow_loss"))
         return Side(
             label=label, path=str(path), prover=words, trained_with=trained_with, lm_loss=lm_loss, flow_loss=flow_loss

@@ -57,14 +57,11 @@ def sources_as_markdown(table: SourceTable) -> str:
     if lacking := len(table["without_baseline"]):
         opening += f" For {lacking:,}, try? is no fair baseline, since their imports or their Lean lack it."
     columns = ["Source", "Proved", "Share, %", "Against try?, points", "Won, lost", "Seconds a theorem"]
-    rows = [
-        [
-            *(source["title"], f"{source['proved']:,}", _rate(source, decimals=1)),
-            *(["–"] * 2 if name == STOCK_SEARCH else _against_baseline(source)),
-            f"{source['seconds'] / count:.2f}",
-        ]
-        for name, source in table["sources"].items()
-    ]
+    rows = []
+    for name, source in table["sources"].items():
+        against = ["–", "–"] if name == STOCK_SEARCH else _against_baseline(source)
+        seconds = f"{source['seconds'] / count:.2f}"
+        rows.append([source["title"], f"{source['proved']:,}", _rate(source, decimals=1), *against, seconds])
     return f"{_escaped(opening)} The brackets hold 95% intervals.\n\n{markdown_table(columns, rows)}"
 
 
