@@ -3,6 +3,7 @@
 A checkpoint is whole if it gives a value to every weight that is trained, and each of its tensors has a place.
 """
 
+import copy
 import json
 from collections.abc import Collection
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any
 import torch
 from peft import load_peft_weights, set_peft_model_state_dict
 from peft.mapping import PEFT_TYPE_TO_PREFIX_MAPPING
+from transformers import PreTrainedModel
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightConverter, WeightRenaming, dot_natural_key, rename_source_key
 from transformers.modeling_utils import load_state_dict
 
 from hier_peft.common.errors import HierPeftError
 from hier_peft.models.adapter_folder import ADAPTER_WEIGHTS
 from hier_peft.models.saved import loading
-from hier_peft.models.saved_names import as_in_model
 
 _MODEL_FILES = ("model.safetensors", "pytorch_model.bin")
 _ADAPTER_FILES = (ADAPTER_WEIGHTS, "adapter_model.bin")
@@ -84,7 +87,7 @@ def _load_model(files: list[Path], model: Any) -> list[str]:
     """Returns the names of the tensors that are left over."""
     # A model that was given to the Trainer compiled is saved with that prefix.
     saved = {key.removeprefix("_orig_mod."): value for file in files for key, value in load_state_dict(file).items()}
-    weights = as_in_model(saved, model)
+    weights = _as_in_model(saved, model)
     return model.load_state_dict(weights, strict=False).unexpected_keys + _differing_ties(weights, model)
 
 
@@ -119,3 +122,35 @@ def _load_adapters(checkpoint: Path, folders: list[Path], model: Any) -> list[st
 def _name_at_top(model: Any) -> str:
     """Of the adapter that is not in a subfolder."""
     return "default" if "default" in model.peft_config else next(iter(model.peft_config))
+
+
+def _as_in_model(saved: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
+    """The weights in the model's own names and layout. A tensor that has no place in it keeps its saved name.
+
+    `save_pretrained` writes them as the model was published: Pythia's `lm_head` as `embed_out`, and a layer's fused
+    experts one by one. transformers knows the way back, but takes it only while it builds a new model.
+    """
+    if not isinstance(model, PreTrainedModel):
+        return saved
+    # The first are those that saving reverses. Some remember what they have matched, hence the copy.
+    rules = copy.deepcopy(getattr(model, "_weight_conversions", None) or get_model_conversion_mapping(model))
+    renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
+    converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
+    own = model.state_dict()
+
+    weights: dict[str, torch.Tensor] = {}
+    pieces: dict[str, Any] = {}
+    for key in sorted(saved, key=dot_natural_key):  # Expert 10 must follow expert 9.
+        name, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, own)
+        if name not in own:
+            weights[key] = saved[key]
+        elif pattern is None:
+            weights[name] = saved[key]
+        else:
+            if name not in pieces:
+                pieces[name] = copy.deepcopy(next(rule for rule in converters if pattern in rule.source_patterns))
+            pieces[name].add_tensor(name, key, pattern, saved[key])
+    for first_name, converter in pieces.items():
+        for name, value in converter.convert(first_name, model=model, config=model.config).items():
+            weights[name] = value[0] if isinstance(value, list) else value
+    return weights

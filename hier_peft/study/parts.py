@@ -11,7 +11,7 @@ from typing import Any
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import BusyError, changes, locked, read_record, write_record
 from hier_peft.common.terminal import note
-from hier_peft.training.launching import run_python
+from hier_peft.training.child_process import run_python
 
 Arguments = list[str | Path]
 RECORD_NAME, LOG_NAME, LOCK_NAME = "_part.json", "_log.txt", "_lock"

@@ -1,10 +1,12 @@
-"""Fit a recipe's settings to the devices that it finds."""
+"""Fit a recipe's settings to the devices that it finds, and make the Trainer's arguments of them."""
 
 import os
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from accelerate.utils import patch_environment
+from transformers import TrainingArguments
 
 from hier_peft.common.errors import HierPeftError, import_extra
 from hier_peft.training.arguments import SETTINGS, LayeredSettings
@@ -107,3 +109,30 @@ def set_up_deepspeed(values: dict[str, Any], on_cpu: bool) -> None:
         PartialState(backend="gloo")
         values["accelerator_config"] = {"use_configured_state": True}
         values["use_cpu"] = False
+
+
+def build_training_arguments(
+    kind: type, settings: LayeredSettings, hardware: Hardware, dry_run: bool
+) -> TrainingArguments:
+    """Nothing in the environment overrules them."""
+    values = settings.values
+    # accelerate refuses a DeepSpeed config beside its own options, which are in the settings by now.
+    hidden = {"ACCELERATE_CONFIG_DS_FIELDS": ""}
+    if values.get("deepspeed") and dry_run:
+        import_extra("deepspeed", "Training on several devices with this recipe")
+        values["deepspeed"], hidden["ACCELERATE_USE_DEEPSPEED"] = None, "false"
+    elif values.get("deepspeed"):
+        set_up_deepspeed(values, on_cpu=hardware.kind == "cpu")
+    if token := values.pop("hub_token", None):
+        os.environ["HF_TOKEN"] = token  # Trainer would pickle it into training_args.bin, and push that.
+    values.setdefault("bf16", False)  # TRL would turn it on.
+    with patch_environment(**hidden):
+        args: TrainingArguments = settings.build(kind)
+    if not (args.bf16 or args.fp16) and args.mixed_precision in ("bf16", "fp16"):
+        args.mixed_precision = "no"  # It came from the launcher, and a flag has turned it off.
+    if args.deepspeed and (mismatches := args.hf_deepspeed_config.mismatches):
+        raise HierPeftError(
+            'The DeepSpeed config (ds) and the settings (hf) disagree. Put "auto" in the config for these:\n'
+            + "\n".join(mismatches)
+        )
+    return args

@@ -15,12 +15,12 @@ from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import PathLike, as_path
 from hier_peft.common.terminal import as_command, is_main_rank, note
 from hier_peft.training.arguments import by_setting
-from hier_peft.training.estimate import estimate_memory
-from hier_peft.training.launching import run_python, torchrun
+from hier_peft.training.child_process import run_python, torchrun
+from hier_peft.training.memory_estimate import estimate_memory
 from hier_peft.training.preflight import Flags, Preflight, preflight
 from hier_peft.training.recipes import Recipe, get_recipe
 from hier_peft.training.run import Run
-from hier_peft.training.searches import carry_over
+from hier_peft.training.search_data import carry_over
 from hier_peft.training.yaml_files import read_yaml
 
 Setting = PathLike | float | bool | Sequence[PathLike] | Mapping[str, object] | None

@@ -15,7 +15,7 @@ from hier_peft.training.hardware import Hardware, fit_to_hardware
 from hier_peft.training.launcher_settings import take_launcher_settings
 from hier_peft.training.output_folder import OutputFolder
 from hier_peft.training.recipes import Recipe
-from hier_peft.training.searches import fit_searches
+from hier_peft.training.search_data import fit_searches
 
 Flags = list[str] | Mapping[str, Any]
 """A command line, or the settings by name."""

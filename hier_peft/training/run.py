@@ -22,11 +22,12 @@ from hier_peft.models.seen import SeenTheorems
 from hier_peft.regularizer.account import opening_line
 from hier_peft.regularizer.callback import HierarchyRegularizer
 from hier_peft.regularizer.whole_loading import WholeLoading
+from hier_peft.training.adapter_settings import take_adapters_settings
 from hier_peft.training.arguments import RecipeArguments
-from hier_peft.training.continuing import take_adapters_settings
 from hier_peft.training.corpus import Corpus, fit_tagger, load_corpus
 from hier_peft.training.guard import Guard
 from hier_peft.training.half_precision import Precision
+from hier_peft.training.hardware import build_training_arguments
 from hier_peft.training.preflight import Flags, preflight
 from hier_peft.training.pushing import Pusher
 from hier_peft.training.recipes import Recipe, get_recipe
@@ -41,7 +42,6 @@ from hier_peft.training.resuming import (
 )
 from hier_peft.training.saving import naming_file_errors, save_result
 from hier_peft.training.trainer import RecipeTrainer, StepTrainer, final_evaluation, showing_steps
-from hier_peft.training.training_arguments import build_training_arguments
 
 
 class Run:

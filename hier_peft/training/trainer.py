@@ -15,7 +15,7 @@ from transformers import PrinterCallback, ProgressCallback, Trainer
 from hier_peft.attention.layers import count_virtual_tokens, evaluating, input_device, model_name
 from hier_peft.common.terminal import progress, warn
 from hier_peft.data.prompts.examples import IGNORED_LABEL
-from hier_peft.models.card_losses import step_of_saved_weights
+from hier_peft.models.card import step_of_saved_weights
 from hier_peft.training.packing import PackingCollator
 
 
