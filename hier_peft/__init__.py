@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from hier_peft.study.analysis.attention_job import analyze as analyze
     from hier_peft.study.analysis.comparison import compare as compare
     from hier_peft.study.analysis.source_table import compare_sources as compare_sources
-    from hier_peft.study.running import run_study as run_study
+    from hier_peft.study.job import run_study as run_study
     from hier_peft.taggers.registry import get_tagger as get_tagger
     from hier_peft.taggers.registry import register_tagger as register_tagger
     from hier_peft.taggers.tokens import token_levels as token_levels

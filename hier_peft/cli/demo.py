@@ -15,7 +15,7 @@ from hier_peft.study.analysis.findings import lm_loss_change, loss_text
 @options.flags(DemoSettings)
 def command(as_json: options.Json = False, **keywords: Any) -> None:
     """Train LoRA with and without the flow loss, and compare the two on unseen theorems."""
-    from hier_peft.demo.running import run_demo
+    from hier_peft.demo.job import run_demo
 
     facts = run_demo(settings := DemoSettings(**keywords))
     if as_json:

@@ -38,7 +38,7 @@ def test_drills_differ_have_several_goals_and_one_right_tactic():
 
 
 def test_json_on_a_users_data(tmp_path, tiny_base, steps_file, capsys, monkeypatch):
-    monkeypatch.setattr("hier_peft.demo.running.run_side_by_side", lambda arms: [arm() for arm in arms.values()])
+    monkeypatch.setattr("hier_peft.demo.job.run_side_by_side", lambda arms: [arm() for arm in arms.values()])
     monkeypatch.setattr("hier_peft.demo.arm.transformers", mock.Mock())  # It would silence this process for good.
 
     def demo(data):
