@@ -1,4 +1,4 @@
-"""Every example in a docstring runs, in a folder that has small versions of the files that the examples name."""
+"""Every example in a docstring gives what it shows, in a folder with small versions of the files that it names."""
 
 import doctest
 import functools
@@ -34,13 +34,6 @@ def examples():
                 if example.examples:
                     short_name = example.name.rpartition(".")[2]
                     yield pytest.param(example, id=short_name, marks=[pytest.mark.lean] * (short_name in NEED_LEAN))
-
-
-class ShownOutput(doctest.OutputChecker):
-    """An example need not show what it gives."""
-
-    def check_output(self, want, got, flags):
-        return not want or super().check_output(want, got, flags)
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +75,8 @@ def test_the_example_runs(example, files, tiny_base, tmp_path, monkeypatch):
         Path("MyProject/MyProject.lean").write_text(THEOREMS.partition("\n")[0])
     elif "compare" in source:
         Path("proofs").mkdir()
-        for name in ("fixed", "mine"):
-            Path("proofs", name).write_text('{"name": "t", "proved": false}\n')
+        Path("proofs/fixed").write_text('{"name": "two_mul", "proved": false}\n')
+        Path("proofs/mine").write_text('{"name": "two_mul", "proved": true, "proof": ["omega"]}\n')
     if "run_study" in source:
         for name, value in preloaded().items():
             monkeypatch.setenv(name, value)
@@ -104,5 +97,5 @@ def test_the_example_runs(example, files, tiny_base, tmp_path, monkeypatch):
     }
     report = []
     with warnings.catch_warnings(), mock.patch.dict(registry._registered):
-        failed, _ = doctest.DocTestRunner(ShownOutput(), verbose=False).run(example, out=report.append)
+        failed, _ = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(example, out=report.append)
     assert not failed, "".join(report)

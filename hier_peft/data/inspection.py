@@ -116,6 +116,7 @@ def inspect_data(settings: InspectSettings) -> Inspection:
 
     Example:
         >>> hier_peft.inspect_data("steps.jsonl")["verdict"]
+        'The flow loss acts on 53 of 80 examples (66.2%), and on ...% of all tokens.'
     """
     # Mistakes in these are reported before the seconds that a tokenizer takes to load.
     tagger = get_tagger(settings.tagger, settings.merge_levels or (), settings.prompt_format)

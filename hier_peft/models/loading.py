@@ -129,6 +129,7 @@ def merge_adapter(
 
     Example:
         >>> hier_peft.merge_adapter("runs/mine", "runs/merged")
+        PosixPath('runs/merged')
     """
     output = as_path(output_dir)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):

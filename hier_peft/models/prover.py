@@ -30,7 +30,7 @@ class Prover:
         trained_with: The saved `weight`, `num_layers` and `schedule`. None if it was saved without the flow loss.
 
     Example:
-        >>> hier_peft.load_prover("runs/mine").suggest("p : Prop\\nhp : p\\n⊢ p")
+        >>> tactics = hier_peft.load_prover("runs/mine").suggest("p : Prop\\nhp : p\\n⊢ p")
     """
 
     model: PeftModel | PreTrainedModel

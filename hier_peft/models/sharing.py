@@ -31,7 +31,7 @@ def push_folder(folder: PathLike, repo_id: str, *, private: bool | None = None, 
         The repository's URL.
 
     Example:
-        >>> hier_peft.push_folder("runs/mine", "your-name/your-prover", private=True)
+        >>> url = hier_peft.push_folder("runs/mine", "your-name/your-prover", private=True)
     """
     folder = as_path(folder)
     if not folder.is_dir():

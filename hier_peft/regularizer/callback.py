@@ -56,8 +56,9 @@ def add_hierarchy_loss(
         The callback that it installed, whose `remove()` undoes it all.
 
     Example:
-        >>> add_hierarchy_loss(trainer)
-        >>> trainer.train()
+        >>> regularizer = add_hierarchy_loss(trainer)
+        >>> result = trainer.train()
+        {'loss': ..., 'lm_loss': ..., 'flow_loss': ...}
     """
     check_trainer(trainer)
     regularizer = HierarchyRegularizer(config, **settings)
@@ -87,6 +88,7 @@ class HierarchyRegularizer(TrainerCallback):
     Example:
         >>> regularizer = add_hierarchy_loss(trainer)
         >>> regularizer.weight  # the λ of the next step
+        0.1
         >>> regularizer.remove()  # restores the model and the trainer
     """
 

@@ -24,7 +24,7 @@ def run_study(options: StudyOptions) -> StudyReport:
         `parts`, with the `title` of each chosen part and whether it is `done`.
 
     Example:
-        >>> hier_peft.run_study("studies/cpu.yaml", output="runs/study")["differences"]
+        >>> differences = hier_peft.run_study("studies/cpu.yaml", output="runs/study")["differences"]
     """
     study, folder = read_study(as_path(options.settings), options.changes), as_path(options.output)
     split, dry_run = options.split, options.dry_run

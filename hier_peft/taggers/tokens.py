@@ -114,6 +114,7 @@ def token_levels(
 
     Example:
         >>> hier_peft.token_levels(tokenizer("[GOAL]⊢ True[PROOFSTEP]").input_ids, tokenizer)
+        [0, 0, 0, 4, 4, 4, 4, 4, 4, 4, 4, 4]
     """
     return TokenTagger(tokenizer, tagger)(input_ids)
 

@@ -42,6 +42,9 @@ def train(recipe: str, config: PathLike | None = None, **settings: Setting) -> P
 
     Example:
         >>> hier_peft.train("lora", train_data="steps.jsonl", output_dir="runs/mine")
+        steps.jsonl: 80 examples from 80 rows
+        ...
+        PosixPath('runs/mine')
     """
     kind = get_recipe(recipe)
     chosen = by_setting(read_yaml(as_path(config)), config) if config else {}

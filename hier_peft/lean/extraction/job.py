@@ -27,7 +27,8 @@ def extract(settings: ExtractSettings) -> Extraction:
         The counts, with the `errors` of files and the `rejected` rows. As a path, it is `output`.
 
     Example:
-        >>> hier_peft.extract(["MyProject/"], output="steps.jsonl", held_out=0.05)
+        >>> hier_peft.extract(["MyProject/"], output="steps.jsonl", held_out=0.05).steps
+        39
     """
     given = [settings.paths] if isinstance(settings.paths, str | os.PathLike) else settings.paths
     if not (names := list(dict.fromkeys(local_source(as_name(path), settings.trust_remote_code) for path in given))):

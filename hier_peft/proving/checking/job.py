@@ -69,6 +69,7 @@ def check(settings: CheckSettings) -> Checked:
 
     Example:
         >>> hier_peft.check("answers.jsonl", output="checked", workers=8).summary["pass_at_k"]
+        {1: 1.0}
     """
     report, folder = Report(), RunFolder(as_path(settings.output))
     source = as_name(settings.rows) if isinstance(settings.rows, str | os.PathLike) else settings.rows

@@ -95,6 +95,7 @@ def fill(settings: FillSettings) -> FillOutcome:
 
     Example:
         >>> hier_peft.fill("MyProject/", write=True).count("proved")
+        1
     """
     paths, output, project = settings.paths, settings.output, settings.project
     choice = SourceChoice(**settings.helping_sources(), poses_goals=settings.strategy == WHOLE_PROOF)

@@ -82,7 +82,7 @@ def prove_all(settings: ProveAllSettings) -> SearchOutcome:
 
     Example:
         >>> mine = hier_peft.prove_all("steps.theorems.jsonl", model="runs/mine", k=8, output="proofs/mine")
-        >>> mine.summaries[0]["pass_rate"]
+        >>> pass_rate = mine.summaries[0]["pass_rate"]
     """
     sources, theorems = named_sources(settings.prover, settings), settings.theorems
     budgets = [

@@ -34,7 +34,7 @@ def analyze(settings: AnalyzeSettings) -> Analysis:
         What `hier-peft analyze --json` prints, with `lm_loss`, `flow_loss` and a `verdict`.
 
     Example:
-        >>> hier_peft.analyze("runs/mine", "steps.held_out.jsonl", baseline="runs/plain")["verdict"]
+        >>> verdict = hier_peft.analyze("runs/mine", "steps.held_out.jsonl", baseline="runs/plain")["verdict"]
     """
     saved = ("prompt_format", "tagger", "num_layers", "schedule")
     given = {name: value for name in saved if (value := getattr(settings, name)) is not None}

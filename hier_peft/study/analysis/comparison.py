@@ -27,7 +27,8 @@ def compare(settings: CompareSettings) -> Comparison:
         What `hier-peft compare --json` prints. Each of its `budgets` has the pass rates, `won`, `lost` and a `verdict`.
 
     Example:
-        >>> hier_peft.compare("proofs/fixed", "proofs/mine")["budgets"][0]["verdict"]
+        >>> hier_peft.compare("proofs/fixed", "proofs/mine")["budgets"][0]["won"]  # what only the second proves
+        ['two_mul']
     """
     ks, paths = parse_ks(settings.k), (as_path(settings.baseline), as_path(settings.ours))
     baseline_runs, our_runs = map(read_runs, paths)

@@ -59,7 +59,8 @@ def compare_sources(settings: CompareSourcesSettings) -> SourceTable:
         What `hier-peft compare-sources --json` prints. Each of its `sources` has a `pass_rate` and a `difference`.
 
     Example:
-        >>> hier_peft.compare_sources("MyProject/", output="table")["sources"]["lookup"]["pass_rate"]
+        >>> hier_peft.compare_sources("MyProject/", output="table")["sources"]["automation"]["pass_rate"]
+        1.0
     """
     location = as_name(settings.theorems)
     toolchain = find_toolchain(settings.project or project_of(location))
