@@ -12,7 +12,7 @@ from hier_peft import HierPeftError
 from hier_peft.common.files import draft_of, locked, write_whole
 from hier_peft.common.job_folder import JobFolder
 from hier_peft.proving.runs.folder import RunFolder
-from hier_peft.proving.search.result import Result
+from hier_peft.proving.search.result import Result, TrainingRows
 from tests.launching import run_python
 from tests.proving.runs.test_folder import manifest
 
@@ -130,7 +130,7 @@ def test_a_rank_that_starts_leaves_the_draft_of_a_live_one_alone(monkeypatch):
     folder = RunFolder(Path("out"))
     folder.start(manifest())
     monkeypatch.setattr("hier_peft.proving.runs.folder.write_whole", write_while_another_starts)
-    folder.add(Result("a", True, [TACTIC], source="the proof"), 1, manifest())
+    folder.add(Result("a", True, [TACTIC], source="the proof"), TrainingRows(), 1, manifest())
     starting.join()
     assert Path("out/proofs/0001_a.lean").read_text() == "the proof"
 

@@ -2,7 +2,7 @@ import pytest
 
 from hier_peft import HierPeftError
 from hier_peft.proving.runs.folder import RunFolder
-from hier_peft.proving.search.result import Result
+from hier_peft.proving.search.result import Result, TrainingRows
 
 
 def manifest(seed=0, location="here"):
@@ -28,10 +28,10 @@ def folder(tmp_path):
 )
 def test_a_row_can_follow_what_a_killed_rank_left(folder, left_behind, names):
     folder.start(manifest())
-    folder.add(Result("a"), 1, manifest())
+    folder.add(Result("a"), TrainingRows(), 1, manifest())
     with folder.results_path.open("ab") as file:
         file.write(left_behind)
-    folder.add(Result("b"), 2, manifest())
+    folder.add(Result("b"), TrainingRows(), 2, manifest())
     assert list(folder.start(manifest(location="moved"))) == names
 
 
@@ -39,7 +39,7 @@ def test_ranks_that_start_with_other_settings_do_not_mix_their_rows(folder):
     folder.start(manifest(seed=0))
     folder.start(manifest(seed=1))
     with pytest.raises(HierPeftError, match="seed was 1 and is now 0"):
-        folder.add(Result("a"), 1, manifest(seed=0))
+        folder.add(Result("a"), TrainingRows(), 1, manifest(seed=0))
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "results.jsonl"])
