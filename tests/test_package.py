@@ -9,6 +9,18 @@ import pytest
 from tests.conftest import ROOT, python_path
 from tests.launching import run_python
 
+# The wheel's first drills, with one answer to every state. A tiny model learns that in seconds, and it proves some.
+EASY_DRILLS = """
+import gzip, json, pathlib
+from hier_peft.demo import settings
+
+rows = [json.loads(line) for line in gzip.decompress(settings.DRILLS.read_bytes()).splitlines()]
+rows = [row | {"tactic": "simp [*]"} for row in rows if int(row["theorem"].removeprefix("drill")) <= 60]
+settings.DRILLS = pathlib.Path("easy.jsonl")
+settings.DRILLS.write_text("".join(json.dumps(row) + "\\n" for row in rows))
+settings.DRILL_FLAGS |= {"eval_fraction": 0.1, "learning_rate": 0.02, "per_device_train_batch_size": 4}
+"""
+
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
@@ -19,13 +31,12 @@ def installed(tmp_path_factory):
         assert {"hier_peft/py.typed", "hier_peft/training/settings/zero3.json"} < set(wheel.namelist())
         assert any(name.startswith("hier_peft/lean/") and name.endswith(".lean") for name in wheel.namelist())
         wheel.extractall(folder / "site")
-    entry = (
-        f"import hier_peft.cli as cli; assert cli.__file__.startswith({str(folder)!r})\n"
-        # Measuring and proving the usual 5% of the drills would take most of the demo's time.
-        "from hier_peft.demo.settings import DRILL_FLAGS; DRILL_FLAGS['eval_fraction'] = 0.005\n"
-        "cli.main()"
-    )
-    return lambda cwd, *arguments: run_python("-c", entry, *arguments, cwd=cwd, PYTHONPATH=python_path(folder / "site"))
+
+    def run(cwd, *arguments, first=""):
+        entry = f"import hier_peft.cli as cli; assert cli.__file__.startswith({str(folder)!r})\n{first}\ncli.main()"
+        return run_python("-c", entry, *arguments, cwd=cwd, PYTHONPATH=python_path(folder / "site"))
+
+    return run
 
 
 def test_train_runs_from_the_wheel(installed, tmp_path, tiny_base, steps_file):
@@ -37,11 +48,13 @@ def test_train_runs_from_the_wheel(installed, tmp_path, tiny_base, steps_file):
 
 @pytest.mark.lean
 def test_the_demo_runs_from_the_wheel(installed, tmp_path, tiny_base):
-    said = installed(tmp_path, "demo", "--model", tiny_base, "--steps", 20, "--weight", 300)
+    said = installed(tmp_path, "demo", "--model", tiny_base, "--steps", 40, "--weight", 30, first=EASY_DRILLS)
     plain, ours = map(float, re.search(r"flow loss\) +│ +([\d.]+) │ +([\d.]+)", said).groups())
     assert 0 < ours < plain
-    assert re.search(r"Proved in Lean, of [1-9]\d* +│ +0 │ +0", said)
-    assert "where the recorded proof has `" in said
+    theorems, *proved = map(int, re.search(r"Proved in Lean, of (\d+) +│ +(\d+) │ +(\d+)", said).groups())
+    assert 0 < proved[0] == proved[1] < theorems
+    assert "suggests `simp [*]`, which is right" in said
+    assert re.search(r"which Lean accepted:\s+theorem drill\d+ .*:= by\s+simp \[\*\]", said)
     assert (tmp_path / "runs/demo-adapter/adapter_model.safetensors").is_file()
     assert (tmp_path / "runs/demo-report.html").is_file()
 
