@@ -49,8 +49,8 @@ def extract_corpus(
     with pool, folder.claimed(_LOCK, f"Another extraction is writing {outputs.steps}."):
         folder.resume([outputs.steps, outputs.held_out_steps, outputs.held_out_theorems])
         build = f"{build_program(toolchain).name} {settings.trust_remote_code} {settings.context}"
-        for_rows = digest(outputs.draw, sorted(withheld.names))  # A row's steps are stored with their context.
-        keys = {job: _fingerprint(job, build + for_rows * isinstance(job, RowBatch)) for job in jobs}
+        for_rows = build + digest(outputs.draw, sorted(withheld.names))  # A row's steps are stored with their context.
+        keys = {job: _fingerprint(job, for_rows if isinstance(job, RowBatch) else build) for job in jobs}
         pending = {}
         for job, key in keys.items():
             if (earlier := journal.get(key)) and not earlier["errors"]:

@@ -13,10 +13,9 @@ import hier_peft
 from hier_peft import HierPeftError
 from hier_peft.data import get_prompt_format
 from hier_peft.lean import Lean, Statement
-from hier_peft.proving import Request
+from hier_peft.proving import Candidate, Request
 from hier_peft.proving.runs.results import read_results
 from hier_peft.proving.search.settings import SearchSettings
-from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.local import LocalGenerator
 from hier_peft.proving.tactics.remote import ServerGenerator
 from tests.data.samples import write_rows
@@ -87,11 +86,10 @@ def test_a_tactic_that_takes_all_the_memory_by_itself_is_the_provers_fault(monke
         assert (lean.run(state, "hoard").kind, lean.machine_faults) == ("memory", [])
 
 
-class OneAtATime(FixedTactics):
+class OneAtATime:
     """A model whose every answer moves a pretended clock on by 100 s. It starts once all workers are waiting."""
 
     def __init__(self, workers):
-        super().__init__(["omega"])
         self.seconds, self.turn, self.all_there = 0, threading.Lock(), threading.Barrier(workers)
 
     def generate(self, request):
@@ -99,13 +97,16 @@ class OneAtATime(FixedTactics):
         with self.turn:
             time.sleep(0.2)  # The worker before this one reads the clock.
             self.seconds += 100
-            return super().generate(request)
+            return [Candidate("omega", 0.0)]
+
+    def describe(self):
+        return {"kind": "one at a time"}
 
 
 @pytest.mark.lean
 def test_waiting_for_another_workers_turn_costs_no_time(monkeypatch):
     model = OneAtATime(workers=3)
-    for module in ("hier_peft.lean.pool", "hier_peft.proving.tactics.turns"):
+    for module in ("hier_peft.lean.pool", "hier_peft.proving.tactics.source"):
         monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: model.seconds), raising=False)
 
     def proved(time_limit):
