@@ -31,7 +31,7 @@ from benchmarks.gpu_targets import MODELS, Findings, table
 from benchmarks.stepping import clock, dense_loss, inputs_of, our_loss, plain_loss, random_batch, time_in_turn
 from hier_peft import FlowLoss
 from hier_peft.models.decoding.continuations import Rows, Tree
-from hier_peft.models.decoding.decoders import BeamSearch, Ending, Sampling, decode
+from hier_peft.models.decoding.decoders import BeamSearch, Sampling, StopRule, decode
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PYTHIA = {"hidden_size": 2560, "intermediate_size": 10240, "num_attention_heads": 32, "vocab_size": 50304}
@@ -186,7 +186,7 @@ def time_decoding(model, prompts, new_tokens):
     """Prints the speed on prompts of lengths not seen before, and returns the kernels that ran."""
 
     def run(layout, kind, prompt, tokens=new_tokens):
-        ending = Ending(tokens, has_ended=lambda _: False)
+        ending = StopRule(tokens, has_ended=lambda _: False)
         decode(model, layout, [prompt], [BeamSearch(8, ending) if kind is BeamSearch else Sampling(range(8), ending)])
 
     model.eval()
