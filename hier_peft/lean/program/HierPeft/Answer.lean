@@ -64,6 +64,12 @@ def Running.runAgain (run : Running) (question : Question) (own : Place) : Reque
 def statementTokens (command : Syntax) : Array String :=
   tokensOf <| command.rewriteBottomUp fun stx => if isValue stx then .missing else stx
 
+/-- The posed statement may have what an answer may not, as long as nothing has run that could change its meaning. -/
+def Question.vetFirst (question : Question) (command : Syntax) : RequestM Unit := do
+  let some declaration := declarationOf? command | question.vet command
+  if question.isTrusted || statementTokens command != statementTokens question.posed.place.command then question.vet command
+  else refuseCode declaration.value
+
 /-- Run the commands from `first` on, until one of them proves what was posed. -/
 def Question.checkFile (question : Question) (start : Start) (first : Place) : RequestM Json := do
   let { posed, cancel, .. } := question
@@ -80,12 +86,7 @@ def Question.checkFile (question : Question) (start : Start) (first : Place) : R
     failOnErrors "syntax" place.parseErrors
     let command := place.command
     unless isRemark command do
-      -- The posed statement may have what an answer may not, as long as nothing has changed its meaning.
-      match declarationOf? command with
-      | some { value, .. } =>
-        if run.commands.isEmpty && !question.isTrusted && statementTokens command == statementTokens posed.place.command then refuseCode value
-        else question.vet command
-      | none => question.vet command
+      if run.commands.isEmpty then question.vetFirst command else question.vet command
       run ← run.run place cancel
     if !(membersOf command).isEmpty then
       if !isNamed || hasNameOf posed.place.command command then

@@ -56,16 +56,17 @@ def Piece.read (place : Place) (statement text : String) : IO Piece := do
     return { first := theorem', goesOn := true, notTactics := none }
   if first.commands.any fun command => !(membersOf command).isEmpty then
     return { first := first.afterProse, goesOn := false, notTactics := none }
+  let first := (readings.find? hasSteps).getD first
+  if asTactics.any hasSteps then return { first, goesOn := true, notTactics := none }
   let errors ← asTactics.mapM (errorsOf ·.parseErrors)
-  let notTactics := (errors.findSome? (·[0]?.map (·.2))).getD "the answer has no proof"
-  return { first := (readings.find? hasSteps).getD first, goesOn := true, notTactics := if asTactics.any hasSteps then none else notTactics }
+  return { first, goesOn := true, notTactics := (errors.findSome? (·[0]?.map (·.2))).getD "the answer has no proof" }
 
 /-- Only one block's proof is checked, so that an answer is one try: the last that names the theorem, or else the last
 that is a proof or declares something. Returns it with the blocks before it, the nearest first. -/
 def chosenPiece (posed : Syntax) (pieces : List Piece) : List Piece :=
-  let from' (isIt : Piece → Bool) := pieces.reverse.dropWhile (!isIt ·)
-  let choices := [from' fun piece => !piece.goesOn && piece.first.commands.any (hasNameOf posed), from' (·.notTactics.isNone)]
-  (choices.find? (!·.isEmpty)).getD pieces.reverse
+  let backFrom (isIt : Piece → Bool) := pieces.reverse.dropWhile (!isIt ·)
+  let naming := backFrom fun piece => !piece.goesOn && piece.first.commands.any (hasNameOf posed)
+  ([naming, backFrom (·.notTactics.isNone)].find? (!·.isEmpty)).getD pieces.reverse
 
 def wordsOf (stx : Syntax) : Array Name := Id.run do
   let mut words := #[]
