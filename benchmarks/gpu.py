@@ -193,7 +193,7 @@ def time_decoding(model, prompts, new_tokens):
     all_kernels = Counter()
     for title, layout, kind in (("a beam of 8 in a tree", Tree, BeamSearch), ("8 samples in rows", Rows, Sampling)):
         ours = partial(run, layout, kind)
-        ways = {"ours": ours, "cuDNN allowed": allowing_cudnn("decoding.continuations", ours)}
+        ways = {"ours": ours, "cuDNN allowed": allowing_cudnn("models.decoding.continuations", ours)}
         time_in_turn(ways, [prompts[0][:5]])
         seconds = time_in_turn(ways, prompts)
         kernels = kernels_of(partial(ours, prompts[0], 2))
