@@ -107,7 +107,7 @@ class RewardArguments:
 
 @dataclass
 class LayeredSettings:
-    """LayeredSettings by name, before they are fitted to the machine."""
+    """Settings by name, before they are fitted to the machine."""
 
     values: dict[str, Any]
     given: set[str]

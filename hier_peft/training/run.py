@@ -45,7 +45,7 @@ from hier_peft.training.trainer import RecipeTrainer, StepTrainer, final_evaluat
 
 
 class Run:
-    """LayeredSettings, tokenizer and data, all checked before any weights are loaded. Making one writes no output."""
+    """Settings, tokenizer and data, all checked before any weights are loaded. Making one writes no output."""
 
     def __init__(self, recipe: Recipe | str, flags: Flags) -> None:
         self.recipe, self._pushes = get_recipe(recipe), False
