@@ -20,7 +20,9 @@ _REASONING_CHANNEL, _FINAL_CHANNEL = "<|channel|>analysis", "<|channel|>final<|m
 def before_end_token(text: str, own_token: str | None = None) -> str:
     """One in a comment or a string is a part of the code, unless nothing else follows it."""
     pattern = re.compile(f"{_END_TOKEN.pattern}|{re.escape(own_token)}") if own_token else _END_TOKEN
-    tokens, code = list(pattern.finditer(text)), mask_code(text)
+    if not (tokens := list(pattern.finditer(text))):
+        return text
+    code = mask_code(text)
     for token in reversed(tokens):
         if text[token.end() :].strip():
             break
