@@ -8,18 +8,20 @@ of a `have`. The holes are cut in copies that stand beside their files while thi
 build. A hole counts as closed also if its proof cites another theorem with a hole, since all of them are true.
 
 `try?` runs in the same Lean, with the index of `exact?` built beforehand at no cost to it. The same command resumes.
+With `--checkout`, the same holes go to the `fill` of another version.
 """
 
 import argparse
 import json
 import random
 import re
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-import hier_peft
 from hier_peft.common.files import digest
 from hier_peft.common.journal import Journal
 from hier_peft.common.lean_text.proofs import outside_brackets
@@ -29,19 +31,28 @@ from hier_peft.lean.extraction.lean_files import lean_files_below
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.toolchain.modules import module_of
 from hier_peft.proving.filling.holes import HoleLean
-from hier_peft.proving.filling.patch import LeanText
 
 KINDS = ("whole", "inner")
 THEOREM = re.compile(
-    r"^(?:@\[.*?\] )?(?:(?:private|protected|public) )*(?:theorem|lemma) .*(?:\n+[ ].*)*", re.MULTILINE
+    r"^( *)(?:@\[.*?\] +)?(?:(?:private|protected|public|nonrec) +)*(?:theorem|lemma) .*"
+    # It goes on in lines that are indented further, or that start as no command does.
+    r"(?:\n+(?:\1 | *(?:[:|({\[·]|by\b)).*)*",
+    re.MULTILINE,
 )
 INNER = re.compile(r"^( +)(?:· |\| [^\n]*? =>\s+|have [^\n]*? := by\s+)(\S.*(?:\n\1 .*)*)", re.MULTILINE)
+
+
+def value_in(theorem):
+    """Where its `:=` is. Each `let` or `have` of the statement has one of its own."""
+    bindings = list(outside_brackets(theorem, r"\b(?:let|have|letI|haveI)\b"))
+    values = enumerate(outside_brackets(theorem, ":="))
+    return next((at for number, at in values if sum(start < at for start in bindings) <= number), None)
 
 
 def cuts_in(text, chance):
     """For each theorem: the range of its tactics, and that of one of their inner parts or None."""
     for theorem in THEOREM.finditer(code := mask(text).replace(COMMENT, " ")):
-        value = next(outside_brackets(theorem[0], ":="), None)
+        value = value_in(theorem[0])
         opening = value and re.match(r":=\s+by\s+", theorem[0][value:])
         if opening and not re.search(r"\bsorry\b", theorem[0]):
             start, stop = theorem.start() + value + opening.end(), theorem.start() + len(theorem[0].rstrip())
@@ -66,6 +77,9 @@ def sample(project, arguments):
         if not re.search(r"\bsorry\b", mask((project / f"{name}.lean").read_text()))
     }
     cuts = [(name, pair) for name, text in texts.items() for pair in cuts_in(text, chance)]
+    if arguments.files:
+        kept = chance.sample(sorted({name for name, _ in cuts}), arguments.files)
+        cuts = [(name, pair) for name, pair in cuts if name in kept]
     for place, kind in enumerate(KINDS):
         possible = [(name, pair[place]) for name, pair in cuts if pair[place]]
         for name, (start, stop) in sorted(
@@ -126,19 +140,21 @@ def complaints(path, toolchain):
     return said + Counter("a line over 100 characters" for line in path.read_text().split("\n") if len(line) > 100)
 
 
-def new_complaints(holes, toolchain, arguments):
-    def compare(path, _):
-        before, edits = (
-            complaints(path, toolchain),
-            [hole.edit for hole in holes if hole.edit and hole.file == str(path)],
-        )
-        path.write_bytes(LeanText(path).edited(edits))
-        return complaints(path, toolchain) - before
+def new_complaints(copies, report, toolchain):
+    before = sum((complaints(path, toolchain) for path in copies), Counter())
+    subprocess.run(["git", "apply"], input=report["diff"].encode(), cwd=report["root"], check=True)
+    return sum((complaints(path, toolchain) for path in copies), Counter()) - before
 
-    found = Counter()
-    with LeanPool(toolchain, PoolOptions(workers=arguments.workers)) as pool:
-        pool.each({Path(hole.file) for hole in holes if hole.edit}, compare, found.update)
-    return found
+
+def filled(copies, arguments):
+    """The report of `fill`, and the seconds that it took. Nothing imports a copy."""
+    options = ["--output", arguments.output.resolve() / "fill", "--time-limit", str(arguments.seconds)]
+    options += ["--workers", str(arguments.workers)] if arguments.workers else []
+    command = [sys.executable, "-m", "hier_peft", "fill", *copies, *options, "--no-check-importers", "--json"]
+    start = time.monotonic()
+    done = subprocess.run(command, cwd=arguments.checkout, stdout=subprocess.PIPE, text=True, check=False)
+    (arguments.output / "fill.json").write_text(done.stdout)
+    return json.loads(done.stdout), time.monotonic() - start
 
 
 def main():
@@ -151,33 +167,26 @@ def main():
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--files", type=int, help="Cut in so many files only, which saves loading.")
+    parser.add_argument("--checkout", type=Path, help="A checkout of the version whose `fill` runs.")
+    parser.add_argument("--only-fill", action="store_true", help="Run neither `try?` nor stock Lean.")
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
     toolchain = find_toolchain(arguments.project)
     with written(copies := sample(toolchain.project, arguments)):
-        stock, start = stock_try(copies, toolchain, arguments), time.monotonic()
-        outcome = hier_peft.fill(
-            list(copies), output=arguments.output / "fill", time_limit=arguments.seconds, workers=arguments.workers
-        )
-        seconds = time.monotonic() - start
-        (arguments.output / "fill.json").write_text(json.dumps(outcome.to_dict(), indent=1, ensure_ascii=False))
-        ours = {(hole.file, hole.line) for hole in outcome.holes if hole.edit}
+        stock = {} if arguments.only_fill else stock_try(copies, toolchain, arguments)
+        report, seconds = filled(copies, arguments)
         for kind in KINDS:
-            holes = {hole for hole in stock if hole[0].endswith(f"_{kind}_holes.lean")}
-            cut = sum(
-                mask(text).count("sorry") for path, text in copies.items() if path.name.endswith(f"_{kind}_holes.lean")
-            )
-            theirs, mine = {hole for hole in holes if stock[hole][0]}, holes & ours
-            print(
-                f"{kind}: of {len(holes)} holes ({cut} cut), fill closes {len(mine)} and try? {len(theirs)}, which is "
-                f"{len(mine) / max(len(theirs), 1):.2f}×; {len(theirs - mine)} are closed by try? alone"
-            )
-        print(f"fill took {seconds:.0f} s in all, and try? {sum(one for _, one in stock.values()):.0f} s plus loading.")
-        print(
-            *outcome.errors,
-            f"New messages from stock Lean: {dict(new_complaints(outcome.holes, toolchain, arguments))}",
-            sep="\n",
-        )
+            own = {str(path): text for path, text in copies.items() if path.name.endswith(f"_{kind}_holes.lean")}
+            cut = sum(mask(text).count("sorry") for text in own.values())
+            ours = {(hole["file"], hole["line"]) for hole in report["holes"] if hole["text"] and hole["file"] in own}
+            theirs = {hole for hole, (is_closed, _) in stock.items() if is_closed and hole[0] in own}
+            beside = f" and try? {len(theirs)}, {len(theirs - ours)} of them alone" if stock else ""
+            print(f"{kind}: of {cut} holes in {len(own)} files, fill closes {len(ours)}{beside}")
+        print(f"fill took {seconds:.0f} s in all.", *report["errors"], sep="\n")
+        if not arguments.only_fill:
+            print(f"try? took {sum(one for _, one in stock.values()):.0f} s plus loading.")
+            print(f"New messages from stock Lean: {dict(new_complaints(copies, report, toolchain))}")
 
 
 if __name__ == "__main__":

@@ -36,27 +36,40 @@ def command(
         raise typer.Exit(1)
 
 
-def _account(hole: HoleResult) -> list[str]:
-    def shown(state: str) -> list[str]:
-        lines = [f"      {line:.200}" for line in state.split("\n")]
-        return lines if len(lines) <= _SHOWN_LINES else ["      …", *lines[-_SHOWN_LINES:]]
+def _shown(state: str) -> list[str]:
+    lines = [f"      {line:.200}" for line in state.split("\n")]
+    return lines if len(lines) <= _SHOWN_LINES else ["      …", *lines[-_SHOWN_LINES:]]
 
+
+def _cause(hole: HoleResult) -> str:
+    if hole.counterexample:
+        values = ", ".join(f"{name} = {value:.200}" for name, value in hole.counterexample.values.items())
+        return f": it fails for {values}" if values else ""
+    if hole.rests_on:
+        return f": it rests on {', '.join(hole.rests_on):.200}"
+    if hole.needs_compiler:
+        return ": `bv_decide` proves it, but trusts the compiler. Add --trust-compiler to have that written"
+    return f": {' '.join(str(hole.reason).split()):.200}" if hole.status == Status.OPEN else ""
+
+
+def _account(hole: HoleResult) -> list[str]:
     lines = [
-        *shown(hole.goals[0]),
+        *_shown(hole.goals[0]),
         f"    Tried: {', '.join(f'{count:,} from {name}' for name, count in hole.tried.items())}",
     ]
     if closest := hole.closest:
         lines += [
             f"    Closest, after `{' '.join('; '.join(closest['tactics']).split()):.200}`:",
-            *shown(closest["state"]),
+            *_shown(closest["state"]),
         ]
     return lines
 
 
 def _describe(outcome: FillOutcome, write: bool) -> list[str]:
-    proved, resting, still_open, data = map(outcome.count, Status)
-    lines = [f"Proved {proved:,} of {proved + resting + still_open:,} holes."]
+    proved, resting, still_open, data, false = map(outcome.count, Status)
+    lines = [f"Proved {proved:,} of {proved + resting + still_open + false:,} holes."]
     for status, count, title in (
+        (Status.FALSE, false, "False, so no proof exists"),
         (Status.RESTS_ON_SORRY, resting, "Filled, but resting on a hole that is still open"),
         (Status.OPEN, still_open, "Still open"),
         (Status.DATA, data, "Left, since they stand for data and not for a proof"),
@@ -64,9 +77,10 @@ def _describe(outcome: FillOutcome, write: bool) -> list[str]:
         if count:
             lines.append(f"{title} ({count:,}):")
         for hole in (hole for hole in outcome.holes if hole.status == status):
-            reason = f": {' '.join(str(hole.reason).split()):.200}" if status == Status.OPEN else ""
-            lines.append(f"  {hole.file}:{hole.line}:{hole.column} in {hole.declaration}{reason}")
-            if hole.tried:
+            lines.append(f"  {hole.file}:{hole.line}:{hole.column} in {hole.declaration}{_cause(hole)}")
+            if hole.counterexample:
+                lines += _shown(hole.counterexample.goal)
+            elif hole.tried and not hole.needs_compiler:
                 lines += _account(hole)
     if usage := outcome.usage:
         lines.append(

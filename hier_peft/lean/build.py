@@ -15,7 +15,8 @@ PROGRAM = Path(__file__).parent / "program"
 # Each imports only from those before it.
 _PARTS = (
     *("Goals", "Basic", "Source", "Declaration", "Last", "Refusals", "Allowed", "Kernel", "Gate", "Step", "Pose"),
-    *("Compare", "Repeats", "Readings", "Answer", "Outline", "Record", "Holes", "Parts", "Fill"),
+    *("Compare", "Repeats", "Readings", "Answer", "Outline", "Record", "Holes", "Parts", "Resting", "Fill"),
+    *("Facts", "Relevance", "Fits", "Values", "Refute"),
 )
 MODULES = (*(f"HierPeft/{part}" for part in _PARTS), "Main")
 

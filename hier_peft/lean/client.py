@@ -36,13 +36,17 @@ from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text,
 from hier_peft.lean.toolchain.finding import MissingImportError, Toolchain, find_toolchain
 from hier_peft.lean.toolchain.modules import Module, module_importing, module_of
 from hier_peft.lean.toolchain.versions import UnsupportedLeanError, require_axioms_known
-from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, RequestError, Worker
+from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, Reply, RequestError, Worker
 
 MAX_PROOF_CHARS = 100_000
 MAX_OPEN_SOURCES = 64
 
-_NEEDS_INDEX = re.compile(r"\b(?:exact|apply|try)\?")
-_BUILDS_INDEX = "have : ∀ a b : Nat, a + b = b + a := by intros; exact?"
+_COMMUTES = "have : ∀ a b : Nat, a + b = b + a := by intros; "
+_WARM_UPS = {
+    f"{_COMMUTES}exact?": re.compile(r"\b(?:exact|apply|try)\?"),
+    f"{_COMMUTES}simp? +suggestions": re.compile(r"\+suggestions\b|\btry\?"),
+}
+"""Tactics that make Lean build an index, each with a pattern of those that need it. A cancelled build is lost."""
 _POSING_ERRORS: dict[str, type[TheoremError]] = {"not_theorem": NotATheoremError, "rests_on_sorry": RestsOnSorryError}
 
 StateKey = tuple[Theorem, int, tuple[str, ...]]
@@ -52,9 +56,9 @@ class Lean:
     """One Lean process, started when first needed and again after a crash. Use each from one thread at a time.
 
     `tactic_timeout`, `check_timeout` and `load_timeout` are the seconds allowed for one tactic, for one whole proof,
-    and for the imports or one command before a theorem. Lean keeps the `max_states` most recently used states; an
-    older one is rebuilt from its tactics when it is needed. A `Statement` may run code only with `trust_remote_code`.
-    Once another thread sets `stop`, the call in progress and all later ones fail.
+    and for the imports or one command before a theorem. They count Lean's own work. Lean keeps the `max_states` most
+    recently used states; an older one is rebuilt from its tactics when it is needed. A `Statement` may run code only
+    with `trust_remote_code`. Once another thread sets `stop`, the call in progress and all later ones fail.
 
     Given a `process`, it takes turns at that with the other `Lean`s that have it, under that one's limit and `stop`.
     """
@@ -148,11 +152,8 @@ class Lean:
         With `only_first`, the text is the rest of a proof, and its first tactic is wanted.
         """
         try:
-            text, handle = _within_limit(text), self._handle(state)
-            assert self._worker is not None
-            _, reply = self._worker.request(
-                "find_tactics", self.check_timeout, state=handle, text=text, first=only_first
-            )
+            text = _within_limit(text)
+            reply = self.ask("find_tactics", state, self.check_timeout, text=text, first=only_first)
         except RequestError:
             return text  # Running it will give the cause.
         return step_text(text.encode(), reply["found"]) if reply["found"] else text
@@ -187,26 +188,25 @@ class Lean:
     def facts(self, state: ProofState) -> Facts:
         """Of the state's first goal. If Lean fails, so will the next tactic, which gives the cause."""
         with contextlib.suppress(RequestError):
-            handle = self._handle(state)
-            return checked("Lean's reply", Facts, self.worker().request("facts", self.check_timeout, state=handle)[1])
+            return checked("Lean's reply", Facts, self.ask("facts", state, self.check_timeout))
         return Facts()
 
     def prepare(self, start: ProofState | Theorem, tactic: str) -> None:
-        """If the tactic needs the index of `exact?`, build that. It takes longer than a tactic may, once a process."""
-        if not _NEEDS_INDEX.search(tactic) or (self.pid and self._worker and self._worker.has_lemma_index):
-            return
-        self.step(start if isinstance(start, ProofState) else self.pose(start), _BUILDS_INDEX, self.load_timeout)
-        if self._worker:
-            self._worker.has_lemma_index = True
+        """If the tactic needs an index, build that. It takes longer than a tactic may, once a process."""
+        for warm_up, needs_it in _WARM_UPS.items():
+            if needs_it.search(tactic) and not (self.pid and self._worker and warm_up in self._worker.warmed_up):
+                self.step(start if isinstance(start, ProofState) else self.pose(start), warm_up, self.load_timeout)
+                if self._worker:
+                    self._worker.warmed_up.add(warm_up)
 
     def sketch(self, state: ProofState, tactics: str, timeout: float) -> tuple[str, list[Hole[SketchGoal]]] | Failure:
         """For tactics that close the state but for their `sorry`s: their text as it is run, and those holes."""
         try:
-            text, handle = _tidy(tactics), self._handle(state)
-            _, reply = self.worker().request("sketch", timeout, state=handle, text=text)
+            text = _tidy(tactics)
+            reply = self.ask("sketch", state, timeout, text=text)
         except RequestError as error:
             return error.as_failure()
-        return text, holes_in(reply, lambda _, visit, goal: SketchGoal(goal, text, state=state, visit=visit))
+        return text, holes_in(reply, lambda _, visit, goal, __: SketchGoal(goal, text, state=state, visit=visit))
 
     def find_sorries(self, path: str | Path) -> list[FileTheorem]:
         """The theorems of a file that have a `sorry` in their proof. Each is posed from its statement."""
@@ -237,6 +237,9 @@ class Lean:
         """Free the memory of a theorem's states now. They stay usable, at the cost of being rebuilt."""
         for key in [key for key in self._states if key[0] == theorem]:
             self._forget(key)
+
+    def clock(self) -> float:
+        return self.process.clock()
 
     @property
     def starts(self) -> int:
@@ -279,6 +282,11 @@ class Lean:
             self._states.clear()
             self._worker = worker
         return worker
+
+    def ask(self, op: str, state: ProofState, timeout: float, **fields: Any) -> Reply:
+        """A request about a state that stores nothing. Raises `RequestError`."""
+        handle = self._handle(state)
+        return self.worker().request(op, timeout, state=handle, **fields)[1]
 
     def open_text(self, text: str, file: str, module: Module, is_trusted: bool) -> Source:
         """A process imports only once, so a text with other imports than its first gets a new one."""

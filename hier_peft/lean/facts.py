@@ -1,6 +1,10 @@
-"""What Lean reports of a goal beside its text. `program/HierPeft/Goals.lean` describes each field."""
+"""What Lean reports of a goal beside its text. `Facts.lean` and `Fits.lean` of our Lean program describe each field.
+
+An editor may have an earlier release's tactic, which sends only the fields that have no default here.
+"""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -8,6 +12,16 @@ class Unfoldable:
     name: str
     is_own: bool
     is_recursive: bool
+    is_direct: bool
+    has_cases: bool = False
+    has_loop: bool = False
+    calls: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Predicate:
+    name: str
+    rules: tuple[str, ...]
     is_direct: bool
 
 
@@ -18,12 +32,48 @@ class Splittable:
     is_recursive: bool
     is_in_conclusion: bool
     others: tuple[str, ...]
+    type: str = ""
+    is_own: bool = False
+    constructors: int = 2
+    fixed_indices: tuple[str, ...] = ()
+    patterns: int = 0
 
 
 @dataclass(frozen=True)
 class Facts:
     mentions: tuple[str, ...] = ()
     definitions: tuple[Unfoldable, ...] = ()
+    predicates: tuple[Predicate, ...] = ()
     splittable: tuple[Splittable, ...] = ()
     binders: tuple[str, ...] = ()
     tactics: tuple[str, ...] = ()
+    unnamed: tuple[str, ...] = ()
+    conclusion: str = ""
+    head: str = ""
+    witnesses: tuple[str, ...] = ()
+    branching: tuple[str, ...] = ()
+    siblings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Application:
+    term: str
+    goals: int
+    guesses: bool
+
+
+@dataclass(frozen=True)
+class Fit:
+    name: str
+    kind: Literal["hypothesis", "rule", "own", "library"]
+    declaration: str = ""
+    is_simp: bool = False
+    application: Application | None = None
+    rewrites: bool = False
+    rewrites_back: bool = False
+    consequence: str | None = None
+
+
+@dataclass(frozen=True)
+class Fits:
+    fits: tuple[Fit, ...] = ()

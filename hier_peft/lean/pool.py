@@ -167,10 +167,11 @@ class LeanPool:
             self._returned.notify_all()
 
     def clock(self) -> float:
-        """The time, for a search, which looks at it before and after all that it does, and so ends with the pool."""
+        """That of the calling worker's Lean. A search looks at it all the time, and so ends with the pool."""
         if self._stop.is_set():
             raise _Stopped
-        return time.monotonic()
+        lean: Lean = getattr(self._thread, "lean", self.leans[0])
+        return lean.clock()
 
     def __enter__(self) -> Self:
         return self

@@ -35,8 +35,11 @@ class SketchGoal(Statement):
     visit: int
 
 
-def holes_in(reply: Reply, goal_for: Callable[[int, int, str], Goal]) -> list[Hole[Goal]]:
-    """`goal_for` takes the hole's start, the number of the visit and the goal's text. Equal goals count once."""
+def holes_in(reply: Reply, goal_for: Callable[[int, int, str, str], Goal]) -> list[Hole[Goal]]:
+    """`goal_for` takes the hole's start, the number of the visit, the goal's text and its declaration's name.
+
+    Equal goals count once.
+    """
     holes: dict[int, Hole[Goal]] = {}
     for found in reply["holes"]:
         start, stop = found["range"]
@@ -48,7 +51,7 @@ def holes_in(reply: Reply, goal_for: Callable[[int, int, str], Goal]) -> list[Ho
             hole.is_data |= visit["goals"] is None
             if visit["goals"] and (key := (hole.start, visit["goals"][0])) not in seen:
                 seen.add(key)
-                hole.goals.append(goal_for(hole.start, number, visit["goals"][0]))
+                hole.goals.append(goal_for(hole.start, number, visit["goals"][0], visit["owner"] or ""))
     return list(holes.values())
 
 

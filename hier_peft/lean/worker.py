@@ -10,13 +10,17 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
+
+import psutil
 
 from hier_peft.lean.build import build_program
 from hier_peft.lean.memory import private_megabytes
 from hier_peft.lean.results import Failure, FailureKind
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.toolchain.processes import ProcessGroup
+from hier_peft.lean.work import Work
 
 DEFAULT_MEMORY_LIMIT_MB = 8192
 POLL_SECONDS = 0.05
@@ -48,16 +52,21 @@ class Worker:
     """Setting `stop`, from any thread, makes the request in progress and all later ones fail.
 
     `machine_faults` gets the cause if the process is killed or runs short of memory, since a request that fails so
-    may well succeed another time.
+    may well succeed another time. A time limit counts Lean's `Work`, and `on_wait` gets a request's other seconds.
     """
 
     def __init__(
-        self, toolchain: Toolchain, memory_limit_mb: int, stop: threading.Event, machine_faults: list[str]
+        self,
+        toolchain: Toolchain,
+        memory_limit_mb: int,
+        stop: threading.Event,
+        machine_faults: list[str],
+        on_wait: Callable[[float], None],
     ) -> None:
         program = build_program(toolchain)
-        self._stop, self._machine_faults = stop, machine_faults
-        self.has_lemma_index = False
-        """Whether `exact?` has built its index."""
+        self._stop, self._machine_faults, self._on_wait = stop, machine_faults, on_wait
+        self.warmed_up: set[str] = set()
+        """The tactics that were run so that Lean builds an index."""
         self._closed = False
         self._memory_limit_mb = memory_limit_mb
         self._memory_checked = time.monotonic()
@@ -78,6 +87,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
+        self._usage = psutil.Process(self._process.pid)
         for pipe in theirs:
             os.close(pipe)
         assert self._process.stdout is not None
@@ -106,12 +116,15 @@ class Worker:
         except UnicodeEncodeError as error:
             raise RequestError("syntax", "the text is not valid Unicode") from error
         self._to_free = []
+        start, work = time.monotonic(), Work(self._usage)
         try:
-            received, cancelled = self._exchange(handle, line + b"\n", timeout)
+            received, cancelled = self._exchange(handle, line + b"\n", timeout, work)
         except BaseException:
             # After Ctrl-C too: a reply left in the pipe would be taken for the next one.
             self.close()
             raise
+        finally:
+            self._on_wait(time.monotonic() - start - work.seconds)
         reply = json.loads(received)
         if cancelled:
             self.free(handle)
@@ -120,9 +133,8 @@ class Worker:
             raise RequestError(reply["failure"], reply["message"])
         return handle, reply
 
-    def _exchange(self, handle: int, unsent: bytes, timeout: float) -> tuple[bytearray, bool]:
-        deadline = time.monotonic() + timeout
-        received = bytearray()
+    def _exchange(self, handle: int, unsent: bytes, timeout: float, work: Work) -> tuple[bytearray, bool]:
+        deadline, received = timeout, bytearray()
         cancelled, first_memory = False, 0.0
         while not received.endswith(b"\n"):
             if unsent:
@@ -147,10 +159,10 @@ class Worker:
                 if memory > self._memory_limit_mb:
                     cause = f"Lean went over its memory limit of {self._memory_limit_mb} MB"
                     raise self._lost("memory", cause, by_machine=memory - first_memory < RUNAWAY_MB)
-            if now > deadline and not received:
+            if work.read() > deadline and not received:
                 if cancelled:
                     raise _timed_out(timeout)
-                cancelled, deadline = True, now + GRACE_SECONDS
+                cancelled, deadline = True, work.seconds + GRACE_SECONDS
                 _write_some(self._cancellations, b"%d\n" % handle)
         return received, cancelled
 

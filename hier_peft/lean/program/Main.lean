@@ -1,7 +1,9 @@
 import HierPeft.Answer
 import HierPeft.Fill
+import HierPeft.Fits
 import HierPeft.Last
 import HierPeft.Record
+import HierPeft.Refute
 /-!
 Answers requests, one JSON line each. A request that makes a place or a proof state stores it under its own `id`,
 until a later request lists that id in `free`. Requests, replies and cancellations have pipes of their own, so nothing
@@ -63,6 +65,11 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     return json% { next: $(← keepPlace (place.next after)), errors: $errors, blocks: $blocks, outline: $outline }
   | "modules" => return json% { modules: $((visibleModules (← place).state.env).map toString) }
   | "facts" => toJson <$> (← state).run (do factsOf (← Elab.Tactic.getMainGoal)) cancel
+  | "shelve" => discard (shelfOfImports (← state).core.env); return json% {}
+  | "fits" => return json% { fits: $(← (← state).run (do fitsOf (← Elab.Tactic.getMainGoal)) cancel) }
+  | "refute" => refuteGoal (← state) cancel
+  | "cited_holes" => return json% { names: $(← (← state).run (holesCitedBy (← state).root) cancel) }
+  | "bv_decide" => return json% { goals: $((← runTactic (← state) "bv_decide" cancel (isOurs := true)).1.goals.size) }
   | "last" => return json% { last: $(asLast? (← place)) }
   | "pose" =>
     let place ← vetted (← (← place).withText (← text))
@@ -87,7 +94,8 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   | "fill" =>
     let old ← stored (← store.get).places request "next"
     let filled := (← place).before (← text)
-    let (after, passed, resting) ← checkFilled (← place) old.state filled (← field request (Array Part) "parts") cancel
+    let (parts, trustsCompiler) := (← field request (Array Part) "parts", ← field request Bool "trusts_compiler")
+    let (after, passed, resting) ← checkFilled (← place) old.state filled parts trustsCompiler cancel
     return passed.inReply <| json% { next: $(← keepPlace ((← place).next after)), resting: $resting, shape: $(filled.shape) }
   | "shapes" =>
     let places := (← store.get).places

@@ -122,7 +122,7 @@ class Attempt:
     def _fill(self, file: FileWithHoles, worker: Lean, is_affected: bool) -> None:
         toolchain = self._check.with_proofs.toolchain if self._check and is_affected else None
         try:
-            lean = self._searches.lean_for(worker, file, toolchain)
+            lean = self._searches.rounds.lean_for(worker, file, toolchain)
             filler = Filler(lean, file, self._searches, self._withheld.declarations.get(file, {}))
             holes = filler.run()
         except MissingImportError as error:

@@ -3,21 +3,23 @@
 import re
 from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 from typing import Any
 
-from hier_peft.common.lean_text.proofs import one_for_all
 from hier_peft.data.step_rows import StepRow
 from hier_peft.lean.excerpts import column_of
+from hier_peft.lean.questions import Counterexample
 from hier_peft.lean.results import Closed, Failure
 from hier_peft.proving.filling.files import FileWithHoles
+from hier_peft.proving.filling.goal_searches import PlacedGoal
 from hier_peft.proving.filling.hole_searches import HoleSearches
 from hier_peft.proving.filling.holes import Filling, Hole, HoleLean
 from hier_peft.proving.filling.layout import Edit, Placement, forms_for, without_stray_comments, write_in
 from hier_peft.proving.filling.patch import as_lean_reads
 from hier_peft.proving.search.found_steps import found_steps
+from hier_peft.proving.search.shortening import proof_of_all
 from hier_peft.proving.search.state import Check
 
 _ERROR = "line {} has an error: {}"
@@ -28,6 +30,7 @@ class Status(StrEnum):
     RESTS_ON_SORRY = "rests_on_sorry"
     OPEN = "open"
     DATA = "data"
+    FALSE = "false"
 
 
 @dataclass
@@ -49,12 +52,17 @@ class HoleResult:
     """If it is open: how many candidates of each source were run."""
     closest: dict[str, Any] | None = None
     """If it is open: the most promising `state` that was reached, and the `tactics` that lead there."""
+    counterexample: Counterexample | None = None
+    rests_on: list[str] = field(default_factory=list)
+    """The declarations whose holes its proof needs."""
+    needs_compiler: bool = False
+    """If it is open: whether `bv_decide` would prove it."""
     edit: Edit | None = field(default=None, repr=False)
     steps: list[list[StepRow]] = field(default_factory=list, repr=False)
 
     def leave(self, reason: str) -> None:
         self.status, self.reason, self.edit = Status.OPEN, reason, None
-        self.proof, self.sources, self.steps = [], [], []
+        self.proof, self.sources, self.steps, self.rests_on = [], [], [], []
 
 
 def edits_in(holes: Iterable[HoleResult]) -> list[Edit]:
@@ -101,7 +109,8 @@ class Filler:
         lean, found = self._lean, []
         self._parts = {}
         for hole in lean.holes():
-            goals, name = [goal.text for goal in hole.goals], lean.command.name_in(lean.path.name)
+            goals = [goal.text for goal in hole.goals]
+            name = hole.goals[0].name if goals else lean.command.name_in(lean.path.name)
             result = HoleResult(self._name, hole.line, column_of(lean.data, hole.start), name, goals)
             self._results[hole.start] = result
             if lean.errors and not hole.goals:
@@ -110,6 +119,8 @@ class Filler:
                 result.status, result.reason = Status.DATA, "it stands for data, not for a proof"
             elif not hole.goals:
                 result.reason = "Lean never runs it here"
+            elif counterexample := self._searches.state_of(self._file, hole).counterexample:
+                result.status, result.reason, result.counterexample = Status.FALSE, "it is false", counterexample
             elif name in self._left_out:
                 result.reason = self._left_out[name]
             elif self._find_proof(hole):
@@ -132,21 +143,27 @@ class Filler:
     def _find_proof(self, hole: Hole, check_in_place: Check | None = None) -> bool:
         """With `check_in_place`, the hole is searched again for a proof that passes that."""
         result, context = self._results[hole.start], self._lean.context_of(hole)
-        searches = []
+        state, searches = self._searches.state_of(self._file, hole), []
         for goal in hole.goals:
-            searched = None if check_in_place else self._searches.searched(self._file, goal)
+            searched = None if check_in_place else state.searched.get(goal.text)
             if searched is None:  # A goal may read differently once earlier holes are filled.
-                searched = self._searches.search_in_place(self._file, self._lean, hole, goal, check_in_place or Closed)
+                searched = self._searches.search_in_place(
+                    PlacedGoal(self._file, self._lean, hole, goal), check_in_place
+                )
             searches.append(searched)
             if not searched.proof:
                 result.leave(f"no proof was found ({searched.message})")
                 closest = {"tactics": searched.closest_tactics, "state": searched.closest_state}
                 result.tried, result.closest = searched.tried, closest if searched.closest_state else None
+                result.needs_compiler = state.needs_compiler
                 return False
-        written = one_for_all([one.written or one.proof for one in searches])
+        proofs, timeout = [one.written or one.proof for one in searches], self._searches.goals.settings.tactic_timeout
+        written = proof_of_all(self._lean, hole.goals, proofs, timeout)
         result.proof = without_stray_comments(self._lean.data, hole, written)
         result.sources = [source for one in searches for source in one.sources]
-        result.steps = [found_steps(context, one.states, one.proof, one.contexts, hole.line) for one in searches]
+        result.steps = [
+            found_steps(context, one.states, one.proof, one.contexts, hole.line) for one in searches if one.states
+        ]
         return True
 
     def _settle(self, parts: list[Placement]) -> None:
@@ -183,6 +200,7 @@ class Filler:
     def _add(self, parts: list[Placement]) -> Failure | None:
         together = dict(sorted((self._parts | {part.hole.start: part for part in parts}).items()))
         filling, edits = write_in(self._lean.data, self._lean.command, list(together.values()), self._earlier_edits)
+        filling = replace(filling, trusts_compiler=self._searches.trusts_compiler)
         if isinstance(resting := self._lean.fill(filling), Failure):
             return resting
         self._parts = together
@@ -245,7 +263,7 @@ class Filler:
             yield lean.position, misreading
 
 
-def _judge(results: list[HoleResult], resting: list[int]) -> None:
-    rest = set(resting)
+def _judge(results: list[HoleResult], resting: Mapping[int, list[str]]) -> None:
     for index, result in enumerate(results):
-        result.status = Status.RESTS_ON_SORRY if index in rest else Status.PROVED
+        result.status = Status.RESTS_ON_SORRY if index in resting else Status.PROVED
+        result.rests_on = resting.get(index, [])

@@ -34,6 +34,8 @@ class Searched:
     rejected: dict[str, int] = field(default_factory=dict)
     closest_tactics: list[str] = field(default_factory=list)
     closest_state: str = ""
+    cited_holes: list[str] = field(default_factory=list)
+    """The declarations with a `sorry` on which the proof rests."""
 
     @classmethod
     def of(cls, result: Result, trace: Trace, seconds: float) -> Self:
@@ -52,10 +54,10 @@ class Searched:
         )
 
     def after(self, earlier: "Searched | None") -> "Searched":
-        """One account of two rounds that found no proof."""
+        """One account of two rounds, of which the earlier found no proof."""
         if earlier is None:
             return self
-        closer = self if self.closest_state else earlier
+        closer = self if self.proof or self.closest_state else earlier
         tried = dict(Counter(earlier.tried) + Counter(self.tried))
         return replace(closer, message=self.message, seconds=earlier.seconds + self.seconds, tried=tried)
 

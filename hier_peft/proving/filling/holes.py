@@ -28,6 +28,8 @@ class HoleGoal(FileTheorem):
     start: int = 0
     visit: int = 0
     text: str = ""
+    owner: str = ""
+    """The name by which other proofs cite its declaration. An `example` has none."""
 
 
 Hole = sketches.Hole[HoleGoal]
@@ -39,6 +41,7 @@ class Filling:
 
     text: str
     parts: list[dict[str, Any]]
+    trusts_compiler: bool = False
 
 
 class HoleLean(Lean):
@@ -95,8 +98,13 @@ class HoleLean(Lean):
         for start in (found["range"][0] for found in reply["holes"]):
             line, counted = line + self.data.count(b"\n", counted, start), start
             lines[start] = line
-        name, file = command.name_in(self.path.name), str(self.path.absolute())
-        holes = sketches.holes_in(reply, lambda start, *visit: HoleGoal(name, file, lines[start], (), start, *visit))
+        keyword, file = command.declaration and command.declaration.keyword, str(self.path.absolute())
+
+        def goal_for(start: int, visit: int, text: str, owner: str) -> HoleGoal:
+            name = owner if keyword == "mutual" else command.name_in(self.path.name)
+            return HoleGoal(name, file, lines[start], (), start, visit, text, "" if keyword == "example" else owner)
+
+        holes = sketches.holes_in(reply, goal_for)
         for hole in holes:
             hole.line = lines[hole.start]
         return holes
@@ -112,8 +120,11 @@ class HoleLean(Lean):
         declaration, header = self.data[command.start : value].decode() + ":= by", self._here().short_header(command)
         return ProofContext(command.name_in(self.path.name), header, declaration, (earlier,) if earlier else ())
 
-    def fill(self, filling: Filling) -> list[int] | Failure:
-        """Check the command with proofs in it, to go on from if it passes. Returns the parts that rest on a hole."""
+    def fill(self, filling: Filling) -> dict[int, list[str]] | Failure:
+        """Check the command with proofs in it, to go on from if it passes.
+
+        Returns the numbers of the parts that rest on a hole, each with the declarations that have those holes.
+        """
         source = self._here()
         try:
             filled = self._request_fill(source, self.position, filling)
@@ -122,7 +133,7 @@ class HoleLean(Lean):
         if self._filled:
             source.worker.free(self._filled[0])
         self._filled, self.fillings[self.position] = filled, filling
-        return filled[1]["resting"]
+        return dict(filled[1]["resting"])
 
     def misread_line(self, text: str) -> int | None:
         """After a walk: the line of the first command that `text`, the file with the fillings in it, does not have
@@ -191,7 +202,9 @@ class HoleLean(Lean):
         # With the next command in sight, a proof that would swallow some of it shows.
         tail = source.text(command.stop, len(self.data) if following.is_end else following.stop)
         fields = {"place": command.place, "next": following.place, "text": filling.text + tail, "parts": filling.parts}
-        place, reply = source.worker.request("fill", self.load_timeout, **fields)
+        place, reply = source.worker.request(
+            "fill", self.load_timeout, trusts_compiler=filling.trusts_compiler, **fields
+        )
         require_passed(reply)
         self._filled_shapes[position] = reply["shape"]
         return place, reply

@@ -17,6 +17,8 @@ from hier_peft.lean.toolchain.projects import project_around
 from hier_peft.proving.filling.files import FileWithHoles, files_with_holes
 from hier_peft.proving.filling.filler import HoleResult, Status, edits_in
 from hier_peft.proving.filling.folder import FillFolder
+from hier_peft.proving.filling.goal_searches import GoalSearches
+from hier_peft.proving.filling.hole_rounds import HoleRounds
 from hier_peft.proving.filling.hole_searches import HoleSearches
 from hier_peft.proving.filling.settlement import Settlement
 from hier_peft.proving.search.found_steps import is_benchmark_file
@@ -48,6 +50,9 @@ class FillSettings(PoolOptions, SearchOptions, SourceOptions):
         Option(f"Seconds for a hole. Default: {SECONDS_A_HOLE:g}, or 600 with a model or a list.", panel="Search"),
     ] = None
     check_importers: Annotated[bool, Option("Compile the project's files that import a changed one.")] = True
+    trust_compiler: Annotated[
+        bool, Option("Also write proofs by bv_decide, which trust Lean's compiler beside its kernel.", panel="Tactics")
+    ] = False
 
 
 @dataclass
@@ -74,7 +79,10 @@ class FillOutcome(NamesPath):
         """What `hier-peft fill --json` prints."""
         holes = [
             {key: value for key, value in vars(hole).items() if key not in ("edit", "steps")}
-            | {"text": hole.edit and hole.edit.text}
+            | {
+                "text": hole.edit and hole.edit.text,
+                "counterexample": hole.counterexample and vars(hole.counterexample),
+            }
             for hole in self.holes
         ]
         return {
@@ -110,12 +118,13 @@ def fill(settings: FillSettings) -> FillOutcome:
         if files:
             settlement, pool = Settlement(files, settings.check_importers), LeanPool(files[0].toolchain, settings)
             with pool:
-                searches = HoleSearches(choice.source, search, folder, pool)
+                goals = GoalSearches(choice.source, search, settings.time_limit or SECONDS_A_HOLE, folder, pool)
+                searches = HoleSearches(goals, HoleRounds(pool), settings.trust_compiler)
                 searches.search_all(files)
                 if choice.tactics:
                     _require_tactics(searches)
                 found = settlement.settle(searches, pool, settings.write)
-            outcome.errors += searches.machine_faults + settlement.errors
+            outcome.errors += goals.machine_faults + settlement.errors
             outcome.usage = choice.usage
             for file, holes in found.items():
                 _report(file, holes, settings.write, outcome)

@@ -69,7 +69,7 @@ def prove(settings: ProveSettings) -> Result:
         lean, name = pool.leans[0], "" if theorem is statement else "statement"
         lean.pose(theorem)  # a mistake in the statement is raised before the model is loaded
         plan = SearchPlan.of(choice.source, Retriever(lean.toolchain, pool, Withheld.of([theorem])))
-        result = prove_theorem(Search(theorem, choice.source, chosen, plan, name=name), lean)
+        result = prove_theorem(Search(theorem, choice.source, chosen, plan, name=name, clock=lean.clock), lean)
     if result.failure == Ending.STATEMENT:
         raise TheoremError(str(result.message))
     return result

@@ -26,7 +26,7 @@ from hier_peft.proving.runs.results import Summary
 from hier_peft.proving.runs.workers import Contender, search_all, sharing_cores
 from hier_peft.proving.search.result import FORMAT_VERSION, TRY_AGAIN, Ending, Result, TrainingRows
 from hier_peft.proving.search.settings import WHOLE_PROOF, SearchSettings
-from hier_peft.proving.tactics.automation import AUTOMATION
+from hier_peft.proving.tactics.automation.source import AUTOMATION
 from hier_peft.proving.tactics.source import TacticSource
 
 # Neighbours tend to share a file, which every rank that gets one of them has to elaborate.

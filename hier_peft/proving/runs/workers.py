@@ -1,7 +1,6 @@
 """Searching for many theorems at once: a thread and a Lean process for each, which all provers take turns on."""
 
 import threading
-import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -57,9 +56,9 @@ class _LoadingAhead:
                 return self._source.generate(request)
             finally:
                 has_answered.set()
-                start = time.monotonic()
+                start = self._lean.clock()
                 self._target = self._target if has_more.result() else None
-                self.seconds += time.monotonic() - start
+                self.seconds += self._lean.clock() - start
 
     def describe(self) -> dict[str, Any]:
         return self._source.describe()

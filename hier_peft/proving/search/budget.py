@@ -38,9 +38,10 @@ class TimeBudget:
             self._charged -= seconds
 
     @contextmanager
-    def stage(self, share: float) -> Iterator[None]:
-        """It may take that share of the whole limit, if so much is left."""
-        self._stage_end = min(self._charged + share * self._limit, self._limit)
+    def stage(self, share: float, lower_limit: float | None = None) -> Iterator[None]:
+        """It may take that share of the limit, if so much is left."""
+        limit = min(lower_limit or self._limit, self._limit)
+        self._stage_end = min(self._charged + share * limit, limit)
         self._running_since = self._clock()
         try:
             yield

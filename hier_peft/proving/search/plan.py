@@ -26,6 +26,8 @@ class SearchPlan:
     refuses_warnings: bool = False
     """Whether a tidy search leaves a step that it cannot write quietly. That decides what counts as proved, so it is
     the job's choice and never follows from the sources."""
+    seconds_without_model: float | None = None
+    """The time limit that the other sources would have alone, if a model has raised it."""
 
     @classmethod
     def of(cls, source: TacticSource, retriever: Retriever, wants_pairs: bool = False) -> Self:
@@ -33,10 +35,10 @@ class SearchPlan:
             source.stages,
             find_scope=retriever.for_theorem if source.uses_context else None,
             keeps_contexts=source.shows_context,
-            is_tidy=source.stages != cls.stages,
+            is_tidy=Stage.QUICK in source.stages or Stage.WHOLE in source.stages,
             pair_format=(source.format or get_prompt_format()) if wants_pairs else None,
         )
 
     @property
-    def is_staged(self) -> bool:
-        return self.stages != (Stage.DEEP,)
+    def has_automation(self) -> bool:
+        return Stage.QUICK in self.stages

@@ -14,19 +14,22 @@ from hier_peft.lean import Lean, ProofState, Proved, TheoremError
 from hier_peft.lean.results import Closed
 from hier_peft.lean.sketches import SketchGoal
 from hier_peft.proving.search.budget import OutOfTime
+from hier_peft.proving.search.goal_by_goal import goal_by_goal
 from hier_peft.proving.search.pairs import failed_steps, preference_pairs
 from hier_peft.proving.search.plan import SearchPlan
 from hier_peft.proving.search.result import PROMPT_TOO_LONG, Ending, Result
-from hier_peft.proving.search.settings import SAMPLING, WHOLE_PROOF
+from hier_peft.proving.search.settings import BEST_FIRST, SAMPLING, WHOLE_PROOF
+from hier_peft.proving.search.shortening import Step, shortened
 from hier_peft.proving.search.state import Check, Search
 from hier_peft.proving.search.strategies import best_first, single_pass, whole_proof
-from hier_peft.proving.search.tidy_proofs import as_written, shortened
+from hier_peft.proving.search.tidy_proofs import as_written
 from hier_peft.proving.search.trials import Trials
 from hier_peft.proving.search.whole_answers import answer_and_repair
 from hier_peft.proving.tactics.request import Stage
 
 Round = tuple[Stage, ...]
-_ROUNDS = ((Stage.QUICK,), (Stage.LEMMAS,), (Stage.LEAN_SEARCHES, Stage.WHOLE, Stage.DEEP))
+_ROUNDS = ((Stage.QUICK,), (Stage.LEMMAS,), (Stage.STEPS, Stage.WHOLE, Stage.DEEP))
+_SHARES_OF_TIME = {Stage.QUICK: 0.12, Stage.LEMMAS: 0.3}
 _SECONDS_FOR_A_SKETCHS_PART = 30.0
 _MESSAGES = {
     Ending.EXHAUSTED: "no state was left to expand",
@@ -72,7 +75,9 @@ def _run_stages(search: Search, lean: Lean, check: Check, stages: Round) -> None
             shared.posed = shared.posed or (lean.pose(search.theorem), _first_context(search, lean))
         root, trace.context = shared.posed
         for stage in stages:
-            with search.budget.stage(stage.share):
+            expansions_before = result.expansions
+            limit = None if stage.may_ask_model else search.plan.seconds_without_model
+            with search.budget.stage(_SHARES_OF_TIME.get(stage, 1.0), limit):
                 trials, outcome = _run_attempts(Trials(search, lean, check, stage, attempt=1), root)
             result.counted_seconds = search.budget.used
             if isinstance(outcome, Closed):
@@ -85,6 +90,8 @@ def _run_stages(search: Search, lean: Lean, check: Check, stages: Round) -> None
         trace.failed = failed_steps(search, root)
     if not isinstance(outcome, Closed):
         _record_failure(search, root, outcome)
+        if stage.may_ask_model and stage != search.plan.stages[0] and result.expansions == expansions_before:
+            result.message = "the time limit was reached before the model's turn"
 
 
 def _first_context(search: Search, lean: Lean) -> ProofContext:
@@ -98,7 +105,8 @@ def _first_context(search: Search, lean: Lean) -> ProofContext:
 
 def _run_attempts(first: Trials, root: ProofState) -> tuple[Trials, Closed | Ending]:
     """Those of one stage. Returns the last with its outcome."""
-    attempts = first.search.settings.attempts if first.stage in (Stage.WHOLE, Stage.DEEP) else 1
+    is_automation = first.search.plan.has_automation and not first.stage.may_ask_model
+    attempts = 1 if is_automation else first.search.settings.attempts
     try:
         for attempt in range(1, attempts + 1):
             trials = replace(first, attempt=attempt)
@@ -113,22 +121,21 @@ def _run_attempts(first: Trials, root: ProofState) -> tuple[Trials, Closed | End
 def _strategy_of(trials: Trials) -> Callable[[Trials, ProofState], Closed | Ending]:
     if trials.stage == Stage.WHOLE:
         return partial(answer_and_repair, search_part=partial(_search_part, trials))
-    if trials.stage == Stage.DEEP and trials.search.settings.strategy == SAMPLING:
-        return single_pass
-    if trials.stage == Stage.DEEP and trials.search.settings.strategy == WHOLE_PROOF:
-        return whole_proof
-    return best_first
+    has_automation, strategy = trials.search.plan.has_automation, trials.search.settings.strategy
+    if has_automation and (trials.stage != Stage.DEEP or strategy == BEST_FIRST):
+        return goal_by_goal
+    return {BEST_FIRST: best_first, SAMPLING: single_pass, WHOLE_PROOF: whole_proof}[strategy]
 
 
 def _search_part(trials: Trials, goal: SketchGoal) -> Search:
     """By the sources that go step by step, if there are any."""
     whole, scope = trials.search, trials.search.scope
-    stages = tuple(stage for stage in Stage if stage != Stage.WHOLE)
+    stages = tuple(stage for stage in whole.plan.stages if stage != Stage.WHOLE)
     find_scope = (lambda *_: scope) if scope else None
     plan = SearchPlan(stages, find_scope, is_tidy=True, refuses_warnings=whole.plan.refuses_warnings)
     settings = replace(whole.settings, time_limit=min(whole.budget.left(), _SECONDS_FOR_A_SKETCHS_PART))
     part = Search(goal, whole.generator, settings, plan, surroundings=whole.trace.context, clock=whole.clock)
-    if Stage.DEEP in whole.plan.stages:
+    if stages:
         with whole.timed("lean_seconds"):
             run(part, trials.lean, Closed)
         trials.lean.release(goal)
@@ -143,7 +150,7 @@ def _record_proof(trials: Trials, root: ProofState, found: Closed) -> None:
     reached = search.reached(root)
     states = [] if search.settings.strategy == WHOLE_PROOF else [reached[path] for path in paths[:-1]]
     if search.plan.is_tidy and states:
-        steps, before = shortened(lean, root, list(zip(found.tactics, sources, strict=True)), timeout)
+        steps, before = shortened(lean, root, list(map(Step, found.tactics, sources)), timeout)
         if before and isinstance(shorter := trials.check(tuple(tactic for tactic, _ in steps)), Closed):
             found, sources, states = shorter, [source for _, source in steps], before
         trace.written = as_written(lean, states, found.tactics, timeout)

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.data.prompts.questions import Code
 from hier_peft.lean import Failure, ProofState
+from hier_peft.lean.facts import Facts, Fit
 from hier_peft.lean.index.scope import Scope
 from hier_peft.lean.results import Closed
 from hier_peft.lean.theorems import Theorem
@@ -30,8 +31,8 @@ class SharedWork:
     """What Lean has done for one theorem, which each further prover with the same limits can take over."""
 
     posed: tuple[ProofState, ProofContext] | None = None
-    outcomes: dict[tuple[Tried, bool], tuple[Outcome, float]] = field(default_factory=dict)
-    """By whether the search was tidy, each with the seconds that it took."""
+    outcomes: dict[tuple[Tried, bool, float], tuple[Outcome, float]] = field(default_factory=dict)
+    """By whether the search was tidy and the tactic's limit, each with the seconds that it took."""
 
 
 @dataclass
@@ -47,6 +48,8 @@ class Search:
     """A comment above the statement in prompts."""
     surroundings: ProofContext | None = None
     """What prompts show around the first state, where that is not the start of a theorem."""
+    avoided: frozenset[str] = frozenset()
+    """The lemmas that automation is not told of."""
     shared: SharedWork = field(default_factory=SharedWork)
     clock: Callable[[], float] = time.monotonic
 
@@ -62,8 +65,11 @@ class Search:
         """That of the last request for whole proofs."""
         # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
         self.outcomes: dict[Tried, Outcome] = {}
-        self.cut_short: set[Tried] = set()
-        """What failed only because its stage ended."""
+        self.timed_out: dict[Tried, float] = {}
+        """With its limit. It is run again if it gets a longer one."""
+        self.facts: dict[tuple[str, ...], Facts] = {}
+        self.fits: dict[tuple[str, ...], tuple[Fit, ...]] = {}
+        """Both go by the tactics that lead to a state, which each stage reaches again."""
         self.sources: dict[tuple[str, ...], str] = {}
         """By the tactics that lead to a state: which source gave the last of them."""
 

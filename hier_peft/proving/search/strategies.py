@@ -23,28 +23,23 @@ def best_first(trials: Trials, root: ProofState) -> Closed | Ending:
         cost, _, state = heapq.heappop(queue)
         if state.goals in expanded:
             continue
-        if len(expanded) in (settings.expansions, trials.stage.expansions):
+        if len(expanded) == settings.expansions:
             return Ending.BUDGET
         expanded.add(state.goals)
+        candidates = trials.ask(state, settings.samples, len(expanded))
         trials.search.result.expansions += 1
-        for candidate, tactic_cost in trials.ranked(trials.ask(state, settings.samples, len(expanded))):
+        for candidate, tactic_cost in trials.ranked(candidates):
             outcome = trials.apply(state, candidate)
             if isinstance(outcome, Closed):
                 return outcome
             if isinstance(outcome, Failure):
                 continue
             total = cost + tactic_cost
-            # Automation's ranks are no probabilities, so there the goals themselves must show the progress.
-            has_closed_a_goal = trials.search.plan.is_staged and outcome.goals == state.goals[1:]
-            if trials.search.plan.is_staged:
-                total = cost if has_closed_a_goal else total + max(math.log(len(outcome.text) / len(state.text)), -0.5)
             if outcome.goals in expanded or lowest_cost.get(outcome.goals, math.inf) <= total:
                 trials.search.reject("repeated")
             else:
                 lowest_cost[outcome.goals] = total
                 heapq.heappush(queue, (total, next(arrival), outcome))
-            if has_closed_a_goal:
-                break
     return Ending.EXHAUSTED
 
 

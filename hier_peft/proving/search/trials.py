@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from hier_peft.common.files import digest
 from hier_peft.data.prompts.questions import Code
 from hier_peft.lean import Failure, Lean, ProofState
+from hier_peft.lean.facts import Fit
 from hier_peft.lean.index.scope import Offer
+from hier_peft.lean.questions import fits_of, index_theorems
 from hier_peft.lean.results import CUT, FailureKind
 from hier_peft.proving.search.result import PROMPT_TOO_LONG
 from hier_peft.proving.search.settings import WHOLE_PROOF
@@ -38,15 +40,19 @@ class Trials:
         position: int,
         statement: str = "",
         failures: tuple[tuple[str, str], ...] = (),
+        steps: tuple[str, ...] | None = None,
     ) -> Sequence[Candidate]:
-        """Tactics for the state; or, with a `statement`, whole proofs of that."""
+        """Tactics for the state; or, with a `statement`, whole proofs of that. `Situation` explains the rest."""
         search, result = self.search, self.search.result
         search.budget.left()
         search.statement = statement
         search.trace.expanded.add(state.text)
         result.most_goals = max(result.most_goals, len(state.goals))
         seed = int(digest(search.settings.seed, result.name, self.attempt, position), 16) % 2**31
-        situation, context = self._situation(state, failures), search.context_at(state)
+        situation = self._with_findings(
+            Situation(self.stage, state.tactics if steps is None else steps, failures), state
+        )
+        context = search.context_at(state)
         if situation.offer:
             context = replace(context, background=situation.offer.text)
         text, first_state = (statement, state.text) if statement else (state.text, "")
@@ -67,14 +73,27 @@ class Trials:
         finally:
             search.budget.refund(min(sum(waits), result.model_seconds - before))
 
-    def _situation(self, state: ProofState, failures: tuple[tuple[str, str], ...]) -> Situation:
-        situation = Situation(self.stage, state.tactics, failures)
-        if not self.search.plan.find_scope:
+    def _with_findings(self, situation: Situation, state: ProofState) -> Situation:
+        search = self.search
+        if not search.plan.find_scope:
             return situation
-        with self.search.timed("lean_seconds"):
-            facts = self.lean.facts(state)
-        offer = None if self.stage == Stage.QUICK else self.offer(state, facts.mentions)
-        return replace(situation, facts=facts, offer=offer)
+        if state.tactics not in search.facts:
+            with search.timed("lean_seconds"):
+                search.facts[state.tactics] = self.lean.facts(state)
+        situation = replace(situation, facts=(facts := search.facts[state.tactics]))
+        if self.stage == Stage.QUICK:
+            return situation
+        offer = self.offer(state, facts.mentions)
+        return replace(situation, offer=offer, fits=self._fits(state) if search.plan.has_automation else ())
+
+    def _fits(self, state: ProofState) -> tuple[Fit, ...]:
+        search = self.search
+        if state.tactics not in search.fits:
+            with search.loading():
+                index_theorems(self.lean, state)
+            with search.timed("lean_seconds"):
+                search.fits[state.tactics] = fits_of(self.lean, state)
+        return tuple(fit for fit in search.fits[state.tactics] if fit.declaration not in search.avoided)
 
     def offer(self, state: ProofState, mentions: Sequence[str]) -> Offer:
         search = self.search
@@ -110,8 +129,10 @@ class Trials:
             search.reject(CUT.kind.value if candidate.is_cut else "empty")
             return CUT if candidate.is_cut else Failure(FailureKind.SYNTAX, "the answer has no tactic")
         key = (state.tactics, answer)
-        if key not in search.outcomes or key in search.cut_short or self._deserves_longer(search.outcomes[key]):
-            found = self._outcome_of(state, key, pieces, candidate.share_of_timeout)
+        limit = candidate.share_of_timeout * search.settings.tactic_timeout
+        limit = self.lean.check_timeout if self._wants_whole_answers else limit
+        if key not in search.outcomes or search.timed_out.get(key, limit) < limit:
+            found = self._outcome_of(state, key, pieces, limit)
             search.trace.tried[candidate.source] += 1
             search.outcomes[key] = CUT if candidate.is_cut and isinstance(found, Failure) else found
         if isinstance(outcome := search.outcomes[key], Failure):
@@ -130,29 +151,28 @@ class Trials:
     def _wants_whole_answers(self) -> bool:
         return self._wants_whole_proofs or self.stage == Stage.WHOLE
 
-    def _outcome_of(self, state: ProofState, tried: Tried, pieces: Sequence[str], share: float) -> Outcome:
-        search, result, key = self.search, self.search.result, (tried, self.search.plan.is_tidy)
-        full_limit = self.lean.check_timeout if self._wants_whole_answers else share * search.settings.tactic_timeout
+    def _outcome_of(self, state: ProofState, tried: Tried, pieces: Sequence[str], full_limit: float) -> Outcome:
+        search, result, key = self.search, self.search.result, (tried, self.search.plan.is_tidy, full_limit)
         time_left = search.budget.left()
-        search.cut_short.discard(tried)
+        limit = min(time_left, full_limit)
         known = search.shared.outcomes.get(key)
-        if known and not self._deserves_longer(known[0]) and known[1] <= time_left:
-            search.budget.charge(known[1])  # It would have taken as long alone.
-            result.lean_seconds += known[1]
-            return known[0]
-        with search.loading():
-            self.lean.prepare(state, pieces[-1])
-        limit, before, faults = min(time_left, full_limit), result.lean_seconds, len(self.lean.machine_faults)
-        with search.timed("lean_seconds"):
-            outcome = self._run(state, pieces, limit)
-        if _is_timeout(outcome) and limit < full_limit:
-            search.cut_short.add(tried)
-        elif len(self.lean.machine_faults) == faults:
-            search.shared.outcomes[key] = outcome, result.lean_seconds - before
+        if known and known[1] <= time_left:
+            outcome, seconds = known
+            search.budget.charge(seconds)  # It would have taken as long alone.
+            result.lean_seconds += seconds
+        else:
+            with search.loading():
+                self.lean.prepare(state, pieces[-1])
+            before, faults = result.lean_seconds, len(self.lean.machine_faults)
+            with search.timed("lean_seconds"):
+                outcome = self._run(state, pieces, limit)
+            is_cut_short = _is_timeout(outcome) and limit < full_limit
+            if not is_cut_short and len(self.lean.machine_faults) == faults:
+                search.shared.outcomes[key] = outcome, result.lean_seconds - before
+        search.timed_out.pop(tried, None)
+        if _is_timeout(outcome):
+            search.timed_out[tried] = limit
         return outcome
-
-    def _deserves_longer(self, outcome: Outcome) -> bool:
-        return self.stage == Stage.LEAN_SEARCHES and _is_timeout(outcome)
 
     def _run(self, state: ProofState, pieces: Sequence[str], limit: float) -> Outcome:
         plan = self.search.plan

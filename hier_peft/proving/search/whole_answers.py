@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
-from hier_peft.common.lean_text.proofs import one_for_all
 from hier_peft.common.lean_text.syntax import HOLE_WORD, mask
 from hier_peft.lean import Failure, ProofState
 from hier_peft.lean.results import Closed, FailureKind
 from hier_peft.lean.sketches import SketchGoal, with_proofs
 from hier_peft.proving.search.result import Ending
+from hier_peft.proving.search.shortening import proof_of_all
 from hier_peft.proving.search.state import Outcome, Search
 from hier_peft.proving.search.trials import Trials
 from hier_peft.proving.tactics.request import Candidate
@@ -53,5 +53,6 @@ def _try(trials: Trials, state: ProofState, answer: Candidate, search_part: Call
             written.append(part.trace.written)
             sources += part.result.sources
         if written:
-            proofs.append((hole, one_for_all(written)))
+            timeout = trials.search.settings.tactic_timeout
+            proofs.append((hole, proof_of_all(trials.lean, hole.goals, written, timeout)))
     return trials.apply(state, replace(answer, text=with_proofs(text, proofs), source="+".join(dict.fromkeys(sources))))

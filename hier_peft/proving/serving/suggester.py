@@ -93,7 +93,7 @@ class Suggester:
         self._threads.shutdown(cancel_futures=True)
 
     def _in_place(self, request: Request, place: Place) -> Request:
-        request = replace(request, situation=Situation(facts=place.facts))
+        request = replace(request, situation=Situation(facts=place.facts, is_for_editor=True))
         if self._project is None or request.context is None:
             return request
         try:
@@ -111,9 +111,8 @@ class Suggester:
             request = self._in_place(request, place) if place else request
             source = self._source if place else self._source.for_bare_state
             candidates: list[Candidate] = []
-            for stage in source.stages:
-                if stage in (Stage.WHOLE, Stage.DEEP):
-                    candidates += source.generate(replace(request, situation=replace(request.situation, stage=stage)))
+            for stage in dict.fromkeys(Stage.WHOLE if one == Stage.WHOLE else Stage.DEEP for one in source.stages):
+                candidates += source.generate(replace(request, situation=replace(request.situation, stage=stage)))
         except HierPeftError as error:
             is_long = isinstance(error, PromptTooLongError)
             status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE if is_long else HTTPStatus.INTERNAL_SERVER_ERROR

@@ -54,8 +54,10 @@ def install_tactic(project: PathLike = ".") -> InstalledTactic:
 
 def tactic_source(is_module: bool = True) -> str:
     """The tactic refuses what a search refuses, and describes a goal as a search does, by the same code."""
-    files = (read_text(PROGRAM / "HierPeft" / name) for name in ("Refusals.lean", "Goals.lean"))
-    shared = "\n".join(text.partition("namespace HierPeft\n")[2].partition("\nend ")[0].lstrip() for text in files)
+    files = (read_text(PROGRAM / "HierPeft" / name) for name in ("Refusals.lean", "Goals.lean", "Facts.lean"))
+    shared = "\n".join(
+        text.partition("namespace HierPeft\n")[2].partition("\nend HierPeft")[0].lstrip() for text in files
+    )
     text = read_text(Path(__file__).with_name(FILE_NAME))
     text = text.replace("import Lean\n", _MODULE_HEADER, 1) if is_module else text
     return text.replace("-- What it shares with a search is put here.\n", shared)

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from hier_peft.common.files import PathLike
 from hier_peft.common.settings import Count, Option, Settings, options_of
-from hier_peft.proving.tactics.automation import Automation
+from hier_peft.proving.tactics.automation.source import Automation
 from hier_peft.proving.tactics.lookup import Lookup
 from hier_peft.proving.tactics.settings import DEFAULT_BATCH_SIZE
 from hier_peft.proving.tactics.source import TacticSource

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Self
 
 from hier_peft.common.errors import HierPeftError
@@ -13,26 +13,27 @@ from hier_peft.data.prompts.questions import Code, Question
 from hier_peft.proving.tactics.settings import DecodingSettings
 
 if TYPE_CHECKING:
-    from hier_peft.lean.facts import Facts
+    from hier_peft.lean.facts import Facts, Fit
     from hier_peft.lean.index.scope import Offer
 
 
 class Stage(Enum):
-    """Of a search, from the cheapest on. Each has a limit on its expansions, and on its share of the time."""
+    """Of a search, in their order. A model's come last, so that it gets only the time that the others leave."""
 
-    QUICK = 2, 0.15
-    """What needs neither a model nor the project's index, and is soon over."""
-    LEMMAS = 4, 0.35
-    """The project's nearest lemmas and earlier steps, a few steps deep."""
-    LEAN_SEARCHES = 1, 0.4
-    """`exact?` and its like, on the first state."""
-    WHOLE = 1, 1.0
+    QUICK = auto()
+    """Automation with no lemmas, which needs no index and is soon over."""
+    LEMMAS = auto()
+    """With the lemmas that fit and the project's earlier steps, a few steps deep."""
+    STEPS = auto()
+    """All that the sources with no model have."""
+    WHOLE = auto()
     """A model's answers to the whole goal."""
-    DEEP = None, 1.0
-    """Step by step, for all the time that is left."""
+    DEEP = auto()
+    """Step by step, with every source that does so."""
 
-    def __init__(self, expansions: int | None, share: float) -> None:
-        self.expansions, self.share = expansions, share
+    @property
+    def may_ask_model(self) -> bool:
+        return self in (Stage.WHOLE, Stage.DEEP)
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,16 @@ class Situation:
 
     stage: Stage = Stage.DEEP
     steps: tuple[str, ...] = ()
-    """The tactics by which this search has reached the state."""
+    """The tactics by which this search has reached the state's first goal."""
     failures: tuple[tuple[str, str], ...] = ()
     """At `Stage.WHOLE`: the earlier answers, each with what Lean said of it."""
     offer: "Offer | None" = None
     """What the project has for this state, for a source whose `uses_context` is true."""
     facts: "Facts | None" = None
     """What Lean reports of the first goal, for the same."""
+    fits: "tuple[Fit, ...]" = ()
+    """How lemmas fit that goal, in a search with automation."""
+    is_for_editor: bool = False
     is_ranked: bool = False
     """Whether a source with no model is to give its best, even though a model beside it samples."""
 

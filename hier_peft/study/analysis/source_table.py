@@ -19,7 +19,7 @@ from hier_peft.lean.theorems import Draw, Theorem
 from hier_peft.proving.runs.all_theorems import prove_all
 from hier_peft.proving.runs.problems import Problem, is_held_out_file, project_of
 from hier_peft.proving.search.result import UNPOSED
-from hier_peft.proving.tactics.automation import AUTOMATION, Automation
+from hier_peft.proving.tactics.automation.source import AUTOMATION, Automation
 from hier_peft.proving.tactics.choice import SourceChoice
 from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.lookup import LOOKUP, Lookup

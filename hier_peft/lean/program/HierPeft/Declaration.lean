@@ -116,10 +116,16 @@ def nameExample (command : Syntax) : Syntax :=
     else stx
 where isNamed (definition : Syntax) := definition[1][0].getId.toString.startsWith "hier_peft_example_"
 
-/-- The term `sorry`, or the tactic `sorry`, `admit` or, on one line, `apply sorry`, whose term has no type to prove. -/
+/-- Their term gets no type from the goal, so a `sorry` in its place has nothing to prove. -/
+def hidesType (stx : Syntax) : Bool :=
+  ["apply", "exact_mod_cast", "mod_cast"].contains stx[0].getAtomVal
+
+def isTermHole (stx : Syntax) : Bool := stx.isOfKind ``Parser.Term.sorry || stx[0].getAtomVal == "mod_cast"
+
+/-- The term `sorry`, the tactic `sorry` or `admit`, or on one line the whole of `apply sorry` and its like. -/
 def isHole (stx : Syntax) : Bool :=
-  let isApplied := stx.isOfKind ``Parser.Tactic.apply && stx[1].isOfKind ``Parser.Term.sorry
-  isApplied && (byteRange stx[1]).1 == (byteRange stx[0]).2 + 1 ||
+  let isWrapped := stx.getNumArgs == 2 && hidesType stx && stx[1].isOfKind ``Parser.Term.sorry
+  isWrapped && (byteRange stx[1]).1 == (byteRange stx[0]).2 + 1 ||
     stx.getNumArgs == 1 && stx[0].isAtom && ["sorry", "admit"].contains stx[0].getAtomVal
 
 /-- What the client needs to know about the command after a place. -/

@@ -1,4 +1,5 @@
 import HierPeft.Parts
+import HierPeft.Resting
 /-! Checking a command whose holes have been filled, against the command as it was. -/
 open Lean Elab
 
@@ -27,15 +28,20 @@ def isInside (parts : Array Part) (position : Nat) : Bool := Id.run do
     else low := middle + 1
   return false
 
+/-- Those on which a proof by `bv_decide` rests. Newer versions of Lean declare one for each such proof. -/
+def isCompilersAxiom (name : Name) : Bool :=
+  name.components.contains `_native || [`Lean.ofReduceBool, `Lean.trustCompiler].contains name
+
 /-- A part must not run code, and must not change how the text around it is read, as an open comment would. -/
-def checkSyntax (old new : Syntax) (parts : Array Part) : RequestM Unit := do
+def checkSyntax (old new : Syntax) (parts : Array Part) (trustsCompiler : Bool) : RequestM Unit := do
   let holes := parts.foldl (init := ({} : Std.HashSet Nat)) (·.insert ·.hole)
   let kept := leavesOf <| old.replaceM (m := Id) fun stx => if isHole stx && holes.contains (byteRange stx).1 then some .missing else none
   let others := (leavesOf new).filter fun leaf => !isInside parts (byteRange leaf).1
   unless kept.size == others.size && (kept.zip others).all fun (a, b) => a.getAtomVal == b.getAtomVal && a.getId == b.getId do
     fail "syntax" "the proof changes how the text around it is read"
   let isOurs (stx : Syntax) := stx.getPos?.any (isInside parts ·.byteIdx)
-  if let some refused := new.find? fun stx => (refusal? stx).isSome && isOurs stx then
+  let isRefused (stx : Syntax) := (refusal? stx).any fun what => !(trustsCompiler && what == "bv_decide")
+  if let some refused := new.find? fun stx => isRefused stx && isOurs stx then
     refuseCode refused
   if (new.find? fun stx => isHole stx && isOurs stx).isSome then
     fail "unsound" "the proof has a `sorry` of its own"
@@ -48,11 +54,6 @@ def failOnNewErrors (place : Place) (log : MessageLog) (cancel : IO.CancelToken)
   for error in ← textsOf log do
     unless known.contains error do fail "error" error
     known := known.erase error
-
-/-- The name of an `example` says where it stands, which filling changes. -/
-def lastingName (name : Name) : Name :=
-  name.components.foldl (init := .anonymous) fun all part =>
-    all ++ if part.toString.startsWith "hier_peft_example_" then `example else part
 
 /-- That each constant of the command as it was, with its holes, has the same type now. -/
 def claimsOf (old new : Constants) : RequestM (Array Claim) := do
@@ -67,8 +68,15 @@ def claimsOf (old new : Constants) : RequestM (Array Claim) := do
     let type := renamed (writtenOut (fun name => if isAuxiliary name then old[name]? else none) info.type)
     return { levelParams := info.levelParams, type, proof := .const name (info.levelParams.map .param) }
 
-/-- The parts that rest on a `sorry` elsewhere. A part with an axiom that the statement does not need is refused. -/
-def restingParts (place filled : Place) (parts : Array Part) (hasSorry : Bool) (cancel : IO.CancelToken) : RequestM (Array Nat) := do
+/-- The constants of a command that one of its parts names. Lean compiles such recursion into no citation. -/
+def namedIn (command : Syntax) (part : Part) (constants : Array Name) : Array Name :=
+  let words := (leavesOf command).filter fun leaf => leaf.isIdent && isInside #[part] (byteRange leaf).1
+  constants.filter fun name => words.any (·.getId.isSuffixOf (userName name))
+
+/-- The parts that rest on a `sorry` elsewhere, each with the declarations that have those.
+A part with an axiom that the statement does not need is refused, unless `allows` has that. -/
+def restingParts (place filled : Place) (parts : Array Part) (hasSorry : Bool) (allows : Name → Bool)
+    (cancel : IO.CancelToken) : RequestM (Array (Nat × Array String)) := do
   let starts := (List.range parts.size).foldl (init := {}) fun all index => all.insert ((parts[index]?.map (·.start)).getD 0) index
   let after ← filled.elaborate (nameExample (labelParts starts filled.command)) cancel
   failOnNewErrors place after.messages cancel
@@ -85,27 +93,33 @@ def restingParts (place filled : Place) (parts : Array Part) (hasSorry : Bool) (
   let axiomsIn (e : Expr) := e.getUsedConstants.foldl (· ++ axioms.getD · #[]) #[]
   let stated := (safe.filter (!isAuxiliary ·.name)).foldl (· ++ axiomsIn ·.type) #[``sorryAx]
   let found := terms.foldl (fun found term => walk.parts term found) #[]
+  let isFurther (name : Name) := !stated.contains name && !allows name
+  let declared := (safe.map (·.name)).filter (!isAuxiliary ·)
+  let own ← holesUnder env (added.toArray.map (·.1))
   let mut resting := #[]
   for (index, proof) in found do
-    if let some used := (axiomsIn proof).find? (!stated.contains ·) then
+    if let some used := (axiomsIn proof).find? isFurther then
       fail "unsound" s!"the proof depends on the axiom {used}"
     if proof.hasSorry || proof.getUsedConstants.any (walk.auxiliary · |>.any (·.hasSorry)) then
       fail "unsound" "the proof has a `sorry` of its own"
-    if walk.isOpen proof then resting := resting.push index
+    let recursion := if filled.command.isOfKind ``Parser.Command.mutual then parts[index]?.map (namedIn filled.command · declared) else none
+    let cited ← holesUnder env (proof.getUsedConstants ++ recursion.getD #[])
+    if (proof.find? (· == openMark)).isSome then resting := resting.push (index, (cited ++ own).toList.eraseDups.toArray)
+    else if walk.isOpen proof || !cited.isEmpty then resting := resting.push (index, cited)
   -- Lean may drop a proof, or share one that it has. Such a part is judged by its whole declaration.
   let seen := found.foldl (init := ({} : Std.HashSet Nat)) (·.insert ·.1)
   let unseen := (Array.range parts.size).filter (!seen.contains ·)
   if !unseen.isEmpty then
-    if let some used := (terms.foldl (· ++ axiomsIn ·) #[]).find? (!stated.contains ·) then
+    if let some used := (terms.foldl (· ++ axiomsIn ·) #[]).find? isFurther then
       fail "unsound" s!"its declaration depends on the axiom {used}"
-  return if hasSorry then resting ++ unseen else resting
+  return if hasSorry then resting ++ unseen.map (·, own) else resting
 
 /-- `filled` has the command after `place` with `parts` in it, and then some of what follows. `old` is what the command
 left as it was. Returns what it leaves now, the gate's word on it, and the parts that rest on an open hole. -/
-def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : Array Part) (cancel : IO.CancelToken) :
-    RequestM (Command.State × Passed × Array Nat) := do
+def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : Array Part) (trustsCompiler : Bool)
+    (cancel : IO.CancelToken) : RequestM (Command.State × Passed × Array (Nat × Array String)) := do
   failOnErrors "syntax" filled.parseErrors
-  checkSyntax place.command filled.command parts
+  checkSyntax place.command filled.command parts trustsCompiler
   let isExample := (place.command.find? (·.isOfKind ``Parser.Command.example)).isSome
   let new ← filled.elaborate (nameExample filled.command) cancel
   failOnNewErrors place (← filled.withLints new.messages cancel) cancel
@@ -119,7 +133,8 @@ def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : 
   -- The body of a `partial` definition is in no claim.
   let unsafeNames := (added.toArray.filter (!isSafe ·.2)).map (·.1)
   let hasSorry := (passed.furtherAxioms ++ (← nonStandardAxioms new.env unsafeNames)).contains ``sorryAx
-  let resting ← if passed.furtherAxioms.isEmpty && !hasSorry then pure #[] else restingParts place filled parts hasSorry cancel
+  let resting ← if passed.furtherAxioms.isEmpty && !hasSorry then pure #[]
+    else restingParts place filled parts hasSorry (trustsCompiler && isCompilersAxiom ·) cancel
   return (if isExample then old else new, passed, resting)
 
 partial def shapeOf : Syntax → UInt64

@@ -23,7 +23,7 @@ initialize visits : IO.Ref (Array Visit) ← IO.mkRef #[]
 partial def holesOf (fileMap : FileMap) (stx : Syntax) (found : Array Hole := #[]) (column? : Option Nat := none) : Array Hole :=
   let columnOf (stx : Syntax) := stx.getPos?.map (fileMap.toPosition · |>.column)
   if isHole stx then
-    found.push { range := byteRange stx, isTerm := stx.isOfKind ``Parser.Term.sorry, isAligned := column? == columnOf stx }
+    found.push { range := byteRange stx, isTerm := isTermHole stx, isAligned := column? == columnOf stx }
   else if stx.isQuot then found
   else if stx.isOfKind ``Parser.Tactic.tacticSeq then
     let tactics := tacticsOf stx
@@ -35,7 +35,10 @@ partial def holesOf (fileMap : FileMap) (stx : Syntax) (found : Array Hole := #[
 def holeTactic : Tactic := fun stx => do
   let goal ← getMainGoal
   let others := (← getUnsolvedGoals).drop 1
-  let (state, isProposition) ← pauseAt goal
+  let inBlock ← goal.withContext <| (← goal.getDecl).lctx.foldlM (init := 0) fun count entry =>
+    return if entry.isAuxDecl && (← Meta.isProp entry.type) then count + 1 else count
+  -- Theorems of one `mutual` block need each other. Lean checks their termination when the proof is written in.
+  let (state, isProposition) ← pauseAt goal (mayRecurse := inBlock > 1)
   let state? := if isProposition then some state else none
   visits.modify (·.push { start := (byteRange stx[0]).1, state?, hasOtherGoals := !others.isEmpty })
   admitGoal goal
@@ -57,11 +60,12 @@ initialize Term.termElabAttribute.addBuiltin `HierPeft.termHole ``holeTerm holeT
 def pausingAtHoles (stx : Syntax) : Syntax :=
   stx.replaceM (m := Id) fun stx =>
     if stx.isQuot then some stx else if !isHole stx then none
-    else some (mkNode (if stx.isOfKind ``Parser.Term.sorry then `HierPeft.termHole else `HierPeft.hole) #[stx])
+    else some (mkNode (if isTermHole stx then `HierPeft.termHole else `HierPeft.hole) #[stx])
 
 def describeHoles (fileMap : FileMap) (stx : Syntax) (visited : Array Visit) : Json :=
   let described := visited.map fun visit => json% {
-    start: $(visit.start), goals: $(visit.state?.map (·.goals.map (·.text))), has_other_goals: $(visit.hasOtherGoals) }
+    start: $(visit.start), goals: $(visit.state?.map (·.goals.map (·.text))), has_other_goals: $(visit.hasOtherGoals),
+    owner: $((visit.state?.bind (·.termContext.declName?)).map (toString ∘ ownerOf)) }
   json% { holes: $(holesOf fileMap stx), visits: $described }
 
 /-- The holes of the command after `place`, and each visit. The visits' states stay in `visits` until the next call. -/

@@ -8,17 +8,18 @@ namespace HierPeft
 /-- The first pause, and whether its goal is a proposition. -/
 initialize paused : IO.Ref (Option (Paused × Bool)) ← IO.mkRef none
 
-/-- A pause with a copy of `goal` alone, and whether that is a proposition. -/
-def pauseAt (goal : MVarId) : TacticM (Paused × Bool) := do
-  -- Lean offers the theorem itself as a hidden local, for recursion. A search must not cite it.
+/-- A pause with a copy of `goal` alone, and whether that is a proposition.
+
+Lean offers the theorem itself as a hidden local, for recursion. A search must not cite it, unless `mayRecurse`. -/
+def pauseAt (goal : MVarId) (mayRecurse := false) : TacticM (Paused × Bool) := do
   let declaration ← goal.getDecl
   let locals := declaration.lctx.foldl (init := declaration.lctx) fun locals entry =>
-    if entry.isAuxDecl then locals.erase entry.fvarId else locals
+    if entry.isAuxDecl && !mayRecurse then locals.erase entry.fvarId else locals
   let instances := declaration.localInstances.filter (locals.contains ·.fvar.fvarId!)
   let fresh ← Meta.mkFreshExprMVarAt locals instances declaration.type .syntheticOpaque declaration.userName
   setGoals [fresh.mvarId!]
   fresh.mvarId!.withContext do
-    return (← pause #[], ← Meta.isProp (← instantiateMVars declaration.type))
+    return (← pause fresh.mvarId! #[], ← Meta.isProp (← instantiateMVars declaration.type))
 
 /-- Stands in for a proof. Pausing from inside gives the proof's own variables, options and open namespaces,
 in an environment that does not hold the theorem yet. -/
@@ -58,11 +59,10 @@ structure Posed where
 /-- No proof of a statement about a `sorry` can pass the axiom check. -/
 def requireNoSorry (env : Environment) (statement : Expr) : RequestM Unit := do
   for name in statement.getUsedConstants do
-    let library := (env.getModuleIdxFor? name).map fun index => env.header.moduleNames[index.toNat]!.getRoot
     if name == ``sorryAx then
       fail "rests_on_sorry" "its statement has a `sorry` in it"
-    -- These have none, and older versions of Lean would walk all through them.
-    if library.any [`Init, `Std, `Lean, `Batteries, `Mathlib].contains then continue
+    -- The large libraries have none, and older versions of Lean would walk all through them.
+    unless isOwn env name do continue
     if (← axiomsOf env name).contains ``sorryAx then
       fail "rests_on_sorry" s!"its statement rests on `{userName name}`, a definition with a `sorry`"
 

@@ -13,13 +13,15 @@ structure Paused where
   termContext : Term.Context
   term : Term.State
   goals : Array PrintedGoal
+  /-- The goal at the start of the proof. -/
+  root : MVarId
 
-def pause (before : Array PrintedGoal) : TacticM Paused := do
+def pause (root : MVarId) (before : Array PrintedGoal) : TacticM Paused := do
   let goals ← printGoals (← getUnsolvedGoals) before
   return {
     coreContext := ← readThe Core.Context, core := { ← getThe Core.State with messages := {}, traceState := {} }
     metaContext := ← readThe Meta.Context, metaState := ← getThe Meta.State
-    termContext := ← readThe Term.Context, term := ← getThe Term.State, goals }
+    termContext := ← readThe Term.Context, term := ← getThe Term.State, goals, root }
 
 /-- Go on from the pause, which stays as it is. -/
 def Paused.run (state : Paused) (action : TacticM α) (cancel : IO.CancelToken) : RequestM α := do
@@ -82,17 +84,19 @@ def remarksOf (log : MessageLog) (fileMap : FileMap) : IO (Array Remark) :=
 def Paused.reading (state : Paused) (input : Parser.InputContext) (tactic : Syntax) : Paused :=
   { state with coreContext := { state.coreContext with fileMap := input.fileMap, ref := tactic } }
 
-def runTactic (state : Paused) (text : String) (cancel : IO.CancelToken) : RequestM (Paused × Array Remark) := do
+/-- With `isOurs`, the text is no user's and no model's, and may run code. -/
+def runTactic (state : Paused) (text : String) (cancel : IO.CancelToken) (isOurs := false) :
+    RequestM (Paused × Array Remark) := do
   let input := inputOf text "tactic"
   let tactic ← parseTactic state input text
-  refuseCode tactic
+  unless isOurs do refuseCode tactic
   let goals := state.goals.toList.map (·.goal)
   let step : TacticM (Option (Paused × Array Remark)) := do
     let log ← runStrictly tactic
     -- The final check would catch this too, but only after a search has spent its budget below here.
     if ← goals.anyM fun goal => return (← instantiateMVars (.mvar goal)).hasSorry then
       return none
-    return some (← pause state.goals, ← remarksOf log input.fileMap)
+    return some (← pause state.root state.goals, ← remarksOf log input.fileMap)
   (← (state.reading input tactic).run step cancel).getDM (fail "unsound" "the tactic leaves a `sorry` in the proof")
 
 end HierPeft

@@ -1,0 +1,220 @@
+import HierPeft.Goals
+/-! What automation chooses its tactics by. The editor's tactic gets a copy of this namespace. -/
+open Lean Elab
+
+namespace HierPeft
+
+structure Unfoldable where
+  /-- As it is written here. -/
+  name : String
+  /-- A large library has lemmas to use in place of its definitions. -/
+  is_own : Bool
+  is_recursive : Bool
+  /-- The goal itself mentions it, and not only another definition. -/
+  is_direct : Bool
+  /-- Its body has an `if` or a `match`. -/
+  has_cases : Bool
+  has_loop : Bool
+  /-- The goal's terms in which it has all of its arguments. -/
+  calls : Array String
+  deriving ToJson
+
+/-- An inductive predicate of the project's own. -/
+structure Predicate where
+  name : String
+  rules : Array String
+  is_direct : Bool
+  deriving ToJson
+
+/-- A local of an inductive type. -/
+structure Splittable where
+  name : String
+  is_proof : Bool
+  is_recursive : Bool
+  is_in_conclusion : Bool
+  /-- The conclusion's other variables, which an induction on this one can generalize. -/
+  others : Array String
+  /-- The last part of its type's name. -/
+  type : String
+  is_own : Bool
+  constructors : Nat
+  /-- Those indices of its type that are no variables, which `induction` refuses. -/
+  fixed_indices : Array String
+  /-- How many of its type's indices are constructors, and so rule some cases out. -/
+  patterns : Nat
+  deriving ToJson
+
+structure Facts where
+  mentions : Array String
+  definitions : Array Unfoldable
+  predicates : Array Predicate
+  splittable : Array Splittable
+  /-- Names for what `intro` would bring in. -/
+  binders : Array String
+  /-- Those of a library's tactics that are imported. -/
+  tactics : Array String
+  /-- Names for the locals that `rename_i` would rename, in their order. All other fields use these. -/
+  unnamed : Array String
+  conclusion : String
+  /-- The conclusion's outermost constant. -/
+  head : String
+  /-- If the conclusion is an `∃`: the goal's terms of that type. -/
+  witnesses : Array String
+  /-- The hypotheses with an `if` or a `match`. -/
+  branching : Array String
+  /-- The theorems of the `mutual` block that is being proved. -/
+  siblings : Array String
+  deriving ToJson
+
+section
+open Meta
+
+def oneLine (e : Expr) : MetaM String := return (← ppExpr e).pretty (width := 100000)
+
+/-- How a constant is named here, unless it cannot be, as a private one of another module. -/
+def writtenName? (name : Name) : MetaM (Option String) := do
+  let known := (privateToUserName? name).getD name
+  if known.isInternalDetail || !(← resolveGlobalName known).any (·.1 == name) then return none
+  let short ← unresolveNameGlobalAvoidingLocals name
+  return some (toString (if isPrivateName short then known else short))
+
+def visibleLocals : MetaM (Array LocalDecl) :=
+  return (← getLCtx).foldl (init := #[]) fun all entry => if entry.isImplementationDetail then all else all.push entry
+
+def hypotheses : MetaM (Array LocalDecl) := do (← visibleLocals).filterM (isProp ·.type)
+
+def unusedName (stem : String) (isTaken : String → Bool) : String :=
+  let choices := (List.range 200).map fun number => if number == 0 then stem else s!"{stem}{number}"
+  (choices.find? (!isTaken ·)).getD "_"
+
+/-- Run `action` with a name for each local that has none, or whose name a later one hides. -/
+def withAllNamed (action : Array String → MetaM α) : MetaM α := do
+  let before ← getLCtx
+  let mut (context, names) := (before, #[])
+  for entry in ← visibleLocals do
+    if entry.userName.hasMacroScopes || (before.findFromUserName? entry.userName).any (·.fvarId != entry.fvarId) then
+      let given := toString entry.userName.eraseMacroScopes
+      let isHypothesis := (← isClass? entry.type).isNone && (← isProp entry.type)
+      let stem := if given.endsWith "ih" then "ih" else if isHypothesis then "h"
+        else if given.startsWith "_" || given.contains '.' then "x" else given
+      let name := unusedName stem (context.usesUserName ·.toName)
+      (context, names) := (context.setUserName entry.fvarId name.toName, names.push name)
+  withLCtx context (← getLocalInstances) (action names)
+
+/-- The applications and constants in some terms that mention no bound variable, outermost first. -/
+partial def closedParts (terms : Array Expr) : Array Expr := (terms.foldl visit (#[], {})).1
+where
+  visit (state : Array Expr × Std.HashSet Expr) (e : Expr) : Array Expr × Std.HashSet Expr :=
+    if state.2.contains e || state.2.size > 2000 then state else
+    let (found, seen) := (state.1, state.2.insert e)
+    match e with
+    | .app .. | .const .. | .fvar _ => e.getAppArgs.foldl visit (if e.hasLooseBVars then found else found.push e, seen)
+    | .forallE _ type body _ | .lam _ type body _ => visit (visit (found, seen) type) body
+    | .letE _ _ value body _ => visit (visit (found, seen) value) body
+    | .mdata _ inner | .proj _ _ inner => visit (found, seen) inner
+    | _ => (found, seen)
+
+/-- Of the conclusion, and then of the hypotheses, the last first. -/
+def partsOfGoal (conclusion : Expr) : MetaM (Array Expr) :=
+  return closedParts (#[conclusion] ++ (← (← hypotheses).reverse.mapM (instantiateMVars ·.type)))
+
+def branches (env : Environment) (e : Expr) : Bool :=
+  e.getUsedConstants.any fun name => [``ite, ``dite, ``cond].contains name || isMatcherCore env name
+
+/-- The goal's constants, then those of the project's definitions among them, and so on. -/
+def constantsBehind (env : Environment) (direct : Array Name) : Array Name := Id.run do
+  let mut found := direct
+  for index in [:400] do
+    let some name := found[index]? | break
+    -- Also through hidden ones, in which Lean keeps the body of a recursive definition.
+    if let some (.defnInfo info) := env.find? name then
+      if isOwn env name then found := found ++ info.value.getUsedConstants.filter (!found.contains ·)
+  return found.extract 0 400
+
+def unfoldablesOf (direct behind : Array Name) (parts : Array Expr) : MetaM (Array Unfoldable) := do
+  let env ← getEnv
+  behind.filterMapM fun name => do
+    let some (.defnInfo info) := env.find? name | return none
+    let (is_own, is_direct) := (isOwn env name, direct.contains name)
+    let isType := info.type.getForallBody.isSort && !info.type.getForallBody.isProp
+    if !(is_own || is_direct) || isType || env.isProjectionFn name || isAuxRecursor env name then return none
+    if ← isInstance name then return none
+    let some written ← writtenName? name | return none
+    let calls ← (parts.filter (is_own && ·.isAppOf name)).filterM fun call => return !(← inferType call).isForall
+    return some {
+      name := written, is_own, is_direct, is_recursive := ← isRecursiveDefinition name
+      has_cases := branches env info.value, has_loop := info.value.getUsedConstants.any [``forIn, ``forIn'].contains
+      calls := ← (calls.extract 0 3).mapM oneLine }
+
+def predicatesOf (direct behind : Array Name) : MetaM (Array Predicate) := do
+  let env ← getEnv
+  let inductive? (name : Name) := if let some (.inductInfo info) := env.find? name then some info else none
+  let family := distinct ((behind.filterMap inductive?).flatMap (·.all.toArray))
+  (family.filterMap inductive?).filterMapM fun info => do
+    unless isOwn env info.name && info.type.getForallBody.isProp && !isClass env info.name do return none
+    let some name ← writtenName? info.name | return none
+    return some { name, rules := ← info.ctors.toArray.filterMapM writtenName?, is_direct := direct.contains info.name }
+
+def splittablesOf (conclusion : Expr) : MetaM (Array Splittable) := do
+  let env ← getEnv
+  let locals ← (← visibleLocals).filterM fun entry => return !entry.isLet && (← isClass? entry.type).isNone
+  locals.filterMapM fun entry => do
+    let is_proof ← isProp entry.type
+    let stated := (← instantiateMVars entry.type).cleanupAnnotations
+    let type ← if !is_proof || stated.getAppFn.constName?.any (isOwn env) then whnf stated else whnfR stated
+    let some (.inductInfo info) := type.getAppFn.constName?.bind env.find? | return none
+    if [``Eq, ``HEq, ``Iff, ``True].contains info.name then return none
+    let indices := type.getAppArgs.extract info.numParams type.getAppNumArgs
+    let others ← locals.filterM fun other => do
+      if other.fvarId == entry.fvarId || !conclusion.containsFVar other.fvarId || type.containsFVar other.fvarId then return false
+      let type ← instantiateMVars other.type
+      return !(type.isSort || type.isForall || type.containsFVar entry.fvarId || (← isProp type))
+    return some {
+      name := toString entry.userName, is_proof, is_recursive := info.isRec, constructors := info.ctors.length
+      type := toString (info.name.componentsRev.headD .anonymous), is_own := isOwn env info.name
+      is_in_conclusion := conclusion.containsFVar entry.fvarId, others := others.map (toString ·.userName)
+      fixed_indices := ← (indices.filter (!·.isFVar)).mapM oneLine
+      patterns := (← indices.filterM fun index => return (← isConstructorApp' index)).size }
+
+def bindersOf (conclusion : Expr) : MetaM (Array String) := do
+  let context ← getLCtx
+  forallTelescopeReducing conclusion fun binders _ => binders.foldlM (init := #[]) fun names binder => do
+    let entry ← binder.fvarId!.getDecl
+    let isProof ← isProp entry.type
+    let stem := if !entry.userName.hasMacroScopes then toString entry.userName else if isProof then "h" else "x"
+    return names.push (unusedName stem fun name => names.contains name || context.usesUserName name.toName)
+
+/-- Variables first, since they are the likeliest. -/
+def witnessesOf (conclusion : Expr) (parts : Array Expr) : MetaM (Array String) := do
+  let some (type, _) := (← whnf conclusion).app2? ``Exists | return #[]
+  let terms := (← visibleLocals).reverse.map (·.toExpr) ++ parts.filter (!·.isFVar)
+  let fitting ← terms.filterM fun term => do withReducible (withNewMCtxDepth (isDefEq (← inferType term) type))
+  (fitting.extract 0 10).mapM oneLine
+
+def libraryTactics : Array String := #["norm_num", "ring", "linarith", "positivity", "tauto", "abel", "field_simp",
+  "gcongr", "nlinarith", "aesop"]
+
+/-- Lean can parse these without the imports that they need. -/
+def tacticsByConstant : Array (String × Name) :=
+  #[("mvcgen", `Std.Do.Spec.forIn_list), ("bv_decide", `Std.Tactic.BVDecide.Reflect.verifyBVExpr)]
+
+def factsOf (goal : MVarId) : MetaM Facts := goal.withContext <| withAllNamed fun unnamed => do
+  let (env, conclusion) := (← getEnv, (← instantiateMVars (← goal.getType)).cleanupAnnotations)
+  let (direct, parts) := (← constantsOf goal, ← partsOfGoal conclusion)
+  let behind := constantsBehind env direct
+  let parses (tactic : String) := (Parser.runParserCategory env `tactic tactic).isOk
+  let head ← if conclusion.getAppFn.constName?.any (isOwn env) then whnf conclusion else pure conclusion
+  let recursion := (← getLCtx).foldl (init := #[]) fun all entry => if entry.isAuxDecl then all.push entry else all
+  return {
+    mentions := direct.map toString, definitions := ← unfoldablesOf direct behind parts
+    predicates := ← predicatesOf direct behind, splittable := ← splittablesOf conclusion
+    binders := ← bindersOf conclusion, witnesses := ← witnessesOf conclusion parts
+    tactics := (libraryTactics ++ (tacticsByConstant.filter (env.contains ·.2)).map (·.1)).filter parses
+    unnamed, conclusion := ← oneLine conclusion, head := toString (head.getAppFn.constName?.getD .anonymous)
+    branching := ← (← hypotheses).filterMapM fun entry =>
+      return if branches env (← instantiateMVars entry.type) then some (toString entry.userName) else none
+    siblings := if recursion.size > 1 then recursion.map (toString ·.userName) else #[] }
+
+end
+
+end HierPeft

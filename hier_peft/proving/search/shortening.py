@@ -1,0 +1,180 @@
+"""Making a proof as short as a reviewer wants it. These are only proposals, of which Lean runs each."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from hier_peft.common.lean_text.proofs import one_for_all, outside_brackets
+from hier_peft.common.lean_text.syntax import COMMENT, mask
+from hier_peft.lean import Failure, Lean, ProofState
+from hier_peft.lean.theorems import Theorem
+from hier_peft.proving.search.tidy_proofs import is_quiet
+
+_SECONDS_TO_SHORTEN = 15.0
+_TAKES_LIST = re.compile(r"\b(?:simp\w*|grind|solve_by_elim|norm_num|field_simp|n?linarith)\b[^\[\n;<]*? \[")
+_OPTIONAL = re.compile(
+    r" \+\w+| generalizing(?: [\w']+)+(?= <;>|$)| at \*$|\Arename_i .*\n|(?<![\w.'])[A-Z]\w*\.(?=[^\W\d])"
+)
+"""A flag, the variables to generalize, a location, new names, and a namespace."""
+_UNFOLDS = re.compile(r"unfold ([\w.']+)")
+_ALTERNATIVE = re.compile(r"\((.*); done\)")
+
+
+class Step(NamedTuple):
+    tactic: str
+    source: str
+
+
+def shortened(lean: Lean, root: ProofState, steps: list[Step], timeout: float) -> tuple[list[Step], list[ProofState]]:
+    """The shortest proof that was found, and the state before each step. With no states, it is the one given."""
+    shortening = _Shortening(lean, root, timeout)
+    if not shortening.take(steps, is_trial=False):
+        return steps, []
+    shortening.run()
+    states = [root]
+    for step in shortening.steps:  # Until now, states that print alike have stood for each other.
+        if isinstance(after := lean.step(states[-1], step.tactic, timeout), Failure):
+            return steps, []
+        states.append(after)
+    return (steps, []) if states[-1].goals else (shortening.steps, states[:-1])
+
+
+def proof_of_all(lean: Lean, goals: Sequence[Theorem], proofs: Sequence[list[str]], timeout: float) -> list[str]:
+    """For a hole with several goals, from a proof of each: one of those if it does for all."""
+
+    def closes(goal: Theorem, proof: list[str]) -> bool:
+        after = lean.step(lean.pose(goal), "\n".join(proof), timeout)
+        return isinstance(after, ProofState) and not after.goals and is_quiet(after)
+
+    for proof in sorted(proofs, key=len):
+        if all(own == proof or closes(goal, proof) for goal, own in zip(goals, proofs, strict=True)):
+            return proof
+    return one_for_all(proofs)
+
+
+class _Shortening:
+    def __init__(self, lean: Lean, root: ProofState, timeout: float) -> None:
+        self._lean, self._root, self._timeout = lean, root, timeout
+        self._deadline, self._slowest = lean.clock() + _SECONDS_TO_SHORTEN, 0.0
+        self._outcomes: dict[tuple[tuple[str, ...], str], ProofState | Failure] = {}
+        self.steps: list[Step] = []
+        self._goal_counts: list[int] = []
+        """Before each step, and after the last."""
+
+    def run(self) -> None:
+        self._join_steps()
+        for at in range(len(self.steps)):
+            self._simplify(at)
+        self._join_steps()
+
+    def take(self, steps: list[Step], is_trial: bool = True) -> bool:
+        """Whether they are a proof, which is then the one to shorten."""
+        if is_trial and self._lean.clock() > self._deadline:
+            return False
+        states = [self._root]
+        for step in steps:
+            after = self._run(states[-1], step.tactic, is_trial)
+            if isinstance(after, Failure) or not states[-1].goals or (is_trial and not is_quiet(after)):
+                return False
+            states.append(after)
+        if not states[-1].goals:
+            self.steps, self._goal_counts = steps, [len(state.goals) for state in states]
+        return not states[-1].goals
+
+    def _run(self, state: ProofState, tactic: str, is_trial: bool) -> ProofState | Failure:
+        if (key := (state.goals, tactic)) not in self._outcomes:
+            # Nobody wants a shorter proof that is much slower.
+            limit = min(1 + 2 * self._slowest, self._timeout) if is_trial else self._timeout
+            start = self._lean.clock()
+            self._outcomes[key] = self._lean.step(state, tactic, limit)
+            if not is_trial:
+                self._slowest = max(self._slowest, self._lean.clock() - start)
+        return self._outcomes[key]
+
+    def _join_steps(self) -> None:
+        """From the last step to the first, so that arms are as short as they get when they are compared."""
+        for at in reversed(range(len(self.steps))):
+            counts = self._goal_counts
+            end = next(later for later in range(at + 1, len(counts)) if counts[later] < counts[at])
+            for fewer in _fewer_steps(self.steps[at:end], arms=counts[at + 1] - counts[at] + 1):
+                if self.take([*self.steps[:at], *fewer, *self.steps[end:]]):
+                    break
+
+    def _simplify(self, at: int) -> None:
+        needed: set[str] = set()  # What a step cannot do without, it seldom can once more is gone.
+        while True:
+            step = self.steps[at]
+            for dropped, tactic in _simpler(step.tactic) if COMMENT not in mask(step.tactic) else ():
+                if dropped not in needed:
+                    if self.take([*self.steps[:at], step._replace(tactic=tactic), *self.steps[at + 1 :]]):
+                        break
+                    needed.add(dropped)
+            else:
+                return
+
+
+def _fewer_steps(steps: list[Step], arms: int) -> Iterator[list[Step]]:
+    """For the proof of one goal, whose first step leaves so many."""
+    first, *rest = steps
+    if not rest:
+        return
+    closers = list(dict.fromkeys([*sorted(rest, key=lambda step: len(step.tactic))[-3:], rest[-1], *_united(steps)]))
+    closers = [closer for closer in closers if "\n" not in closer.tactic]
+    yield from ([closer] for closer in closers)
+    if arms == 1:
+        yield rest
+    else:
+        opening = first.tactic.partition(" with\n")[0].partition(" with |")[0]
+        for closer in closers:
+            source = "+".join(dict.fromkeys([*first.source.split("+"), *closer.source.split("+")]))
+            yield [Step(f"{opening} <;> {closer.tactic}", source)]
+
+
+def _united(steps: list[Step]) -> Iterator[Step]:
+    """One tactic with all that the steps unfold or rewrite by."""
+    text = "\n".join(step.tactic for step in steps)
+    items = [*_UNFOLDS.findall(text), *(item for _, _, listed in _lists_in(text) for item in listed)]
+    listed = ", ".join(dict.fromkeys(item for item in items if item != "*"))
+    for word, tactic in (("simp", "simp_all"), ("grind", "grind +lax")):
+        if word in text:
+            yield Step(f"{tactic} [{listed}]" if listed else tactic, steps[-1].source)
+
+
+def _lists_in(tactic: str) -> Iterator[tuple[int, int, list[str]]]:
+    """Where each list of lemmas starts, with the space before it, where it ends, and its items."""
+    for found in _TAKES_LIST.finditer(mask(tactic)):
+        inside = tactic[found.end() :]
+        ends = (at for at, char in enumerate(inside) if char == "]")
+        if length := next((at for at in ends if inside.count("[", 0, at) == inside.count("]", 0, at)), 0):
+            commas = [-1, *outside_brackets(inside[:length], ","), length]
+            items = [inside[before + 1 : after].strip() for before, after in pairwise(commas)]
+            yield found.end() - 2, found.end() + length + 1, items
+
+
+def _simpler(tactic: str) -> Iterator[tuple[str, str]]:
+    """Each with what it has dropped."""
+    if "\n" not in tactic:
+        for at in outside_brackets(tactic, " <;> "):
+            yield f"all before {tactic[at:]}", tactic[at + len(" <;> ") :]
+            yield tactic[at:], tactic[:at]
+        before, has_choice, choices = tactic.partition("first | ")
+        bars = [-3, *outside_brackets(choices, r" \| "), len(choices)] if has_choice else []
+        for choice in (choices[start + 3 : stop] for start, stop in pairwise(bars)):
+            yield f"all but {choice}", before + _ALTERNATIVE.sub(r"\1", choice)
+    for number, (start, stop, items) in enumerate(_lists_in(tactic)):
+        for dropped in _parts_of(items):
+            kept = ", ".join(item for item in items if item not in dropped)
+            yield f"{number}: {dropped}", tactic[:start] + (f" [{kept}]" if kept else "") + tactic[stop:]
+    for found in _OPTIONAL.finditer(mask(tactic)):
+        name = tactic[found.start() :].split()[0].rstrip(",])")
+        yield name, tactic[: found.start()] + tactic[found.end() :]
+
+
+def _parts_of(items: list[str]) -> Iterator[list[str]]:
+    """The whole, its halves, their halves and so on. Of a long list, few items are needed."""
+    parts = [items]
+    for part in parts:
+        yield part
+        if len(part) > 1:
+            parts += [part[len(part) // 2 :], part[: len(part) // 2]]

@@ -1,0 +1,66 @@
+"""Tactics that reduce a goal to others, by the form of its conclusion or by a lemma."""
+
+from collections.abc import Iterator
+
+from hier_peft.proving.tactics.automation.goal import KnownGoal, Move, given
+
+_COST_BY_KIND = {"hypothesis": 0.8, "rule": 0.9, "own": 1.2, "library": 1.6}
+
+
+def by_conclusion(goal: KnownGoal) -> Iterator[Move]:
+    facts = goal.facts
+    if facts.binders:
+        yield Move(0.0, f"intro {' '.join(facts.binders)}")
+        return
+    if facts.head == "Eq":
+        yield from (Move(1.6, "ext"), Move(1.8, "congr 1"))
+    elif facts.head == "Or":
+        yield from (Move(1.2, "left"), Move(1.2, "right"))
+    elif facts.head == "Exists":
+        for rank, witness in enumerate(_witnesses(goal)):
+            yield Move(1.2 + 0.15 * rank, f"refine ⟨{witness}, ?_⟩")
+        yield Move(1.4, "apply Exists.intro")
+    else:
+        yield Move(0.6 if facts.head in ("And", "Iff") else 1.4, "constructor")
+
+
+def _witnesses(goal: KnownGoal) -> list[str]:
+    terms = list(goal.facts.witnesses)
+    numbers = [one.name for one in goal.facts.splittable if one.type in ("Nat", "Int") and one.name in terms][::-1]
+    literals = [term for term in terms if term.isdecimal() and term not in ("0", "1")]
+    derived = [f"{number} + 1" for number in numbers[:2]] + [f"{number} - 1" for number in numbers[:2]]
+    derived += [f"{number} / {literal}" for number in numbers[:2] for literal in literals[:1]]
+    derived += [f"{larger} - {smaller}" for larger in numbers[:2] for smaller in numbers[:2] if larger != smaller]
+    return list(dict.fromkeys([*terms[:6], *derived, "0", "1", "[]"]))
+
+
+def unfoldings(goal: KnownGoal) -> Iterator[Move]:
+    """They leave more of the goal as it is than `simp_all` does, and work where `simp` would unfold for ever."""
+    repeats = 0.8 * goal.count_earlier("^unfold")
+    if goal.direct:
+        yield Move(1.4, given("simp only", goal.direct) + " at *")
+    for rank, name in enumerate(goal.direct[:3]):
+        yield Move(1.6 + 0.3 * rank + repeats, f"unfold {name}")
+        yield Move(2.2 + 0.3 * rank + repeats, f"unfold {name} at *")
+    if any(one.has_loop for one in goal.facts.definitions) or goal.count_earlier("cases|generalize|split"):
+        yield Move(1.2, "subst_vars")
+
+
+def by_lemmas(goal: KnownGoal) -> Iterator[Move]:
+    for kind, cost in _COST_BY_KIND.items():
+        applying = [fit.application for fit in goal.fits if fit.kind == kind and fit.application]
+        for rank, one in enumerate([one for one in applying if one.goals][:8]):
+            term = one.term
+            while term.endswith(" _"):
+                term = term.removesuffix(" _")
+            yield Move(cost + 0.15 * rank + 0.2 * (one.goals - 1) + (1.0 if one.guesses else 0.0), f"apply {term}")
+    hypotheses = [fit for fit in goal.fits if fit.kind == "hypothesis"]
+    for cost, fits in ((1.8, [*hypotheses, *goal.lemmas]), (2.6, goal.library_lemmas)):
+        for rank, fit in enumerate([fit for fit in fits if fit.rewrites][:5]):
+            yield Move(cost + 0.2 * rank, f"rw [{fit.name}]")
+        for rank, fit in enumerate([fit for fit in fits if fit.rewrites_back][:4]):
+            yield Move(cost + 0.6 + 0.2 * rank, f"rw [← {fit.name}]")
+    if goal.count_earlier("have :=") < 2:
+        following = [fit.consequence for fit in (*hypotheses, *goal.lemmas) if fit.consequence]
+        for rank, term in enumerate(following[:5]):
+            yield Move(1.8 + 0.25 * rank, f"have := {term}")
