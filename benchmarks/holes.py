@@ -30,6 +30,8 @@ from hier_peft.lean import ProofState, find_toolchain
 from hier_peft.lean.extraction.lean_files import lean_files_below
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.lean.toolchain.modules import module_of
+from hier_peft.proving.filling.folder import SEARCHES_NAME
+from hier_peft.proving.filling.goal_searches import NO_COUNTEREXAMPLE
 from hier_peft.proving.filling.holes import HoleLean
 
 KINDS = ("whole", "inner")
@@ -183,7 +185,10 @@ def main():
             theirs = {hole for hole, (is_closed, _) in stock.items() if is_closed and hole[0] in own}
             beside = f" and try? {len(theirs)}, {len(theirs - ours)} of them alone" if stock else ""
             print(f"{kind}: of {cut} holes in {len(own)} files, fill closes {len(ours)}{beside}")
-        print(f"fill took {seconds:.0f} s in all.", *report["errors"], sep="\n")
+        rows = map(json.loads, (arguments.output / "fill" / SEARCHES_NAME).read_text().splitlines())
+        looking = sum(row["seconds"] for row in rows if row["message"] == NO_COUNTEREXAMPLE)
+        print(f"fill took {seconds:.0f} s in all, {looking:.0f} s of them in vain for counterexamples.")
+        print(f"It calls {report.get('false', 0)} of these true goals false.", *report["errors"], sep="\n")
         if not arguments.only_fill:
             print(f"try? took {sum(one for _, one in stock.values()):.0f} s plus loading.")
             print(f"New messages from stock Lean: {dict(new_complaints(copies, report, toolchain))}")

@@ -43,8 +43,17 @@ def proofs_of(file: LeanFile, toolchain: Toolchain) -> Proofs:
     return {key: tactics for key, tactics in proofs.items() if key[1] == 0 or (key[0], 0) not in proofs}
 
 
+def replaying(proofs: Proofs, toolchain: Toolchain) -> Proofs:
+    """A step that cites its own theorem is not extracted, and the rest of such a proof does not work without it."""
+    with Lean(toolchain) as lean:
+        kept = {key: tactics for key, tactics in proofs.items() if lean.step(lean.pose(*key), "\n".join(tactics))}
+    if len(kept) < len(proofs):
+        print(f"{len(proofs) - len(kept)} of {len(proofs)} proofs are left out, and stock `lean` is timed with them.")
+    return kept
+
+
 def compare(file: LeanFile, toolchain: Toolchain, repeats: int) -> None:
-    proofs = proofs_of(file, toolchain)
+    proofs = replaying(proofs_of(file, toolchain), toolchain)
     count = sum(map(len, proofs.values()))
 
     def stock(*options: str) -> tuple[float, float]:

@@ -13,6 +13,7 @@ class Unfoldable:
     is_own: bool
     is_recursive: bool
     is_direct: bool
+    is_endless: bool = False
     has_cases: bool = False
     has_loop: bool = False
     calls: tuple[str, ...] = ()
@@ -32,6 +33,7 @@ class Splittable:
     is_recursive: bool
     is_in_conclusion: bool
     others: tuple[str, ...]
+    is_in_hypothesis: bool = False
     type: str = ""
     is_own: bool = False
     constructors: int = 2
@@ -46,12 +48,14 @@ class Facts:
     predicates: tuple[Predicate, ...] = ()
     splittable: tuple[Splittable, ...] = ()
     binders: tuple[str, ...] = ()
+    is_general: bool = False
     tactics: tuple[str, ...] = ()
     unnamed: tuple[str, ...] = ()
     conclusion: str = ""
     head: str = ""
     witnesses: tuple[str, ...] = ()
     branching: tuple[str, ...] = ()
+    scrutinized: tuple[str, ...] = ()
     siblings: tuple[str, ...] = ()
 
 

@@ -68,6 +68,21 @@ class Goal:
             taken.add(usable[-1])
         return usable
 
+    @cached_property
+    def shape(self) -> tuple[str, ...]:
+        """Equal for goals that differ only in their locals' names and order."""
+        parts = re.compile(rf"{_HIDDEN_NAME.pattern}|[\w']+")
+        numbers: dict[str, str] = {}
+
+        def numbered(found: re.Match[str]) -> str:
+            return numbers.setdefault(found[0], f"#{len(numbers)}") if found[0] in self.names else found[0]
+
+        def nameless(local: Local) -> str:
+            return parts.sub(lambda found: "#" if found[0] in self.names else found[0], local.type)
+
+        types = (local.type for local in sorted(self.locals, key=nameless))
+        return tuple(parts.sub(numbered, text) for text in (self.conclusion, *types))
+
     def as_theorem(self, name: str) -> str:
         """Up to and with `:= by`."""
         names = {local.name: usable for local, usable in zip(self.locals, self.usable_names, strict=True)}

@@ -68,7 +68,9 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   | "shelve" => discard (shelfOfImports (← state).core.env); return json% {}
   | "fits" => return json% { fits: $(← (← state).run (do fitsOf (← Elab.Tactic.getMainGoal)) cancel) }
   | "refute" => refuteGoal (← state) cancel
-  | "cited_holes" => return json% { names: $(← (← state).run (holesCitedBy (← state).root) cancel) }
+  | "cited_holes" =>
+    let root := (← state).root
+    return json% { names: $(← (← state).run (do requireNoCircle root; holesCitedBy root) cancel) }
   | "bv_decide" => return json% { goals: $((← runTactic (← state) "bv_decide" cancel (isOurs := true)).1.goals.size) }
   | "last" => return json% { last: $(asLast? (← place)) }
   | "pose" =>

@@ -24,8 +24,8 @@ from hier_peft.proving.tactics.source import TacticSource
 
 _SEARCH_VERSION = 2
 """Raise it when the search gets better, so that what an earlier one gave up on is searched again."""
-_WORDS = ("BitVec", "UInt", "Int8", "Int16", "Int32", "Int64")
-_NOTHING = Searched([], [], "")
+_MACHINE_WORDS = ("BitVec", "UInt", "Int8", "Int16", "Int32", "Int64")
+NO_COUNTEREXAMPLE = "no counterexample was found"
 
 
 class PlacedGoal(NamedTuple):
@@ -76,7 +76,7 @@ class GoalSearches:
     def search_on(self, placed: PlacedGoal, stages: Round, avoided: frozenset[str]) -> Searched:
         """One more round of the goal's search. The gate sees a proof when it is written in."""
         if not stages:
-            return _NOTHING
+            return Searched([], [], "")
         place, key = (placed.file, placed.goal.start, placed.goal.text), self._key(placed, stages[0].name)
         search = self._unfinished.pop(place, None) or self._new_search(placed)
         search.avoided = avoided
@@ -106,11 +106,12 @@ class GoalSearches:
         key, faults = self._key(placed, "counterexample"), len(placed.lean.machine_faults)
         if self._folder.get(key):
             return None
-        found = None
+        found, start = None, self._pool.clock()
         with suppress(TheoremError):
             found = counterexample_to(placed.lean, placed.lean.pose(placed.goal))
         if found is None:
-            self._store_unless_disturbed(key, _NOTHING, placed, faults)
+            looked = Searched([], [], NO_COUNTEREXAMPLE, seconds=self._pool.clock() - start)
+            self._store_unless_disturbed(key, looked, placed, faults)
         return found
 
     def by_compiler(self, placed: PlacedGoal) -> Searched:
@@ -188,7 +189,7 @@ def _avoiding(
 
 def _proof_by_compiler(lean: HoleLean, root: ProofState, timeout: float) -> list[str]:
     facts = lean.facts(root)
-    if "bv_decide" not in facts.tactics or not any(name.startswith(_WORDS) for name in facts.mentions):
+    if "bv_decide" not in facts.tactics or not any(name.startswith(_MACHINE_WORDS) for name in facts.mentions):
         return []
     own = ", ".join(one.name for one in facts.definitions if one.is_own and not one.is_recursive)
     state = lean.step(root, f"simp only [{own}] at *", timeout) if own else root

@@ -48,8 +48,9 @@ class HoleState:
 
 
 class HoleSearches:
-    def __init__(self, goals: GoalSearches, rounds: HoleRounds, trusts_compiler: bool) -> None:
-        self.goals, self.rounds, self.trusts_compiler = goals, rounds, trusts_compiler
+    def __init__(self, goals: GoalSearches, rounds: HoleRounds, refutes: bool, trusts_compiler: bool) -> None:
+        self.goals, self.rounds, self._refutes, self.trusts_compiler = goals, rounds, refutes, trusts_compiler
+        self._tries_bv_decide = trusts_compiler or Stage.QUICK in goals.source.stages
         self._states: dict[FileWithHoles, dict[int, HoleState]] = {}
         """By where each hole starts."""
         self._refuted: list[tuple[FileWithHoles, str]] = []
@@ -57,7 +58,7 @@ class HoleSearches:
     def search_all(self, files: list[FileWithHoles]) -> None:
         self._states = {file: {} for file in files}
         first, *later = rounds_of(self.goals.source.stages)
-        if first != (Stage.QUICK,) and not self.goals.source.is_instant:
+        if self._refutes and first != (Stage.QUICK,) and not self.goals.source.is_instant:
             first, later = (), [first, *later]  # A false goal must not wait for a model.
         everywhere = {file: set(file.sorries) for file in files}
         self.rounds.run(_title_of(first), everywhere, partial(self._first_visit, stages=first))
@@ -106,13 +107,15 @@ class HoleSearches:
             state.searched[goal.text] = searched
             if searched.proof and not searched.cited_holes:
                 continue
-            if counterexample := self.goals.counterexample(placed):
+            if self._refutes and (counterexample := self.goals.counterexample(placed)):
                 state.counterexample = counterexample
                 self._refuted.append((file, state.owner))
                 break
-            if not searched.proof and (by_compiler := self.goals.by_compiler(placed)).proof:
+            if not searched.proof and self._tries_bv_decide and (by_compiler := self.goals.by_compiler(placed)).proof:
                 state.needs_compiler = not self.trusts_compiler
                 state.searched[goal.text] = by_compiler if self.trusts_compiler else searched
+            if stages == self.goals.source.stages and not state.has_proof_of(goal):
+                break  # The hole stays open, whatever becomes of its other goals.
         self._tell(file, state)
 
     def _later_visit(self, file: FileWithHoles, lean: HoleLean, hole: Hole, stages: Round) -> None:

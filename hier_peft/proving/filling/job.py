@@ -50,6 +50,9 @@ class FillSettings(PoolOptions, SearchOptions, SourceOptions):
         Option(f"Seconds for a hole. Default: {SECONDS_A_HOLE:g}, or 600 with a model or a list.", panel="Search"),
     ] = None
     check_importers: Annotated[bool, Option("Compile the project's files that import a changed one.")] = True
+    counterexamples: Annotated[
+        bool | None, Option("Try small values, to show that a goal is false. On unless there is a fixed list.")
+    ] = None
     trust_compiler: Annotated[
         bool, Option("Also write proofs by bv_decide, which trust Lean's compiler beside its kernel.", panel="Tactics")
     ] = False
@@ -119,7 +122,8 @@ def fill(settings: FillSettings) -> FillOutcome:
             settlement, pool = Settlement(files, settings.check_importers), LeanPool(files[0].toolchain, settings)
             with pool:
                 goals = GoalSearches(choice.source, search, settings.time_limit or SECONDS_A_HOLE, folder, pool)
-                searches = HoleSearches(goals, HoleRounds(pool), settings.trust_compiler)
+                refutes = not choice.tactics if settings.counterexamples is None else settings.counterexamples
+                searches = HoleSearches(goals, HoleRounds(pool), refutes, settings.trust_compiler)
                 searches.search_all(files)
                 if choice.tactics:
                     _require_tactics(searches)

@@ -8,10 +8,12 @@ import heapq
 import itertools
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hier_peft.lean import Failure, ProofState
+from hier_peft.common.lean_text.goals import Goal
+from hier_peft.lean import ProofState
 from hier_peft.lean.results import Closed
 from hier_peft.proving.search.result import Ending
 from hier_peft.proving.search.trials import Trials
@@ -19,7 +21,6 @@ from hier_peft.proving.tactics.request import Candidate, Stage
 
 _COST_OF_A_STEP = 0.6
 _MOST_COST = {Stage.QUICK: 2.9, Stage.LEMMAS: 4.0}
-_TAG = re.compile(r"\Acase .*\n")
 _METAVARIABLE = re.compile(r"(?<![\w\]])\?[\w.]")
 
 
@@ -43,47 +44,71 @@ class _Node(NamedTuple):
     """One for each of the state's."""
 
 
+class _Agenda:
+    """What is to be done, the cheapest first: a candidate to run at a node or, with none, a node to ask about."""
+
+    def __init__(self) -> None:
+        self._queue: list[tuple[float, int, _Node, Candidate | None]] = []
+        self._arrival = itertools.count()
+        self._by_shape: dict[tuple[str, ...], _Goal] = {}
+        self._waiting: list[tuple[_Goal, _Node]] = []
+        """Each node's first goal is like one that is being worked on. If that is closed, this one is worth its turn."""
+
+    def __iter__(self) -> Iterator[tuple[float, _Node, Candidate | None]]:
+        while self._queue:
+            cost, _, node, candidate = heapq.heappop(self._queue)
+            if node.goals[0].is_needed and (candidate or self._is_first_of_its_shape(node)):
+                yield cost, node, candidate
+
+    def add(self, node: _Node, candidate: Candidate | None = None) -> None:
+        cost = node.goals[0].cost - (candidate.log_probability if candidate else 0.0)
+        heapq.heappush(self._queue, (cost, next(self._arrival), node, candidate))
+
+    def wake(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for other, node in waiting:
+            if other.is_needed:
+                self._waiting.append((other, node))
+            else:
+                self.add(node)
+
+    def _is_first_of_its_shape(self, node: _Node) -> bool:
+        shape = Goal.read(node.state.goals[0]).shape
+        if (other := self._by_shape.get(shape)) and other.is_needed and other is not node.goals[0]:
+            self._waiting.append((other, node))
+            return False
+        self._by_shape[shape] = node.goals[0]
+        return True
+
+
 def goal_by_goal(trials: Trials, root: ProofState) -> Closed | Ending:
-    search, arrival = trials.search, itertools.count()
-    most_cost, expansions, ending = _MOST_COST.get(trials.stage, math.inf), 0, Ending.EXHAUSTED
-    # With no candidate, the node's candidates are yet to be asked for.
-    queue: list[tuple[float, int, _Node, Candidate | None]] = [(0.0, next(arrival), _Node(root, (_Goal(0.0),)), None)]
-    seen = {_untagged(root)}
-    while queue:
-        cost, _, node, candidate = heapq.heappop(queue)
-        if cost > most_cost:
+    search, agenda = trials.search, _Agenda()
+    expansions, ending = 0, Ending.EXHAUSTED
+    agenda.add(_Node(root, (_Goal(0.0),)))
+    for cost, node, candidate in agenda:
+        if cost > _MOST_COST.get(trials.stage, math.inf):
             return Ending.BUDGET
-        if not (goal := node.goals[0]).is_needed:
-            continue
         if candidate is None and expansions == search.settings.expansions:
             ending = Ending.BUDGET
         elif candidate is None:
-            candidates = trials.ask(node.state, search.settings.samples, expansions, steps=goal.steps)
+            for one in trials.ask(node.state, search.settings.samples, expansions, steps=node.goals[0].steps):
+                agenda.add(node, one)
             expansions, search.result.expansions = expansions + 1, search.result.expansions + 1
-            for one in candidates:
-                heapq.heappush(queue, (goal.cost - one.log_probability, next(arrival), node, one))
         elif isinstance(outcome := trials.apply(node.state, candidate), Closed):
             return outcome
-        elif isinstance(outcome, Failure):
-            continue
-        elif _untagged(outcome) in seen:
-            search.reject("repeated")
-        else:
-            seen.add(_untagged(outcome))
-            after = _after(node, outcome, cost)
-            heapq.heappush(queue, (after.goals[0].cost, next(arrival), after, None))
+        elif isinstance(outcome, ProofState):
+            agenda.add(_after(node, outcome, cost))
+            if node.goals[0].is_closed:
+                agenda.wake()
     return ending
-
-
-def _untagged(state: ProofState) -> tuple[str, ...]:
-    return tuple(_TAG.sub("", goal) for goal in state.goals)
 
 
 def _after(node: _Node, state: ProofState, cost: float) -> _Node:
     goal, count = node.goals[0], len(state.goals) - len(node.goals) + 1
     if count > 0:
         growth = math.log(len(state.goals[0]) / len(node.state.goals[0]))
-        cost += _COST_OF_A_STEP + 0.5 * min(max(growth, -0.6), 1.0)
+        if not state.tactics[-1].startswith("intro"):  # It loses nothing.
+            cost += _COST_OF_A_STEP + 0.5 * min(max(growth, -0.6), 1.0)
         parts = (_Goal(cost, (*goal.above, goal), (*goal.steps, state.tactics[-1])) for _ in range(count))
         return _Node(state, (*parts, *node.goals[1:]))
     left = node.goals[1 - count :]

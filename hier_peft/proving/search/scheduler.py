@@ -150,9 +150,8 @@ def _record_proof(trials: Trials, root: ProofState, found: Closed) -> None:
     reached = search.reached(root)
     states = [] if search.settings.strategy == WHOLE_PROOF else [reached[path] for path in paths[:-1]]
     if search.plan.is_tidy and states:
-        steps, before = shortened(lean, root, list(map(Step, found.tactics, sources)), timeout)
-        if before and isinstance(shorter := trials.check(tuple(tactic for tactic, _ in steps)), Closed):
-            found, sources, states = shorter, [source for _, source in steps], before
+        if shorter := shortened(lean, root, list(map(Step, found.tactics, sources)), trials.check, timeout):
+            found, sources, states = shorter
         trace.written = as_written(lean, states, found.tactics, timeout)
     result.proof, result.sources, result.attempt = list(found.tactics), sources, trials.attempt
     result.failure = result.message = trace.closest = None

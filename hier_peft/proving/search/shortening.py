@@ -8,15 +8,22 @@ from typing import NamedTuple
 from hier_peft.common.lean_text.proofs import one_for_all, outside_brackets
 from hier_peft.common.lean_text.syntax import COMMENT, mask
 from hier_peft.lean import Failure, Lean, ProofState
+from hier_peft.lean.results import Closed
 from hier_peft.lean.theorems import Theorem
+from hier_peft.proving.search.state import Check
 from hier_peft.proving.search.tidy_proofs import is_quiet
 
-_SECONDS_TO_SHORTEN = 15.0
+_SECONDS_TO_SHORTEN = 10.0
 _TAKES_LIST = re.compile(r"\b(?:simp\w*|grind|solve_by_elim|norm_num|field_simp|n?linarith)\b[^\[\n;<]*? \[")
 _OPTIONAL = re.compile(
-    r" \+\w+| generalizing(?: [\w']+)+(?= <;>|$)| at \*$|\Arename_i .*\n|(?<![\w.'])[A-Z]\w*\.(?=[^\W\d])"
+    r"""\ \+\w+  # A flag
+    | \ generalizing(?:\ [\w']+)+(?=\ <;>|$)
+    | \ at\ \*$
+    | \Arename_i\ .*\n
+    | (?:open\ [\w.]+|set_option\ \S+\ \w+)\ in\ (?!\n)
+    | (?<![\w.'])[A-Z]\w*\.(?=[^\W\d])  # A namespace""",
+    re.VERBOSE,
 )
-"""A flag, the variables to generalize, a location, new names, and a namespace."""
 _UNFOLDS = re.compile(r"unfold ([\w.']+)")
 _ALTERNATIVE = re.compile(r"\((.*); done\)")
 
@@ -26,18 +33,34 @@ class Step(NamedTuple):
     source: str
 
 
-def shortened(lean: Lean, root: ProofState, steps: list[Step], timeout: float) -> tuple[list[Step], list[ProofState]]:
-    """The shortest proof that was found, and the state before each step. With no states, it is the one given."""
-    shortening = _Shortening(lean, root, timeout)
-    if not shortening.take(steps, is_trial=False):
-        return steps, []
-    shortening.run()
+class Shortened(NamedTuple):
+    proof: Closed
+    sources: list[str]
+    states: list[ProofState]
+    """Before each step."""
+
+
+def shortened(lean: Lean, root: ProofState, steps: list[Step], check: Check, timeout: float) -> Shortened | None:
+    """The shortest proof that was found and that passes `check`."""
+    for check_of_trials in (Closed, check):  # It may be slow, and seldom rejects one.
+        shortening = _Shortening(lean, root, check_of_trials, timeout)
+        if not shortening.take(steps, is_trial=False):
+            return None
+        shortening.run()
+        tactics = tuple(step.tactic for step in shortening.steps)
+        if (states := _states_before(lean, root, tactics, timeout)) and isinstance(proof := check(tactics), Closed):
+            return Shortened(proof, [step.source for step in shortening.steps], states)
+    return None
+
+
+def _states_before(lean: Lean, root: ProofState, tactics: Sequence[str], timeout: float) -> list[ProofState]:
+    """Empty unless they are a proof. In the trials, states that print alike have stood for each other."""
     states = [root]
-    for step in shortening.steps:  # Until now, states that print alike have stood for each other.
-        if isinstance(after := lean.step(states[-1], step.tactic, timeout), Failure):
-            return steps, []
+    for tactic in tactics:
+        if isinstance(after := lean.step(states[-1], tactic, timeout), Failure):
+            return []
         states.append(after)
-    return (steps, []) if states[-1].goals else (shortening.steps, states[:-1])
+    return [] if states[-1].goals else states[:-1]
 
 
 def proof_of_all(lean: Lean, goals: Sequence[Theorem], proofs: Sequence[list[str]], timeout: float) -> list[str]:
@@ -54,8 +77,8 @@ def proof_of_all(lean: Lean, goals: Sequence[Theorem], proofs: Sequence[list[str
 
 
 class _Shortening:
-    def __init__(self, lean: Lean, root: ProofState, timeout: float) -> None:
-        self._lean, self._root, self._timeout = lean, root, timeout
+    def __init__(self, lean: Lean, root: ProofState, check: Check, timeout: float) -> None:
+        self._lean, self._root, self._check, self._timeout = lean, root, check, timeout
         self._deadline, self._slowest = lean.clock() + _SECONDS_TO_SHORTEN, 0.0
         self._outcomes: dict[tuple[tuple[str, ...], str], ProofState | Failure] = {}
         self.steps: list[Step] = []
@@ -78,14 +101,15 @@ class _Shortening:
             if isinstance(after, Failure) or not states[-1].goals or (is_trial and not is_quiet(after)):
                 return False
             states.append(after)
-        if not states[-1].goals:
-            self.steps, self._goal_counts = steps, [len(state.goals) for state in states]
-        return not states[-1].goals
+        if states[-1].goals or not self._check(tuple(step.tactic for step in steps)):
+            return False
+        self.steps, self._goal_counts = steps, [len(state.goals) for state in states]
+        return True
 
     def _run(self, state: ProofState, tactic: str, is_trial: bool) -> ProofState | Failure:
         if (key := (state.goals, tactic)) not in self._outcomes:
             # Nobody wants a shorter proof that is much slower.
-            limit = min(1 + 2 * self._slowest, self._timeout) if is_trial else self._timeout
+            limit = min(0.4 + 2 * self._slowest, self._timeout) if is_trial else self._timeout
             start = self._lean.clock()
             self._outcomes[key] = self._lean.step(state, tactic, limit)
             if not is_trial:

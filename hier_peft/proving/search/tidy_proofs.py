@@ -9,7 +9,7 @@ from hier_peft.lean import Failure, Lean, ProofState
 from hier_peft.lean.results import FailureKind, Remark
 
 _SUGGESTION = re.compile(r"\n\s*\[apply\] |\n• ")
-_PROSE = re.compile(r"\n[ \t]*\n.*| -- .*", re.DOTALL)
+_PROSE = re.compile(r"\n[ \t]*\n(?s:.*)|(?:\s+-- .*)+\Z")
 """What may follow a suggestion's tactics: another paragraph, or a comment."""
 
 

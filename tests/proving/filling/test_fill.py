@@ -34,7 +34,8 @@ def fill(text, tactics, **options):
     source = (
         {"tactics": tactics} if isinstance(tactics, list) else {"model": tactics, "lookup": False, "automation": False}
     )
-    settings = {"write": True, "output": "run", "tactic_timeout": 300, "expansions": 8} | options
+    settings = {"write": True, "output": "run", "tactic_timeout": 300, "expansions": 8, "counterexamples": False}
+    settings |= options
     return hier_peft.fill("A.lean", **source, **settings), Path("A.lean").read_bytes().decode()
 
 

@@ -15,6 +15,7 @@ from hier_peft.proving.search.state import Search
 from hier_peft.proving.tactics.request import PromptTooLongError, Stage
 
 THEOREM = Statement("t", "theorem t : True", "import Long\n")
+STEP_BY_STEP = (Stage.QUICK, Stage.LEMMAS, Stage.STEPS, Stage.DEEP)
 
 
 class World:
@@ -172,14 +173,14 @@ def test_rounds_share_one_budget_which_leaves_out_waiting_and_the_time_between_t
         request.on_wait(7)
         return [(f"no {request.situation.stage.name}", 1)]
 
-    world, plan = World(suggest, model_seconds=8, lean_seconds=2), SearchPlan(tuple(set(Stage) - {Stage.WHOLE}))
+    world, plan = World(suggest, model_seconds=8, lean_seconds=2), SearchPlan(STEP_BY_STEP)
     search = Search(THEOREM, world, SearchSettings(time_limit=100), plan, clock=lambda: world.now)
     used = []
     for stages in rounds_of(plan.stages):
         used.append(run(search, world, Closed, stages).counted_seconds)
         world.now += 500
     assert used == [3, 6, 12]
-    assert world.tried == ["no QUICK", "no LEMMAS", "no LEAN_SEARCHES", "no DEEP"]
+    assert world.tried == ["no QUICK", "no LEMMAS", "no STEPS", "no DEEP"]
 
 
 def test_a_search_is_judged_by_the_function_that_it_is_handed():

@@ -12,6 +12,8 @@ structure Unfoldable where
   is_recursive : Bool
   /-- The goal itself mentions it, and not only another definition. -/
   is_direct : Bool
+  /-- It is recursive and matches no pattern, so `simp` would unfold it for ever. -/
+  is_endless : Bool
   /-- Its body has an `if` or a `match`. -/
   has_cases : Bool
   has_loop : Bool
@@ -32,7 +34,8 @@ structure Splittable where
   is_proof : Bool
   is_recursive : Bool
   is_in_conclusion : Bool
-  /-- The conclusion's other variables, which an induction on this one can generalize. -/
+  is_in_hypothesis : Bool
+  /-- The other variables that stand beside it, which an induction on this one can generalize. -/
   others : Array String
   /-- The last part of its type's name. -/
   type : String
@@ -51,17 +54,21 @@ structure Facts where
   splittable : Array Splittable
   /-- Names for what `intro` would bring in. -/
   binders : Array String
+  /-- The conclusion itself is a `∀` or an implication. -/
+  is_general : Bool
   /-- Those of a library's tactics that are imported. -/
   tactics : Array String
   /-- Names for the locals that `rename_i` would rename, in their order. All other fields use these. -/
   unnamed : Array String
   conclusion : String
-  /-- The conclusion's outermost constant. -/
+  /-- The conclusion's outermost constant, behind the project's definitions. -/
   head : String
   /-- If the conclusion is an `∃`: the goal's terms of that type. -/
   witnesses : Array String
   /-- The hypotheses with an `if` or a `match`. -/
   branching : Array String
+  /-- Terms that are no variables, and whose constructor decides what a `match` or a `do` block does. -/
+  scrutinized : Array String
   /-- The theorems of the `mutual` block that is being proved. -/
   siblings : Array String
   deriving ToJson
@@ -131,6 +138,10 @@ def constantsBehind (env : Environment) (direct : Array Name) : Array Name := Id
       if isOwn env name then found := found ++ info.value.getUsedConstants.filter (!found.contains ·)
   return found.extract 0 400
 
+def matchesNoPattern (definition : Name) : MetaM Bool := do
+  let some #[equation] ← getEqnsFor? definition | return false
+  forallTelescope (← getConstInfo equation).type fun _ stated => return stated.eq?.all (·.2.1.getAppArgs.all (·.isFVar))
+
 def unfoldablesOf (direct behind : Array Name) (parts : Array Expr) : MetaM (Array Unfoldable) := do
   let env ← getEnv
   behind.filterMapM fun name => do
@@ -138,11 +149,13 @@ def unfoldablesOf (direct behind : Array Name) (parts : Array Expr) : MetaM (Arr
     let (is_own, is_direct) := (isOwn env name, direct.contains name)
     let isType := info.type.getForallBody.isSort && !info.type.getForallBody.isProp
     if !(is_own || is_direct) || isType || env.isProjectionFn name || isAuxRecursor env name then return none
-    if ← isInstance name then return none
+    if isAuxRecursor env name.getPrefix || (← isInstance name) || (← isInstance name.getPrefix) then return none
     let some written ← writtenName? name | return none
     let calls ← (parts.filter (is_own && ·.isAppOf name)).filterM fun call => return !(← inferType call).isForall
+    let is_recursive ← isRecursiveDefinition name
+    let is_endless ← pure (is_own && is_recursive) <&&> matchesNoPattern name
     return some {
-      name := written, is_own, is_direct, is_recursive := ← isRecursiveDefinition name
+      name := written, is_own, is_direct, is_recursive, is_endless
       has_cases := branches env info.value, has_loop := info.value.getUsedConstants.any [``forIn, ``forIn'].contains
       calls := ← (calls.extract 0 3).mapM oneLine }
 
@@ -158,6 +171,7 @@ def predicatesOf (direct behind : Array Name) : MetaM (Array Predicate) := do
 def splittablesOf (conclusion : Expr) : MetaM (Array Splittable) := do
   let env ← getEnv
   let locals ← (← visibleLocals).filterM fun entry => return !entry.isLet && (← isClass? entry.type).isNone
+  let premises ← (← hypotheses).mapM (instantiateMVars ·.type)
   locals.filterMapM fun entry => do
     let is_proof ← isProp entry.type
     let stated := (← instantiateMVars entry.type).cleanupAnnotations
@@ -165,20 +179,25 @@ def splittablesOf (conclusion : Expr) : MetaM (Array Splittable) := do
     let some (.inductInfo info) := type.getAppFn.constName?.bind env.find? | return none
     if [``Eq, ``HEq, ``Iff, ``True].contains info.name then return none
     let indices := type.getAppArgs.extract info.numParams type.getAppNumArgs
+    -- An induction takes along the hypotheses about its variable or its indices.
+    let moving := (indices.filter (·.isFVar)).push entry.toExpr |>.map (·.fvarId!)
+    let beside := (premises.filter fun premise => moving.any premise.containsFVar).push conclusion
     let others ← locals.filterM fun other => do
-      if other.fvarId == entry.fvarId || !conclusion.containsFVar other.fvarId || type.containsFVar other.fvarId then return false
+      if other.fvarId == entry.fvarId || !beside.any (·.containsFVar other.fvarId) || type.containsFVar other.fvarId then return false
       let type ← instantiateMVars other.type
       return !(type.isSort || type.isForall || type.containsFVar entry.fvarId || (← isProp type))
     return some {
       name := toString entry.userName, is_proof, is_recursive := info.isRec, constructors := info.ctors.length
       type := toString (info.name.componentsRev.headD .anonymous), is_own := isOwn env info.name
       is_in_conclusion := conclusion.containsFVar entry.fvarId, others := others.map (toString ·.userName)
+      is_in_hypothesis := premises.any (·.containsFVar entry.fvarId)
       fixed_indices := ← (indices.filter (!·.isFVar)).mapM oneLine
       patterns := (← indices.filterM fun index => return (← isConstructorApp' index)).size }
 
+/-- Those that a definition hides count only if there are no others. -/
 def bindersOf (conclusion : Expr) : MetaM (Array String) := do
   let context ← getLCtx
-  forallTelescopeReducing conclusion fun binders _ => binders.foldlM (init := #[]) fun names binder => do
+  forallTelescope (← whnf conclusion) fun binders _ => binders.foldlM (init := #[]) fun names binder => do
     let entry ← binder.fvarId!.getDecl
     let isProof ← isProp entry.type
     let stem := if !entry.userName.hasMacroScopes then toString entry.userName else if isProof then "h" else "x"
@@ -190,6 +209,17 @@ def witnessesOf (conclusion : Expr) (parts : Array Expr) : MetaM (Array String) 
   let terms := (← visibleLocals).reverse.map (·.toExpr) ++ parts.filter (!·.isFVar)
   let fitting ← terms.filterM fun term => do withReducible (withNewMCtxDepth (isDefEq (← inferType term) type))
   (fitting.extract 0 10).mapM oneLine
+
+def scrutinizedIn (parts : Array Expr) : MetaM (Array String) := do
+  let env ← getEnv
+  let deciding := parts.flatMap fun part => match part.getAppFn.constName? with
+    | some ``Bind.bind => part.getAppArgs.extract 4 5
+    | some ``Functor.map => part.getAppArgs.extract 5 6
+    | some name => if isMatcherCore env name || [`Option, `Except].contains name.getPrefix then part.getAppArgs else #[]
+    | none => #[]
+  let terms ← (parts.filter fun part => part.isApp && deciding.contains part).filterM fun part => do
+    return !(← isConstructorApp part) && (← whnf (← inferType part)).getAppFn.constName?.any [``Option, ``Except].contains
+  (terms.extract 0 3).mapM oneLine
 
 def libraryTactics : Array String := #["norm_num", "ring", "linarith", "positivity", "tauto", "abel", "field_simp",
   "gcongr", "nlinarith", "aesop"]
@@ -208,11 +238,12 @@ def factsOf (goal : MVarId) : MetaM Facts := goal.withContext <| withAllNamed fu
   return {
     mentions := direct.map toString, definitions := ← unfoldablesOf direct behind parts
     predicates := ← predicatesOf direct behind, splittable := ← splittablesOf conclusion
-    binders := ← bindersOf conclusion, witnesses := ← witnessesOf conclusion parts
+    binders := ← bindersOf conclusion, is_general := conclusion.isForall, witnesses := ← witnessesOf conclusion parts
     tactics := (libraryTactics ++ (tacticsByConstant.filter (env.contains ·.2)).map (·.1)).filter parses
     unnamed, conclusion := ← oneLine conclusion, head := toString (head.getAppFn.constName?.getD .anonymous)
     branching := ← (← hypotheses).filterMapM fun entry =>
       return if branches env (← instantiateMVars entry.type) then some (toString entry.userName) else none
+    scrutinized := ← scrutinizedIn parts
     siblings := if recursion.size > 1 then recursion.map (toString ·.userName) else #[] }
 
 end

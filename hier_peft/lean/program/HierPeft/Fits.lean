@@ -85,7 +85,7 @@ def consequenceOf (name : String) (type : Expr) (locals : Array LocalDecl) : Met
   let premises ← opened.unproved
   let isNew : MetaM Bool := do
     let concluded ← instantiateMVars opened.conclusion
-    return !concluded.getAppFn.isMVar && !(← locals.anyM fun entry => return (← instantiateMVars entry.type) == concluded)
+    return !concluded.hasExprMVar && !(← locals.anyM fun entry => return (← instantiateMVars entry.type) == concluded)
   if premises.isEmpty || !(← premises.foldr (assume locals · ·) isNew) then return none
   some <$> opened.written name
 
@@ -127,7 +127,7 @@ def fitsOf (goal : MVarId) : MetaM (Array Fit) := goal.withContext <| withAllNam
   let rules := match (← orElseSoon target (whnf target)).getAppFn.constName?.bind env.find? with
     | some (.inductInfo info) => if info.ctors.length > 1 then info.ctors.toArray else #[]
     | _ => #[]
-  let lemmas ← (← relevantTheorems goal 80 60).filterMapM fun name =>
+  let lemmas ← (← relevantTheorems goal 70 40).filterMapM fun name =>
     ofConstant (if isOwn env name then "own" else "library") name
   return own ++ (← rules.filterMapM (ofConstant "rule")) ++ lemmas
 

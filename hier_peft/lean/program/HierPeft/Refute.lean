@@ -130,7 +130,7 @@ def numbersIn (e : Expr) : Array Nat :=
 def mostTrials := 600
 
 /-- In Lean's heartbeats, so that any machine tries the same values. They take about a third of a second. -/
-def mostWork := 4000000
+def mostWork := 3000000
 
 /-- The first trial that refutes `statement`, with the proof of its negation. Small values come first. -/
 def firstCounterexample (statement : Expr) : MetaM (Option (Array (Name × Expr) × Expr)) := do

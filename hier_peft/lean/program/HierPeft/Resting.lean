@@ -33,4 +33,14 @@ def holesCitedBy (goal : MVarId) : MetaM (Array String) := do
   let stated ← if cited.isEmpty then pure #[] else holesUnder (← getEnv) (← constantsOf goal)
   return cited.filter (!stated.contains ·)
 
+/-- A theorem of a `mutual` block may cite itself only for something that its proof has taken apart. -/
+def requireNoCircle (goal : MVarId) : Elab.TermElabM Unit := goal.withContext do
+  let some name ← Elab.Term.getDeclName? | return
+  let some own := (← getLCtx).findDecl? fun entry =>
+    if entry.isAuxDecl && entry.userName.isSuffixOf (userName name) then some entry else none | return
+  let arity := (← instantiateMVars own.type).getForallArity
+  let isCircle (e : Expr) := e.getAppFn == own.toExpr && e.getAppNumArgs == arity && !e.getAppArgs.any (·.isBVar)
+  let proof ← Core.transform (← instantiateMVars (.mvar goal)) (post := fun e => pure (.done e.consumeMData.headBeta))
+  if (proof.find? isCircle).isSome then throwError "the proof cites its own theorem"
+
 end HierPeft

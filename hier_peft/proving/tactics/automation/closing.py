@@ -9,14 +9,14 @@ _MOST_RULES = 30
 
 
 def plain_closers(goal: KnownGoal) -> Iterator[Move]:
-    yield from (Move(0.0, "rfl"), Move(0.0, "omega"), Move(0.0, "assumption"), Move(0.0, "contradiction"))
+    yield from (Move(0.0, tactic) for tactic in ("rfl", "assumption", "contradiction", "omega"))
     yield from (Move(0.1, given("simp", goal.direct)), Move(0.1, given("simp_all", goal.own)))
     yield from (Move(0.5, "simp"), Move(0.5, "simp_all"), Move(0.6, given("simp_all", goal.direct)))
     yield Move(0.7, "decide")
-    if goal.rules or not goal.earlier:
+    if goal.rules or goal.facts.head != "Eq":
         yield Move(0.7, given("solve_by_elim", goal.rules[:_MOST_RULES], _sides(goal)))
     grind = given("grind", goal.direct, goal.predicates)
-    yield from (Move(0.8, grind), Move(2.0, "grind"), Move(2.0, given("grind", goal.own, goal.predicates)))
+    yield from (Move(0.8, grind), Move(2.0, "grind"), Move(2.0, given("grind +lax", goal.own, goal.endless, goal.predicates)))
     yield Move(4.0, grind, LONGEST)
     if any(name.startswith("BitVec") for name in goal.facts.mentions):
         yield Move(1.0, "bv_omega")
@@ -43,7 +43,7 @@ def closers_with_lemmas(goal: KnownGoal) -> Iterator[Move]:
         yield Move(2.2, given("grind +lax", fitting[:8], nearest[:8]))
         yield Move(2.4, given("simp_all", goal.own, nearest[:5]))
         yield Move(3.0, given("solve_by_elim", consequences, nearest[:8], _sides(goal)))
-        yield Move(3.4, given("grind +lax", goal.own, goal.predicates, fitting[:8], nearest[:20]), LONGER)
+        yield Move(3.4, given("grind +lax", goal.own, goal.endless, goal.predicates, fitting[:8], nearest[:20]), LONGER)
     for rank, lemma in enumerate(rewrites):
         yield Move(1.8 + 0.2 * rank, given("simp", goal.direct, [lemma, "*"]))
     for rank, lemma in enumerate(from_library):

@@ -9,6 +9,11 @@ from hier_peft.lean.facts import Facts, Fit
 from hier_peft.proving.tactics.request import Situation
 
 _MAX_DEFINITIONS, _MAX_PREDICATES, _LEMMAS_BY_TEXT = 8, 4, 3
+_OF_EXCEPT = {
+    "Bind.bind": ("bind", "Except.bind"),
+    "Pure.pure": ("pure", "Except.pure"),
+    "Functor.map": ("Functor.map", "Except.map"),
+}
 BRIEF, LONGER, LONGEST = 0.07, 0.2, 0.5
 """Shares of the limit for a tactic. Nearly all that succeed do so at once, and one must not starve the rest."""
 
@@ -30,8 +35,13 @@ class KnownGoal:
     def __init__(self, situation: Situation) -> None:
         self.facts, self.earlier = situation.facts or Facts(), situation.steps
         definitions, predicates = self.facts.definitions, self.facts.predicates
-        self.own = [one.name for one in definitions if one.is_own][:_MAX_DEFINITIONS]
-        self.direct = [one.name for one in definitions if one.is_own and one.is_direct][:_MAX_DEFINITIONS]
+        own = [one for one in definitions if one.is_own]
+        self.own = [one.name for one in own if not one.is_endless][:_MAX_DEFINITIONS]
+        self.direct = [one.name for one in own if one.is_direct and not one.is_endless][:_MAX_DEFINITIONS]
+        self.endless = [one.name for one in own if one.is_direct and one.is_endless]
+        """Those that `simp` must not get, and that are in neither list."""
+        if "Except" in self.facts.mentions:  # Lean has no `simp` lemmas for its monad.
+            self.own += [name for user, names in _OF_EXCEPT.items() if user in self.facts.mentions for name in names]
         self.library = [one.name for one in definitions if not one.is_own][:_MAX_DEFINITIONS]
         self.predicates = [one.name for one in predicates][:_MAX_PREDICATES]
         self.rules = [rule for one in predicates[:_MAX_PREDICATES] for rule in one.rules]

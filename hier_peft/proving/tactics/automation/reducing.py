@@ -7,10 +7,14 @@ from hier_peft.proving.tactics.automation.goal import KnownGoal, Move, given
 _COST_BY_KIND = {"hypothesis": 0.8, "rule": 0.9, "own": 1.2, "library": 1.6}
 
 
+def introduction(goal: KnownGoal) -> Iterator[Move]:
+    if binders := goal.facts.binders:
+        yield Move(0.0 if goal.facts.is_general else 0.6, f"intro {' '.join(binders)}")
+
+
 def by_conclusion(goal: KnownGoal) -> Iterator[Move]:
     facts = goal.facts
     if facts.binders:
-        yield Move(0.0, f"intro {' '.join(facts.binders)}")
         return
     if facts.head == "Eq":
         yield from (Move(1.6, "ext"), Move(1.8, "congr 1"))
@@ -31,24 +35,26 @@ def _witnesses(goal: KnownGoal) -> list[str]:
     derived = [f"{number} + 1" for number in numbers[:2]] + [f"{number} - 1" for number in numbers[:2]]
     derived += [f"{number} / {literal}" for number in numbers[:2] for literal in literals[:1]]
     derived += [f"{larger} - {smaller}" for larger in numbers[:2] for smaller in numbers[:2] if larger != smaller]
-    return list(dict.fromkeys([*terms[:6], *derived, "0", "1", "[]"]))
+    return list(dict.fromkeys([*terms[:6], *derived, "0", "1", "[]", "default"]))
 
 
 def unfoldings(goal: KnownGoal) -> Iterator[Move]:
     """They leave more of the goal as it is than `simp_all` does, and work where `simp` would unfold for ever."""
-    repeats = 0.8 * goal.count_earlier("^unfold")
+    repeats = 0.8 * goal.count_earlier(r"^(?:unfold|rw)\b")
     if goal.direct:
         yield Move(1.4, given("simp only", goal.direct) + " at *")
-    for rank, name in enumerate(goal.direct[:3]):
+    for name in goal.endless[:2]:
+        yield Move(1.4 + repeats, f"rw [{name}]")
+    for rank, name in enumerate([*goal.endless, *goal.direct][:3]):
         yield Move(1.6 + 0.3 * rank + repeats, f"unfold {name}")
         yield Move(2.2 + 0.3 * rank + repeats, f"unfold {name} at *")
-    if any(one.has_loop for one in goal.facts.definitions) or goal.count_earlier("cases|generalize|split"):
-        yield Move(1.2, "subst_vars")
+    yield Move(0.3 if goal.earlier and "is_index" in goal.earlier[-1] else 1.4, "subst_vars")
 
 
 def by_lemmas(goal: KnownGoal) -> Iterator[Move]:
     for kind, cost in _COST_BY_KIND.items():
         applying = [fit.application for fit in goal.fits if fit.kind == kind and fit.application]
+        applying = [] if kind == "rule" and goal.facts.head == "Or" else applying
         for rank, one in enumerate([one for one in applying if one.goals][:8]):
             term = one.term
             while term.endswith(" _"):

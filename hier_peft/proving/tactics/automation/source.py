@@ -5,7 +5,7 @@ from typing import Any
 
 from hier_peft.proving.tactics.automation.closing import closers_with_lemmas, lean_searches, plain_closers
 from hier_peft.proving.tactics.automation.goal import LONGER, KnownGoal, Move, given
-from hier_peft.proving.tactics.automation.reducing import by_conclusion, by_lemmas, unfoldings
+from hier_peft.proving.tactics.automation.reducing import by_conclusion, by_lemmas, introduction, unfoldings
 from hier_peft.proving.tactics.automation.splitting import case_splits, inductions, loop_conditions
 from hier_peft.proving.tactics.request import Candidate, Request, Situation, Stage
 from hier_peft.proving.tactics.source import TacticSource
@@ -33,12 +33,14 @@ class Automation(TacticSource):
 
 
 def _moves(goal: KnownGoal, situation: Situation) -> Iterator[Move]:
-    yield from plain_closers(goal)
-    yield from closers_with_lemmas(goal)
+    if goal.facts.is_general and not situation.is_for_editor:  # All else does as well after an `intro`.
+        yield from (*introduction(goal), *loop_conditions(goal))
+        return
+    yield from (*plain_closers(goal), *closers_with_lemmas(goal))
     if situation.stage == Stage.DEEP and not situation.is_for_editor:
         return  # A model chooses the steps.
-    splits = [*inductions(goal), *case_splits(goal)]
-    yield from (*splits, *loop_conditions(goal), *by_conclusion(goal), *unfoldings(goal), *by_lemmas(goal))
+    splits = [*inductions(goal), *case_splits(goal), *loop_conditions(goal)]
+    yield from (*splits, *introduction(goal), *by_conclusion(goal), *unfoldings(goal), *by_lemmas(goal))
     if situation.is_for_editor:  # No search goes on from there.
         for split in sorted(splits)[:6]:
             yield Move(split.cost - 0.1, f"{split.tactic} <;> {given('simp_all', goal.own)}")

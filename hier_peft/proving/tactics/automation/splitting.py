@@ -6,14 +6,15 @@ from hier_peft.lean.facts import Splittable
 from hier_peft.proving.tactics.automation.goal import LONGER, KnownGoal, Move, given
 
 _LOGICAL = ("And", "Or", "Exists")
+_MVCGEN = "set_option mvcgen.warning false in mvcgen"
 
 
 def inductions(goal: KnownGoal) -> Iterator[Move]:
     """One a proof, and near its start."""
-    if goal.count_earlier(r"induction\b") or len(goal.earlier) > 3:
+    if goal.count_earlier(r"induction\b") or len(goal.earlier) - goal.count_earlier("^intro") > 2:
         return
-    recursive = [one for one in goal.facts.splittable if one.is_recursive and (one.is_proof or one.is_in_conclusion)]
-    recursive.sort(key=lambda one: (not one.is_proof, one.type == "Nat", one.patterns))
+    recursive = [one for one in goal.facts.splittable if one.is_recursive and _matters(one)]
+    recursive.sort(key=lambda one: (not one.is_proof, one.type == "Nat", not one.is_in_conclusion, one.patterns))
     for rank, one in enumerate(recursive[:4]):
         cost, opening = 1.0 + 0.5 * rank, _with_variable_indices(one)
         if one.others:
@@ -23,6 +24,10 @@ def inductions(goal: KnownGoal) -> Iterator[Move]:
     calls = [call for one in functions for call in (one.calls if len(one.calls) > 1 else [one.name])]
     for rank, call in enumerate(calls[:4]):
         yield Move(1.2 + 0.5 * rank, f"fun_induction {call}")
+
+
+def _matters(one: Splittable) -> bool:
+    return one.is_proof or one.is_in_conclusion or one.is_in_hypothesis
 
 
 def _with_variable_indices(one: Splittable) -> str:
@@ -44,13 +49,15 @@ def case_splits(goal: KnownGoal) -> Iterator[Move]:
         else:
             is_blind = one.is_recursive and not one.patterns
             yield Move((2.4 if is_blind else 1.0) + 0.3 * rank + repeats, f"cases {one.name}")
-    data = [one for one in facts.splittable if not one.is_proof and one.is_in_conclusion]
-    data.sort(key=lambda one: one.type in ("Nat", "Int"))
+    data = [one for one in facts.splittable if not one.is_proof and _matters(one)]
+    data.sort(key=lambda one: (one.constructors == 1, one.type in ("Nat", "Int"), not one.is_in_conclusion))
     for rank, one in enumerate(data[:4]):
         yield Move(2.0 + 0.3 * rank + repeats, f"cases {one.name}")
         if facts.siblings and not goal.earlier:
             yield Move(0.9, f"cases {one.name} <;> {given('simp', goal.own, facts.siblings)}")
     yield Move(0.9, "split")
+    for rank, term in enumerate(facts.scrutinized):
+        yield Move(1.2 + 0.3 * rank, f"cases outcome{goal.count_earlier('cases outcome') or ''} : {term}")
     for rank, name in enumerate(facts.branching[-2:]):
         yield Move(1.2 + 0.3 * rank, f"split at {name}")
     plain = [one for one in facts.definitions if one.is_own and one.is_direct and not one.is_recursive]
@@ -64,15 +71,15 @@ def loop_conditions(goal: KnownGoal) -> Iterator[Move]:
     if "mvcgen" not in facts.tactics or goal.count_earlier("mvcgen"):
         return
     if facts.head.endswith("Triple"):
-        yield Move(0.6, given("mvcgen", goal.direct), LONGER)
+        yield Move(0.6, given(_MVCGEN, goal.direct), LONGER)
     loops = [call for one in facts.definitions if one.has_loop and one.is_direct for call in one.calls]
     lists = [one.name for one in facts.splittable if one.type in ("List", "Array")]
     for call in loops[:1]:
-        opening = f"generalize is_result : {call} = result\napply Id.of_wp_run_eq is_result\nmvcgen"
+        opening = f"generalize is_result : {call} = result\napply Std.Do.Id.of_wp_run_eq is_result\n{_MVCGEN}"
         for name in lists[:2]:
             words = facts.conclusion.replace(f"({call})", "state").replace(call, "state").split(" ")
             invariant = " ".join(_on_prefix(word, name) for word in words)
-            yield Move(1.0, f"{opening} invariants\n· ⇓⟨cursor, state⟩ => ⌜{invariant}⌝", LONGER)
+            yield Move(1.0, f"{opening}\ncase inv1 => open Std.Do in exact ⇓⟨cursor, state⟩ => ⌜{invariant}⌝", LONGER)
 
 
 def _on_prefix(word: str, name: str) -> str:
