@@ -72,6 +72,7 @@ class Fit:
     kind: Literal["hypothesis", "rule", "own", "library"]
     declaration: str = ""
     is_simp: bool = False
+    foreign: int = 0
     application: Application | None = None
     rewrites: bool = False
     rewrites_back: bool = False

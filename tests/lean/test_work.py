@@ -47,3 +47,21 @@ def test_a_tactic_that_has_to_wait_for_a_core_is_not_charged_for_that():
 def test_a_tactic_that_only_sleeps_still_runs_out_of_time():
     with Lean() as lean:
         assert lean.step(lean.pose(THEOREM), "sleep 100000", 0.5).kind == "timeout"
+
+
+def test_the_index_of_suggestions_is_built_before_a_limit_could_cancel_that(tmp_path):
+    """In Lean after pull request 15159, the selector builds it when first used. This one stands in for that."""
+    header = """import Lean
+open Lean
+set_library_suggestions fun _ _ => do
+  let built : System.FilePath := "{built}"
+  unless ← built.pathExists do
+    for _ in [:40] do IO.sleep 50; Core.checkInterrupted
+    IO.FS.writeFile built ""
+  return #[]
+"""
+    with Lean(trust_remote_code=True) as lean:
+        root = lean.pose(Statement("t", "theorem t (a : Nat) : a + 0 = a", header.format(built=tmp_path / "built")))
+        assert lean.step(root, "grind +suggestions", 0.5).kind == "timeout"
+        lean.prepare(root, "grind +suggestions")
+        assert lean.step(root, "grind +suggestions", 0.5).goals == ()

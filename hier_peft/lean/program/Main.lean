@@ -65,7 +65,7 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     return json% { next: $(← keepPlace (place.next after)), errors: $errors, blocks: $blocks, outline: $outline }
   | "modules" => return json% { modules: $((visibleModules (← place).state.env).map toString) }
   | "facts" => toJson <$> (← state).run (do factsOf (← Elab.Tactic.getMainGoal)) cancel
-  | "shelve" => discard (shelfOfImports (← state).core.env); return json% {}
+  | "shelve" => discard (shelvesOfImports (← state).core.env); return json% {}
   | "fits" => return json% { fits: $(← (← state).run (do fitsOf (← Elab.Tactic.getMainGoal)) cancel) }
   | "refute" => refuteGoal (← state) cancel
   | "cited_holes" =>

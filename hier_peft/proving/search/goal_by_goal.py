@@ -16,10 +16,11 @@ from hier_peft.common.lean_text.goals import Goal
 from hier_peft.lean import ProofState
 from hier_peft.lean.results import Closed
 from hier_peft.proving.search.result import Ending
+from hier_peft.proving.search.state import Search
 from hier_peft.proving.search.trials import Trials
 from hier_peft.proving.tactics.request import Candidate, Stage
 
-_COST_OF_A_STEP = 0.6
+_COST_OF_A_STEP, _COST_OF_A_TIMEOUT = 0.6, 0.8
 _MOST_COST = {Stage.QUICK: 2.9, Stage.LEMMAS: 4.0}
 _METAVARIABLE = re.compile(r"(?<![\w\]])\?[\w.]")
 
@@ -60,9 +61,8 @@ class _Agenda:
             if node.goals[0].is_needed and (candidate or self._is_first_of_its_shape(node)):
                 yield cost, node, candidate
 
-    def add(self, node: _Node, candidate: Candidate | None = None) -> None:
-        cost = node.goals[0].cost - (candidate.log_probability if candidate else 0.0)
-        heapq.heappush(self._queue, (cost, next(self._arrival), node, candidate))
+    def add(self, node: _Node, candidate: Candidate | None = None, cost: float | None = None) -> None:
+        heapq.heappush(self._queue, (cost or _cost_of(node, candidate), next(self._arrival), node, candidate))
 
     def wake(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -94,6 +94,8 @@ def goal_by_goal(trials: Trials, root: ProofState) -> Closed | Ending:
             for one in trials.ask(node.state, search.settings.samples, expansions, steps=node.goals[0].steps):
                 agenda.add(node, one)
             expansions, search.result.expansions = expansions + 1, search.result.expansions + 1
+        elif (fair := _cost_of(node, candidate) + _COST_OF_A_TIMEOUT * _timeouts(search, node, candidate)) > cost:
+            agenda.add(node, candidate, fair)
         elif isinstance(outcome := trials.apply(node.state, candidate), Closed):
             return outcome
         elif isinstance(outcome, ProofState):
@@ -101,6 +103,15 @@ def goal_by_goal(trials: Trials, root: ProofState) -> Closed | Ending:
             if node.goals[0].is_closed:
                 agenda.wake()
     return ending
+
+
+def _cost_of(node: _Node, candidate: Candidate | None) -> float:
+    return node.goals[0].cost - (candidate.log_probability if candidate else 0.0)
+
+
+def _timeouts(search: Search, node: _Node, candidate: Candidate) -> int:
+    """Of the same tactic at other goals. These are much alike, so it would likely run out of time here too."""
+    return sum(tactic == candidate.text and path != node.state.tactics for path, tactic in search.timed_out)
 
 
 def _after(node: _Node, state: ProofState, cost: float) -> _Node:

@@ -39,7 +39,7 @@ class SourceOptions(Settings):
     ] = None
     automation: Annotated[
         bool | None,
-        _option("Lean's own tactics, given the goal's definitions and nearest lemmas. On for fill and serve."),
+        _option("Lean's own tactics, given the goal's definitions and fitting lemmas. On for fill and serve."),
         Automation,
     ] = None
     prompt_format: Annotated[str | None, _option("A name or a template. Default: the model's saved one.", str)] = None

@@ -20,6 +20,8 @@ structure Fit where
   /-- The full name of a lemma. -/
   declaration : String := ""
   is_simp : Bool := false
+  /-- How many functions and predicates it has that the goal has not. -/
+  foreign : Nat := 0
   application : Option Application := none
   /-- Its left side occurs in the goal. -/
   rewrites : Bool := false
@@ -43,12 +45,24 @@ def Opened.unproved (opened : Opened) : MetaM (Array Expr) :=
     let isOpen := !kind.isInstImplicit && (← instantiateMVars argument).isMVar && (← isProof argument)
     return if isOpen then some argument else none
 
+/-- Without unfolding, which is slow, but for the project's predicates, which are often other names for one another. -/
+def isAlike (one other : Expr) : MetaM Bool := do
+  if ← withReducibleAndInstances (isDefEq one other) then return true
+  let env ← getEnv
+  let isNamed (e : Expr) := e.getAppFn.constName?.any fun name => isOwn env name && env.find? name matches some (.defnInfo _)
+  let opened (e : Expr) : MetaM Expr := if isNamed e then whnf e else pure e
+  pure ((isNamed one || isNamed other) && one.getAppFn != other.getAppFn) <&&> do
+    withReducibleAndInstances (isDefEq (← opened one) (← opened other))
+
 /-- Assign the first of `locals` that fits, and with which `rest` succeeds. -/
 def assume (locals : Array LocalDecl) (premise : Expr) (rest : MetaM Bool := pure true) : MetaM Bool := do
   let wanted ← instantiateMVars (← inferType premise)
   -- Any hypothesis would fit.
   if wanted.getAppFn.isMVar then return false
-  locals.anyM fun entry => commitWhen <| isDefEq wanted entry.type <&&> isDefEq premise entry.toExpr <&&> rest
+  locals.anyM fun entry => commitWhen do
+    unless ← isAlike wanted.cleanupAnnotations (← instantiateMVars entry.type).cleanupAnnotations do return false
+    premise.mvarId!.assign entry.toExpr
+    rest
 
 /-- The name with its explicit arguments, of which only hypotheses are written out. -/
 def Opened.written (opened : Opened) (name : String) : MetaM String := do
@@ -70,7 +84,7 @@ def readings (conclusion : Expr) : List (Expr × String × Option Expr) :=
 def applicationOf (name : String) (type target : Expr) (locals : Array LocalDecl) : MetaM (Option Application) := do
   let opened ← openStatement type
   (readings opened.conclusion).findSomeM? fun (proves, suffix, needs?) => withoutModifyingState do
-    if proves.getAppFn.isMVar || !(← isDefEq proves target) then return none
+    if proves.getAppFn.isMVar || !(← isAlike proves target) then return none
     let further ← needs?.toArray.mapM fun (needs : Expr) => return (← mkFreshExprMVar needs, BinderInfo.default)
     let whole := { opened with arguments := opened.arguments ++ further }
     let premises ← whole.unproved
@@ -94,32 +108,48 @@ def occursIn (parts : Array Expr) (pattern : Expr) : MetaM Bool := do
   let alike := parts.filter (·.isAppOfArity head pattern.getAppNumArgs)
   (alike.extract 0 16).anyM fun part => withoutModifyingState (withReducibleAndInstances (isDefEq pattern part))
 
+def sidesOf? (statement : Expr) : Option (Expr × Expr) := statement.iff? <|> statement.eq?.map (·.2)
+
+/-- Whether its left side stands in its larger right side, so that `simp` would rewrite by it for ever. -/
+def grows (type : Expr) : MetaM Bool := forallTelescope type fun _ stated => do
+  let some (left, right) := sidesOf? stated | return false
+  let some (pattern, _) := sidesOf? (← openStatement type).conclusion | return false
+  pure (right.approxDepth > left.approxDepth) <&&> occursIn (closedParts #[right]) pattern
+
+/-- Whether it rewrites one of `parts`, and whether one of `concluded` from right to left. -/
+def rewritesOf (type : Expr) (parts concluded : Array Expr) : MetaM (Bool × Bool) := do
+  let opened ← openStatement type
+  let some (left, right) := sidesOf? opened.conclusion
+    | return ((← opened.unproved).isEmpty && (← occursIn parts (opened.conclusion.not?.getD opened.conclusion)), false)
+  return (← occursIn parts left <&&> notM (grows type), ← occursIn concluded right)
+
 /-- One lemma must not take long, and one that fails is merely of no use. -/
 def orElseSoon (default : α) (action : MetaM α) : MetaM α :=
-  withCurrHeartbeats <| withTheReader Core.Context ({ · with maxHeartbeats := 100000 }) <|
+  withCurrHeartbeats <| withTheReader Core.Context ({ · with maxHeartbeats := 50000 }) <|
     withoutModifyingState <| tryCatchRuntimeEx action fun _ => pure default
+
+def isPlumbing (env : Environment) (name : Name) : Bool :=
+  [``Eq, ``Iff, ``Not, ``Ne, ``And, ``Or, ``True, ``False, ``Bool, ``Bool.true, ``Bool.false, ``Nat, ``OfNat.ofNat].contains name ||
+    isClass env name
 
 def fitsOf (goal : MVarId) : MetaM (Array Fit) := goal.withContext <| withAllNamed fun _ => do
   let (env, target) := (← getEnv, (← instantiateMVars (← goal.getType)).cleanupAnnotations)
   let locals := (← hypotheses).reverse
   let (parts, concluded) := (← partsOfGoal target, closedParts #[target])
+  let known := constantsBehind env (← constantsOf goal)
   let complete (fit : Fit) (type : Expr) (locals : Array LocalDecl) : MetaM Fit := do
-    -- The project's predicates are often other names for one another.
-    let mode := if fit.kind == "library" then TransparencyMode.instances else .default
-    let application ← orElseSoon none (withTransparency mode (applicationOf fit.name type target locals))
+    let application ← orElseSoon none (applicationOf fit.name type target locals)
     if fit.kind == "rule" then return { fit with application }
-    let consequence ← orElseSoon none (withTransparency mode (consequenceOf fit.name type locals))
-    let (rewrites, rewrites_back) ← orElseSoon (false, false) do
-      let stated := (← openStatement type).conclusion
-      match stated.iff? <|> stated.eq?.map (·.2) with
-      | some (left, right) => return (← occursIn parts left, ← occursIn concluded right)
-      | none => return (← occursIn parts (stated.not?.getD stated), false)
+    let consequence ← orElseSoon none (consequenceOf fit.name type locals)
+    let (rewrites, rewrites_back) ← orElseSoon (false, false) (rewritesOf type parts concluded)
     return { fit with application, consequence, rewrites, rewrites_back }
   let ofConstant (kind : String) (constant : Name) : MetaM (Option Fit) := do
     let some name ← writtenName? constant | return none
     let is_simp := (← getSimpTheorems).isLemma (.decl constant)
     let declaration := toString ((privateToUserName? constant).getD constant)
-    some <$> complete { name, kind, declaration, is_simp } (← inferType (← mkConstWithFreshMVarLevels constant)) locals
+    let type ← inferType (← mkConstWithFreshMVarLevels constant)
+    let foreign ← type.getUsedConstants.filterM fun name => return !known.contains name && !isPlumbing env name && !(← isInstance name)
+    some <$> complete { name, kind, declaration, is_simp, foreign := foreign.size } type locals
   let general ← locals.filterM fun entry => return (← instantiateMVars entry.type).cleanupAnnotations.isForall
   let own ← general.mapM fun entry => do
     complete { name := toString entry.userName, kind := "hypothesis" } (← instantiateMVars entry.type)

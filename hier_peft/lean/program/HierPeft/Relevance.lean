@@ -6,9 +6,10 @@ namespace HierPeft
 
 structure Shelf where
   theorems : Array Name := #[]
-  constants : Array (Array Name) := #[]
   /-- By constant: the numbers of the theorems that mention it. -/
   mentioning : Std.HashMap Name (Array Nat) := {}
+  /-- For each theorem, the sum of its constants' weights. -/
+  totals : FloatArray := .empty
 
 /-- Lean makes these itself, and its tactics know them. -/
 def isGenerated (name : Name) : Bool :=
@@ -21,54 +22,73 @@ def Shelf.add (shelf : Shelf) (name : Name) (info : ConstantInfo) : Shelf := Id.
   -- To a `module`, an imported theorem looks like an axiom.
   unless info matches .thmInfo _ | .axiomInfo _ do return shelf
   if ((privateToUserName? name).getD name).isInternalDetail || isGenerated name then return shelf
-  let ⟨theorems, all, mentioning⟩ := shelf
-  let constants := info.type.getUsedConstants
-  let mentioning := constants.foldl (init := mentioning) fun table constant =>
+  let ⟨theorems, mentioning, totals⟩ := shelf
+  let mentioning := info.type.getUsedConstants.foldl (init := mentioning) fun table constant =>
     let known := table.getD constant #[]
     -- Taken out first, so that the array is not copied.
     (table.erase constant).insert constant (known.push theorems.size)
-  return ⟨theorems.push name, all.push constants, mentioning⟩
+  return ⟨theorems.push name, mentioning, totals⟩
+
+/-- The fewer theorems mention a constant, the more it says. -/
+def weightAmong (shelves : List Shelf) (constant : Name) : Float :=
+  let sum (count : Shelf → Nat) := (shelves.foldl (fun sum shelf => sum + count shelf) 1).toFloat
+  (sum (·.theorems.size) / sum fun shelf => (shelf.mentioning.getD constant #[]).size).log
+
+/-- For each theorem, the sum of the `weights` of its constants. -/
+def Shelf.sums (shelf : Shelf) (weights : Array (Name × Float)) : FloatArray := Id.run do
+  let mut sums := FloatArray.empty
+  for _ in [:shelf.theorems.size] do sums := sums.push 0
+  for (constant, weight) in weights do
+    for number in shelf.mentioning.getD constant #[] do sums := sums.set! number (sums.get! number + weight)
+  return sums
+
+def Shelf.weighed (shelf : Shelf) (weight : Name → Float) : Shelf :=
+  { shelf with totals := shelf.sums (shelf.mentioning.toArray.map fun (constant, _) => (constant, weight constant)) }
+
+structure ImportedShelves where
+  /-- Of the main module's name, which decides what is the project's own. -/
+  root : Name
+  own : Shelf
+  library : Shelf
 
 /-- A process imports once. -/
-initialize importedShelf : IO.Ref (Option Shelf) ← IO.mkRef none
+initialize importedShelves : IO.Ref (Option ImportedShelves) ← IO.mkRef none
 
-def shelfOfImports (env : Environment) : IO Shelf := do
-  if let some shelf ← importedShelf.get then return shelf
-  let shelf := env.constants.map₁.fold Shelf.add {}
-  importedShelf.set (some shelf)
-  return shelf
+def shelvesOfImports (env : Environment) : IO ImportedShelves := do
+  let root := env.mainModule.getRoot
+  if let some known := (← importedShelves.get).filter (·.root == root) then return known
+  let shelve (wanted : Bool) : Shelf :=
+    env.constants.map₁.fold (fun shelf name info => if isOwn env name == wanted then shelf.add name info else shelf) {}
+  let (own, library) := (shelve true, shelve false)
+  let shelves := { root, own := own.weighed (weightAmong [own, library]), library := library.weighed (weightAmong [own, library]) }
+  importedShelves.set (some shelves)
+  return shelves
 
-/-- Each theorem gains the weight of the constants that it shares with `wanted`, and loses some for its others. -/
-def Shelf.scores (shelf : Shelf) (wanted : Array (Name × Float)) (weight : Name → Float) (isKept : Name → Bool) :
-    Array (Name × Float) := Id.run do
-  let mut shared := (List.replicate shelf.theorems.size 0.0).toFloatArray
-  for (constant, share) in wanted do
-    let gain := share * weight constant
-    for number in shelf.mentioning.getD constant #[] do
-      shared := shared.set! number (shared.get! number + gain)
-  let mut sharing := #[]
-  for number in [:shared.size] do
-    if shared.get! number > 4 && isKept shelf.theorems[number]! then sharing := sharing.push (number, shared.get! number)
-  return (highest 1500 sharing).map fun (number, gain) =>
-    let total := shelf.constants[number]!.foldl (· + weight ·) 0
-    (shelf.theorems[number]!, gain * gain / total * gain / total)
-where
-  highest (count : Nat) (all : Array (Nat × Float)) :=
-    (all.toList.mergeSort fun a b => a.2 ≥ b.2).take count |>.toArray
+/-- A theorem scores by the weight that it shares with `wanted`, and by how little else it has. -/
+def mostRelevant (shelves : List Shelf) (wanted : Array (Name × Float)) (count : Nat) : List Name := Id.run do
+  let highest (scored : List (Name × Float)) := (scored.mergeSort fun a b => a.2 ≥ b.2).take count
+  let mut (best, size, least) := (([] : List (Name × Float)), 0, 0.5)
+  for shelf in shelves do
+    let shared := shelf.sums wanted
+    for number in [:shared.size] do
+      let share := shared.get! number / shelf.totals.get! number
+      let score := shared.get! number * share * share
+      if score > least then
+        (best, size) := ((shelf.theorems[number]!, score) :: best, size + 1)
+        if size > 4 * count then
+          (best, size) := (highest best, count)
+          least := (best.getLast?.map (·.2)).getD least
+  return (highest best).map (·.1)
 
 /-- So many of the project's own, and then so many of the large libraries', each with the most relevant first. -/
 def relevantTheorems (goal : MVarId) (ownCount libraryCount : Nat) : MetaM (Array Name) := do
   let env ← getEnv
-  let shelves : Array Shelf := #[← shelfOfImports env, env.constants.foldStage2 Shelf.add {}]
-  let total := (shelves.foldl (fun sum (shelf : Shelf) => sum + shelf.theorems.size) 1).toFloat
-  let weight (constant : Name) := (total / (shelves.foldl (fun sum (shelf : Shelf) => sum + (shelf.mentioning.getD constant #[]).size) 1).toFloat).log
+  let (imported, above) := (← shelvesOfImports env, env.constants.foldStage2 Shelf.add {})
+  let weight := weightAmong [imported.own, imported.library, above]
   let (concluded, direct) := ((← instantiateMVars (← goal.getType)).getUsedConstants, ← constantsOf goal)
   let wanted := (constantsBehind env direct).map fun name =>
-    (name, if concluded.contains name then 1.0 else if direct.contains name then 0.85 else 0.5)
-  let best (own : Bool) (count : Nat) : Array Name :=
-    let scored := shelves.flatMap (·.scores wanted weight (isOwn env · == own))
-    let isUsable (name : Name) := env.contains name && !Linter.isDeprecated env name
-    (((scored.toList.mergeSort fun a b => a.2 ≥ b.2).map (·.1)).take (2 * count) |>.filter isUsable |>.take count).toArray
-  return best true ownCount ++ best false libraryCount
+    (name, weight name * if concluded.contains name then 1.0 else if direct.contains name then 0.85 else 0.5)
+  let best := mostRelevant [imported.own, above.weighed weight] wanted ownCount ++ mostRelevant [imported.library] wanted libraryCount
+  return (best.filter fun name => env.contains name && !Linter.isDeprecated env name).toArray
 
 end HierPeft

@@ -48,6 +48,7 @@ class KnownGoal:
         self.fits = situation.fits
         if not self.fits and situation.offer:  # An editor sends none.
             self.fits = tuple(Fit(one.name, "own", rewrites=True) for one in situation.offer.lemmas[:_LEMMAS_BY_TEXT])
+        self.fits = tuple(sorted(self.fits, key=lambda fit: fit.foreign > 1))
         self.lemmas = [fit for fit in self.fits if fit.kind == "own"]
         self.library_lemmas = [fit for fit in self.fits if fit.kind == "library"]
 

@@ -1,10 +1,13 @@
 """Tactics that reduce a goal to others, by the form of its conclusion or by a lemma."""
 
+import re
 from collections.abc import Iterator
 
+from hier_peft.lean.facts import Fit
 from hier_peft.proving.tactics.automation.goal import KnownGoal, Move, given
 
-_COST_BY_KIND = {"hypothesis": 0.8, "rule": 0.9, "own": 1.2, "library": 1.6}
+_COST_BY_KIND = {"hypothesis": 0.8, "rule": 0.9, "own": 1.2, "library": 1.8}
+_LAST_BLANKS = re.compile(r"(?: _)+$")
 
 
 def introduction(goal: KnownGoal) -> Iterator[Move]:
@@ -53,20 +56,18 @@ def unfoldings(goal: KnownGoal) -> Iterator[Move]:
 
 def by_lemmas(goal: KnownGoal) -> Iterator[Move]:
     for kind, cost in _COST_BY_KIND.items():
-        applying = [fit.application for fit in goal.fits if fit.kind == kind and fit.application]
-        applying = [] if kind == "rule" and goal.facts.head == "Or" else applying
-        for rank, one in enumerate([one for one in applying if one.goals][:8]):
-            term = one.term
-            while term.endswith(" _"):
-                term = term.removesuffix(" _")
-            yield Move(cost + 0.15 * rank + 0.2 * (one.goals - 1) + (1.0 if one.guesses else 0.0), f"apply {term}")
-    hypotheses = [fit for fit in goal.fits if fit.kind == "hypothesis"]
-    for cost, fits in ((1.8, [*hypotheses, *goal.lemmas]), (2.6, goal.library_lemmas)):
+        fits = [] if kind == "rule" and goal.facts.head == "Or" else [fit for fit in goal.fits if fit.kind == kind]
+        applying = [(fit, fit.application) for fit in fits if fit.application and fit.application.goals]
+        for rank, (fit, one) in enumerate(applying[:8]):
+            doubt = _doubt(fit, rank) + 0.2 * (one.goals - 1) + (1.0 if one.guesses else 0.0)
+            yield Move(cost + doubt, f"apply {_LAST_BLANKS.sub('', one.term)}")
         for rank, fit in enumerate([fit for fit in fits if fit.rewrites][:5]):
-            yield Move(cost + 0.2 * rank, f"rw [{fit.name}]")
+            yield Move(cost + 0.4 + _doubt(fit, rank), f"rw [{fit.name}]")
         for rank, fit in enumerate([fit for fit in fits if fit.rewrites_back][:4]):
-            yield Move(cost + 0.6 + 0.2 * rank, f"rw [← {fit.name}]")
-    if goal.count_earlier("have :=") < 2:
-        following = [fit.consequence for fit in (*hypotheses, *goal.lemmas) if fit.consequence]
-        for rank, term in enumerate(following[:5]):
-            yield Move(1.8 + 0.25 * rank, f"have := {term}")
+            yield Move(cost + 0.8 + _doubt(fit, rank), f"rw [← {fit.name}]")
+        for rank, fit in enumerate([fit for fit in fits if fit.consequence][:4]):
+            yield Move(cost + 0.6 + _doubt(fit, rank) + goal.count_earlier("have :="), f"have := {fit.consequence}")
+
+
+def _doubt(fit: Fit, rank: int) -> float:
+    return 0.15 * rank + (0.0 if fit.kind == "rule" else 0.3 * min(fit.foreign, 4))
