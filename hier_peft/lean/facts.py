@@ -34,6 +34,7 @@ class Splittable:
     is_in_conclusion: bool
     others: tuple[str, ...]
     is_in_hypothesis: bool = False
+    is_awaited: bool = False
     type: str = ""
     is_own: bool = False
     constructors: int = 2

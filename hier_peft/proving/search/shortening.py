@@ -25,6 +25,8 @@ _OPTIONAL = re.compile(
     re.VERBOSE,
 )
 _UNFOLDS = re.compile(r"unfold ([\w.']+)")
+_NAMED_ARMS = re.compile(r" with\s+\|.*", re.DOTALL)
+_ONLY_BLANKS = re.compile(r"exact ([^\s()]+)(?: _){2,}$")
 _ALTERNATIVE = re.compile(r"\((.*); done\)")
 
 
@@ -119,11 +121,23 @@ class _Shortening:
     def _join_steps(self) -> None:
         """From the last step to the first, so that arms are as short as they get when they are compared."""
         for at in reversed(range(len(self.steps))):
-            counts = self._goal_counts
-            end = next(later for later in range(at + 1, len(counts)) if counts[later] < counts[at])
-            for fewer in _fewer_steps(self.steps[at:end], arms=counts[at + 1] - counts[at] + 1):
-                if self.take([*self.steps[:at], *fewer, *self.steps[end:]]):
+            while True:
+                end, arms = self._end_of(at), self._arms_of(at)
+                before, after = self.steps[:at], self.steps[end:]
+                if not any(self.take([*before, *fewer, *after]) for fewer in _fewer_steps(self.steps[at], arms)):
                     break
+
+    def _end_of(self, at: int) -> int:
+        """Of the proof of the goal that this step is run on."""
+        counts = self._goal_counts
+        return next(later for later in range(at + 1, len(counts)) if counts[later] < counts[at])
+
+    def _arms_of(self, at: int) -> list[list[Step]]:
+        """The proofs of the goals that this step leaves."""
+        starts = [at + 1]
+        while starts[-1] < self._end_of(at):
+            starts.append(self._end_of(starts[-1]))
+        return [self.steps[start:stop] for start, stop in pairwise(starts)]
 
     def _simplify(self, at: int) -> None:
         needed: set[str] = set()  # What a step cannot do without, it seldom can once more is gone.
@@ -138,21 +152,27 @@ class _Shortening:
                 return
 
 
-def _fewer_steps(steps: list[Step], arms: int) -> Iterator[list[Step]]:
-    """For the proof of one goal, whose first step leaves so many."""
-    first, *rest = steps
-    if not rest:
+def _fewer_steps(first: Step, arms: list[list[Step]]) -> Iterator[list[Step]]:
+    """For the proof of one goal."""
+    if not (rest := [step for arm in arms for step in arm]):
         return
-    closers = list(dict.fromkeys([*sorted(rest, key=lambda step: len(step.tactic))[-3:], rest[-1], *_united(steps)]))
-    closers = [closer for closer in closers if "\n" not in closer.tactic]
-    yield from ([closer] for closer in closers)
-    if arms == 1:
+    longest = sorted(dict.fromkeys(rest), key=lambda step: -len(step.tactic))[:3]
+    closers = dict.fromkeys([arms[0][0], rest[-1], *longest, *_united([first, *rest])])
+    on_one_line = [closer for closer in closers if "\n" not in closer.tactic]
+    yield from ([closer] for closer in on_one_line)
+    if len(arms) == 1:
         yield rest
-    else:
-        opening = first.tactic.partition(" with\n")[0].partition(" with |")[0]
-        for closer in closers:
-            source = "+".join(dict.fromkeys([*first.source.split("+"), *closer.source.split("+")]))
-            yield [Step(f"{opening} <;> {closer.tactic}", source)]
+        return
+    yield from ([_for_all_arms(first, closer)] for closer in on_one_line)
+    # What the long arms start with may be all that the short ones need.
+    if len(starts := {arm[0] for arm in arms if len(arm) > 1}) == 1 and "\n" not in (start := starts.pop()).tactic:
+        yield [_for_all_arms(first, start), *(step for arm in arms for step in arm[1:])]
+
+
+def _for_all_arms(first: Step, then: Step) -> Step:
+    opening = _NAMED_ARMS.sub("", first.tactic)
+    source = "+".join(dict.fromkeys([*first.source.split("+"), *then.source.split("+")]))
+    return Step(f"{opening} <;> {then.tactic}", source)
 
 
 def _united(steps: list[Step]) -> Iterator[Step]:
@@ -186,6 +206,8 @@ def _simpler(tactic: str) -> Iterator[tuple[str, str]]:
         bars = [-3, *outside_brackets(choices, r" \| "), len(choices)] if has_choice else []
         for choice in (choices[start + 3 : stop] for start, stop in pairwise(bars)):
             yield f"all but {choice}", before + _ALTERNATIVE.sub(r"\1", choice)
+    if _ONLY_BLANKS.search(tactic):
+        yield "blanks", _ONLY_BLANKS.sub(r"apply \1", tactic)
     for number, (start, stop, items) in enumerate(_lists_in(tactic)):
         for dropped in _parts_of(items):
             kept = ", ".join(item for item in items if item not in dropped)

@@ -21,8 +21,8 @@ def tidy_step(
     A step that still warns or suggests is taken as it is, as any search would take it, unless warnings are refused.
     """
     after = lean.step(state, tactic, timeout)
-    if isinstance(after, Failure) or is_quiet(after):
-        return after
+    if isinstance(after, Failure) or is_quiet(after) or after.goals == state.goals:
+        return after  # A search that fails may suggest how far it got.
     if any(map(_suggested, after.remarks)):
         reason = "what it suggests does not work as written"
         for text in _as_found(after.tactics[-1], after.remarks):

@@ -136,7 +136,11 @@ theorem t (x : BitVec 32) : clear x ≤ x &&& ~~~(x &&& -x) := by
     assert (Path("A.lean").read_text(), "--trust-compiler" in capfd.readouterr().err) == (text, True)
     assert proofs_in(text, trust_compiler=True, time_limit=1)["t"].endswith("bv_decide")
 
-    outcome, _ = fill("axiom cheat : False\nexample : 2 ^ 8 = 256 := sorry", ["exact cheat.elim", "native_decide"], trust_compiler=True)
+    outcome, _ = fill(
+        "axiom cheat : False\nexample : 2 ^ 8 = 256 := sorry",
+        ["exact cheat.elim", "native_decide"],
+        trust_compiler=True,
+    )
     assert statuses(outcome) == ["open"]
 
 

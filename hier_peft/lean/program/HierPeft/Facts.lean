@@ -35,6 +35,8 @@ structure Splittable where
   is_recursive : Bool
   is_in_conclusion : Bool
   is_in_hypothesis : Bool
+  /-- One of the goal's functions matches on it. -/
+  is_awaited : Bool
   /-- The other variables that stand beside it, which an induction on this one can generalize. -/
   others : Array String
   /-- The last part of its type's name. -/
@@ -138,9 +140,21 @@ def constantsBehind (env : Environment) (direct : Array Name) : Array Name := Id
       if isOwn env name then found := found ++ info.value.getUsedConstants.filter (!found.contains ·)
   return found.extract 0 400
 
-def matchesNoPattern (definition : Name) : MetaM Bool := do
-  let some #[equation] ← getEqnsFor? definition | return false
-  forallTelescope (← getConstInfo equation).type fun _ stated => return stated.eq?.all (·.2.1.getAppArgs.all (·.isFVar))
+/-- The numbers of the arguments in which a definition's equations have patterns. -/
+def matchedArguments (definition : Name) : MetaM (Array Nat) := do
+  ((← getEqnsFor? definition).getD #[]).flatMapM fun equation => do
+    forallTelescope (← getConstInfo equation).type fun _ stated => do
+      let arguments := (stated.eq?.map (·.2.1.getAppArgs)).getD #[]
+      return (Array.range arguments.size).filter (!arguments[·]!.isFVar)
+
+/-- The terms on whose constructor it depends how one of the project's functions goes on. -/
+def awaitedIn (parts : Array Expr) : MetaM (Array Expr) := do
+  let env ← getEnv
+  let functions := distinct (parts.filterMap (·.getAppFn.constName?)) |>.filter (isOwn env)
+  functions.flatMapM fun name => do
+    unless env.find? name matches some (.defnInfo _) && !env.isProjectionFn name && !(← isInstance name) do return #[]
+    let matched ← matchedArguments name
+    return (parts.filter (·.isAppOf name)).flatMap fun call => matched.filterMap (call.getAppArgs[·]?)
 
 def unfoldablesOf (direct behind : Array Name) (parts : Array Expr) : MetaM (Array Unfoldable) := do
   let env ← getEnv
@@ -153,7 +167,7 @@ def unfoldablesOf (direct behind : Array Name) (parts : Array Expr) : MetaM (Arr
     let some written ← writtenName? name | return none
     let calls ← (parts.filter (is_own && ·.isAppOf name)).filterM fun call => return !(← inferType call).isForall
     let is_recursive ← isRecursiveDefinition name
-    let is_endless ← pure (is_own && is_recursive) <&&> matchesNoPattern name
+    let is_endless ← pure (is_own && is_recursive) <&&> (·.isEmpty) <$> matchedArguments name
     return some {
       name := written, is_own, is_direct, is_recursive, is_endless
       has_cases := branches env info.value, has_loop := info.value.getUsedConstants.any [``forIn, ``forIn'].contains
@@ -168,7 +182,7 @@ def predicatesOf (direct behind : Array Name) : MetaM (Array Predicate) := do
     let some name ← writtenName? info.name | return none
     return some { name, rules := ← info.ctors.toArray.filterMapM writtenName?, is_direct := direct.contains info.name }
 
-def splittablesOf (conclusion : Expr) : MetaM (Array Splittable) := do
+def splittablesOf (conclusion : Expr) (awaited : Array Expr) : MetaM (Array Splittable) := do
   let env ← getEnv
   let locals ← (← visibleLocals).filterM fun entry => return !entry.isLet && (← isClass? entry.type).isNone
   let premises ← (← hypotheses).mapM (instantiateMVars ·.type)
@@ -190,7 +204,7 @@ def splittablesOf (conclusion : Expr) : MetaM (Array Splittable) := do
       name := toString entry.userName, is_proof, is_recursive := info.isRec, constructors := info.ctors.length
       type := toString (info.name.componentsRev.headD .anonymous), is_own := isOwn env info.name
       is_in_conclusion := conclusion.containsFVar entry.fvarId, others := others.map (toString ·.userName)
-      is_in_hypothesis := premises.any (·.containsFVar entry.fvarId)
+      is_in_hypothesis := premises.any (·.containsFVar entry.fvarId), is_awaited := awaited.contains entry.toExpr
       fixed_indices := ← (indices.filter (!·.isFVar)).mapM oneLine
       patterns := (← indices.filterM fun index => return (← isConstructorApp' index)).size }
 
@@ -237,7 +251,7 @@ def factsOf (goal : MVarId) : MetaM Facts := goal.withContext <| withAllNamed fu
   let recursion := (← getLCtx).foldl (init := #[]) fun all entry => if entry.isAuxDecl then all.push entry else all
   return {
     mentions := direct.map toString, definitions := ← unfoldablesOf direct behind parts
-    predicates := ← predicatesOf direct behind, splittable := ← splittablesOf conclusion
+    predicates := ← predicatesOf direct behind, splittable := ← splittablesOf conclusion (← awaitedIn parts)
     binders := ← bindersOf conclusion, is_general := conclusion.isForall, witnesses := ← witnessesOf conclusion parts
     tactics := (libraryTactics ++ (tacticsByConstant.filter (env.contains ·.2)).map (·.1)).filter parses
     unnamed, conclusion := ← oneLine conclusion, head := toString (head.getAppFn.constName?.getD .anonymous)

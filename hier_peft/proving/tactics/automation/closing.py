@@ -16,7 +16,11 @@ def plain_closers(goal: KnownGoal) -> Iterator[Move]:
     if goal.rules or goal.facts.head != "Eq":
         yield Move(0.7, given("solve_by_elim", goal.rules[:_MOST_RULES], _sides(goal)))
     grind = given("grind", goal.direct, goal.predicates)
-    yield from (Move(0.8, grind), Move(2.0, "grind"), Move(2.0, given("grind +lax", goal.own, goal.endless, goal.predicates)))
+    yield from (
+        Move(0.8, grind),
+        Move(2.0, "grind"),
+        Move(2.0, given("grind +lax", goal.own, goal.endless, goal.predicates)),
+    )
     yield Move(4.0, grind, LONGEST)
     if any(name.startswith("BitVec") for name in goal.facts.mentions):
         yield Move(1.0, "bv_omega")
@@ -30,7 +34,7 @@ def closers_with_lemmas(goal: KnownGoal) -> Iterator[Move]:
             yield Move(0.2, f"exact {fit.application.term}")
     rewrites = [fit.name for fit in goal.lemmas if fit.rewrites and not fit.is_simp][:8]
     from_library = [fit.name for fit in goal.library_lemmas if fit.rewrites and not fit.is_simp][:8]
-    consequences = [fit.consequence for fit in goal.lemmas if fit.consequence][:6]
+    consequences = [fit.consequence for fit in goal.fits if fit.consequence and fit.kind != "library"][:6]
     applying = [fit.name for fit in goal.lemmas if fit.application][:6]
     nearest = [fit.name for fit in goal.lemmas]
     fitting = _fitting(goal.lemmas)
@@ -46,6 +50,7 @@ def closers_with_lemmas(goal: KnownGoal) -> Iterator[Move]:
         yield Move(3.4, given("grind +lax", goal.own, goal.endless, goal.predicates, fitting[:8], nearest[:20]), LONGER)
     for rank, lemma in enumerate(rewrites):
         yield Move(1.8 + 0.2 * rank, given("simp", goal.direct, [lemma, "*"]))
+        yield Move(1.5 + 0.2 * rank, f"simp only [{lemma}] at *")
     for rank, lemma in enumerate(from_library):
         yield Move(2.0 + 0.2 * rank, given("simp_all", goal.direct, [lemma]))
     if library := _fitting(goal.library_lemmas)[:8]:
@@ -54,9 +59,10 @@ def closers_with_lemmas(goal: KnownGoal) -> Iterator[Move]:
 
 def lean_searches(goal: KnownGoal) -> Iterator[Move]:
     """`+suggestions` takes Lean's own ranking of the lemmas of all imports."""
-    yield from (Move(3.0, "exact?", LONGER), Move(3.2, given("grind? +suggestions", goal.direct), LONGER))
-    if not goal.earlier:
-        yield from (Move(3.6, "simp_all? +suggestions", LONGER), Move(4.2, "try?", 0.3))
+    later = 1.0 if goal.depth else 0.0
+    yield from (Move(3.0 + later, "exact?", LONGER), Move(3.4 + later, "grind? +suggestions", LONGER))
+    if not goal.depth:
+        yield from (Move(3.8, "simp_all? +suggestions", LONGER), Move(4.8, "try?", 0.3))
 
 
 def _fitting(fits: Sequence[Fit]) -> list[str]:

@@ -56,6 +56,10 @@ class KnownGoal:
         """Of the steps that have led to this goal."""
         return sum(bool(re.search(pattern, step)) for step in self.earlier)
 
+    @property
+    def depth(self) -> int:
+        return len(self.earlier) - self.count_earlier("^intro")
+
     def with_names(self, tactic: str) -> str:
         """After a `rename_i`, if it mentions a local that has no name yet."""
         words = set(WORD.findall(re.sub(r"\.[\w']+", "", tactic)))

@@ -20,7 +20,11 @@ def by_conclusion(goal: KnownGoal) -> Iterator[Move]:
     if facts.binders:
         return
     if facts.head == "Eq":
-        yield from (Move(1.6, "ext"), Move(1.8, "congr 1"))
+        yield from (
+            Move(0.6, f"funext point{goal.count_earlier('funext') or ''}"),
+            Move(1.6, "ext"),
+            Move(1.8, "congr 1"),
+        )
     elif facts.head == "Or":
         yield from (Move(1.2, "left"), Move(1.2, "right"))
     elif facts.head == "Exists":

@@ -11,10 +11,10 @@ _MVCGEN = "set_option mvcgen.warning false in mvcgen"
 
 def inductions(goal: KnownGoal) -> Iterator[Move]:
     """One a proof, and near its start."""
-    if goal.count_earlier(r"induction\b") or len(goal.earlier) - goal.count_earlier("^intro") > 2:
+    if goal.count_earlier(r"induction\b") or goal.depth > 2:
         return
     recursive = [one for one in goal.facts.splittable if one.is_recursive and _matters(one)]
-    recursive.sort(key=lambda one: (not one.is_proof, one.type == "Nat", not one.is_in_conclusion, one.patterns))
+    recursive.sort(key=lambda one: (not one.is_proof, one.patterns, *_unlikeliness(one)))
     for rank, one in enumerate(recursive[:4]):
         cost, opening = 1.0 + 0.5 * rank, _with_variable_indices(one)
         if one.others:
@@ -28,6 +28,10 @@ def inductions(goal: KnownGoal) -> Iterator[Move]:
 
 def _matters(one: Splittable) -> bool:
     return one.is_proof or one.is_in_conclusion or one.is_in_hypothesis
+
+
+def _unlikeliness(one: Splittable) -> tuple[bool, ...]:
+    return not one.is_awaited, one.constructors == 1, one.type in ("Nat", "Int"), not one.is_in_conclusion
 
 
 def _with_variable_indices(one: Splittable) -> str:
@@ -50,10 +54,9 @@ def case_splits(goal: KnownGoal) -> Iterator[Move]:
             is_blind = one.is_recursive and not one.patterns
             yield Move((2.4 if is_blind else 1.0) + 0.3 * rank + repeats, f"cases {one.name}")
     data = [one for one in facts.splittable if not one.is_proof and _matters(one)]
-    data.sort(key=lambda one: (one.constructors == 1, one.type in ("Nat", "Int"), not one.is_in_conclusion))
-    for rank, one in enumerate(data[:4]):
-        yield Move(2.0 + 0.3 * rank + repeats, f"cases {one.name}")
-        if facts.siblings and not goal.earlier:
+    for rank, one in enumerate(sorted(data, key=_unlikeliness)[:4]):
+        yield Move((1.1 if one.is_awaited and goal.depth else 2.0) + 0.3 * rank + repeats, f"cases {one.name}")
+        if facts.siblings and not goal.depth:
             yield Move(0.9, f"cases {one.name} <;> {given('simp', goal.own, facts.siblings)}")
     yield Move(0.9, "split")
     for rank, term in enumerate(facts.scrutinized):
