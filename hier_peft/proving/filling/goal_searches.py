@@ -93,8 +93,8 @@ class GoalSearches:
         placed: PlacedGoal,
         stages: Round,
         avoided: frozenset[str],
-        check: Check | None = None,
         seconds_used: float = 0.0,
+        check: Check | None = None,
     ) -> Searched:
         key, search = self._key(placed, "anew", sorted(avoided), bool(check)), self._new_search(placed)
         search.avoided = avoided

@@ -80,7 +80,7 @@ class HoleSearches:
 
     def search_in_place(self, placed: PlacedGoal, check: Check | None) -> Searched:
         """A new search with all stages at once, for a proof that passes `check` too."""
-        return self.goals.search_anew(placed, self.goals.source.stages, self._refuted_for(placed.file), check)
+        return self.goals.search_anew(placed, self.goals.source.stages, self._refuted_for(placed.file), check=check)
 
     def _words(self, is_wanted: Callable[[FileWithHoles, HoleState], bool]) -> dict[FileWithHoles, set[int]]:
         return {
@@ -133,14 +133,14 @@ class HoleSearches:
         """A proof that cites an open hole stays if there is no other, unless that hole is false."""
         state, refuted = self.state_of(file, hole), self._refuted_for(file)
         stages = self.goals.source.stages
-        stages = tuple(stage for stage in stages if not stage.may_ask_model) or stages
+        cheap = tuple(stage for stage in stages if stage in (Stage.QUICK, Stage.LEMMAS)) or stages
         for goal in hole.goals:
-            earlier = state.searched[goal.text]
-            if unfinished[file].intersection(earlier.cited_holes):
-                placed = PlacedGoal(file, lean, hole, goal)
-                now = self.goals.search_anew(placed, stages, unfinished[file] | refuted, seconds_used=earlier.seconds)
-                if now.proof or refuted.intersection(earlier.cited_holes):
-                    state.searched[goal.text] = now
+            earlier, placed = state.searched[goal.text], PlacedGoal(file, lean, hole, goal)
+            if refuted.intersection(earlier.cited_holes):
+                state.searched[goal.text] = self.goals.search_anew(placed, stages, refuted, earlier.seconds)
+            elif unfinished[file].intersection(earlier.cited_holes):
+                now = self.goals.search_anew(placed, cheap, unfinished[file] | refuted, earlier.seconds)
+                state.searched[goal.text] = now if now.proof else earlier
 
     def _tell(self, file: FileWithHoles, state: HoleState) -> None:
         if self.goals.is_staged and not state.is_open:

@@ -16,7 +16,7 @@ _PROSE = re.compile(r"\n[ \t]*\n(?s:.*)|(?:\s+-- .*)+\Z")
 def tidy_step(
     lean: Lean, state: ProofState, tactic: str, timeout: float, refuses_warnings: bool
 ) -> ProofState | Failure:
-    """In place of a step that makes a suggestion, what it suggests is run.
+    """In place of a step that makes a suggestion, what it suggests is run. An argument that draws a warning goes.
 
     A step that still warns or suggests is taken as it is, as any search would take it, unless warnings are refused.
     """
@@ -29,6 +29,10 @@ def tidy_step(
             found = lean.step(state, text, timeout)
             if isinstance(found, ProofState) and is_quiet(found) and len(found.goals) <= len(after.goals):
                 return found
+    elif (fewer := _without_warned_arguments(after.tactics[-1], after.remarks)) != after.tactics[-1] and (
+        found := tidy_step(lean, state, fewer, timeout, refuses_warnings)
+    ):
+        return found
     else:
         reason = next(remark.text for remark in after.remarks if remark.is_warning)
     return Failure(FailureKind.REFUSED, reason) if refuses_warnings else after
@@ -36,6 +40,20 @@ def tidy_step(
 
 def is_quiet(state: ProofState) -> bool:
     return not any(one.is_warning or _suggested(one) for one in state.remarks)
+
+
+def _without_warned_arguments(tactic: str, remarks: Sequence[Remark]) -> str:
+    """Such as a lemma that `grind` has anyway."""
+    data = tactic.encode()
+    for start, stop in sorted({remark.range for remark in remarks if remark.is_warning}, reverse=True):
+        before, after = data[:start], data[stop:]
+        if before.endswith(b", ") and after.startswith((b",", b"]")):
+            data = before.removesuffix(b", ") + after
+        elif before.endswith(b"[") and after.startswith(b", "):
+            data = before + after.removeprefix(b", ")
+        elif before.endswith(b" [") and after.startswith(b"]"):
+            data = before.removesuffix(b" [") + after.removeprefix(b"]")
+    return data.decode(errors="replace")
 
 
 def _suggested(remark: Remark) -> list[str]:

@@ -124,7 +124,7 @@ def test_a_false_goal_does_not_wait_for_a_model():
 
 def test_a_refuted_lemma_of_a_file_that_is_searched_later_is_not_cited():
     make_project(
-        A="import P.B\ntheorem other_way : 2 ≤ 3 := sorry\ntheorem no_other_way (a b : Nat) : a * b ≤ a * b * b + 0 := sorry\n",
+        A="import P.B\ntheorem other_way : 2 ≤ 3 := sorry\ntheorem no_other_way (a : Nat) : a ≤ a * a := sorry\n",
         B="theorem wrong (a b : Nat) : a ≤ b := sorry\n",
     )
     options = {"tactics": ["apply wrong", "decide"], "counterexamples": True, "workers": 1, "output": "run"}

@@ -39,10 +39,9 @@ def make_project(**files):
 def test_the_one_command_fills_a_project_without_torch():
     shutil.copytree(CASES / "verif", ".", dirs_exist_ok=True)
     build()
-    # The limits are for a busy machine, and one expansion spares a long wait for a hole that stays open.
     code = """import sys, hier_peft
-outcome = hier_peft.fill(".", write=True, output="run", expansions=1, tactic_timeout=40, time_limit=100)
-print(outcome.count("proved"), outcome.count("open"), len(outcome.holes), "torch" in sys.modules)"""
+outcome = hier_peft.fill(".", write=True, output="run", time_limit=5)
+print(outcome.count("proved"), outcome.count("open") + outcome.count("false"), len(outcome.holes), "torch" in sys.modules)"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     proved, still_open, holes, has_torch = done.stdout.split()
     assert (int(proved) >= 9, int(proved) + int(still_open), holes, has_torch) == (True, 12, "12", "False")
@@ -52,7 +51,7 @@ print(outcome.count("proved"), outcome.count("open"), len(outcome.holes), "torch
 
 
 def test_easy_proofs_of_all_holes_come_before_any_dear_search_and_are_remembered(capfd):
-    text = "theorem hard (n : Nat) : n * n = 7 := by\n  sorry\ntheorem easy (a : Nat) : a < a + 2 := by\n  sorry\n"
+    text = "theorem hard (n : Nat) : n * n ≠ 7 := by\n  sorry\ntheorem easy (a : Nat) : a < a + 2 := by\n  sorry\n"
     asked = []
 
     def source(_):
@@ -130,10 +129,13 @@ def test_a_step_that_is_not_needed_is_dropped_and_one_that_warns_is_not_taken():
     assert outcome.holes[0].proof == ["omega"]
 
 
-def test_arms_hold_their_proofs():
+def test_arms_hold_their_proofs_unless_one_does_for_all():
     tactics = (CASES / "style.txt").read_text().splitlines()
     _, after = fill((CASES / "Style.lean").read_text(), tactics)
-    assert "  induction l with\n  | nil => simp [len]\n  | cons a l ih => simp [len, *]\n" in after
+    assert "  induction l <;> simp [len, *]\n" in after
+    tactics = [tactics[1], "exact congrArg Nat.succ ih", "exact Eq.refl 0"]
+    _, unlike = fill((CASES / "Style.lean").read_text(), tactics)
+    assert "  induction l with\n  | nil => exact Eq.refl 0\n  | cons a l ih => exact congrArg Nat.succ ih\n" in unlike
     assert [line for line in stock_lean(find_toolchain(), after)[1].splitlines() if "sorry" not in line] == []
 
 

@@ -162,6 +162,7 @@ LEN = "namespace A\ndef len : List α → Nat\n  | [] => 0\n  | _ :: l => len l 
             r"simp_all \[len, Nat.add_comm\]$",
         ),
         (": len [1] = 1 := by sorry", ["(unfold A.len; rfl)"], r"\(unfold len; rfl\)$"),
+        ("(l : List α) : len (l ++ []) = len l := by sorry", ["grind [= List.append_nil]"], "grind$"),
         ("(a : Nat) : a ≤ a := by sorry", ["first | (fail; done) | (omega; done)"], "omega$"),
         ("(a : Nat) : a = a ∧ a < a + 2 := by constructor <;> sorry", ["rfl", "omega"], "omega$"),
     ],

@@ -106,8 +106,8 @@ class OneAtATime:
 @pytest.mark.lean
 def test_waiting_for_another_workers_turn_costs_no_time(monkeypatch):
     model = OneAtATime(workers=3)
-    for module in ("hier_peft.lean.pool", "hier_peft.proving.tactics.source"):
-        monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: model.seconds), raising=False)
+    monkeypatch.setattr("hier_peft.lean.Lean.clock", lambda _: model.seconds)
+    monkeypatch.setattr("hier_peft.proving.tactics.source.time", SimpleNamespace(monotonic=lambda: model.seconds))
 
     def proved(time_limit):
         outcome = hier_peft.prove_all(THEOREMS[:3], f"{time_limit}", model=model, k=1, workers=3, time_limit=time_limit)

@@ -110,14 +110,14 @@ def withAllNamed (action : Array String → MetaM α) : MetaM α := do
       (context, names) := (context.setUserName entry.fvarId name.toName, names.push name)
   withLCtx context (← getLocalInstances) (action names)
 
-/-- The applications and constants in some terms that mention no bound variable, outermost first. -/
-partial def closedParts (terms : Array Expr) : Array Expr := (terms.foldl visit (#[], {})).1
+/-- The applications, constants and variables in some terms, outermost first. -/
+partial def allParts (terms : Array Expr) : Array Expr := (terms.foldl visit (#[], {})).1
 where
   visit (state : Array Expr × Std.HashSet Expr) (e : Expr) : Array Expr × Std.HashSet Expr :=
     if state.2.contains e || state.2.size > 2000 then state else
     let (found, seen) := (state.1, state.2.insert e)
     match e with
-    | .app .. | .const .. | .fvar _ => e.getAppArgs.foldl visit (if e.hasLooseBVars then found else found.push e, seen)
+    | .app .. | .const .. | .fvar _ => e.getAppArgs.foldl visit (found.push e, seen)
     | .forallE _ type body _ | .lam _ type body _ => visit (visit (found, seen) type) body
     | .letE _ _ value body _ => visit (visit (found, seen) value) body
     | .mdata _ inner | .proj _ _ inner => visit (found, seen) inner
@@ -125,7 +125,7 @@ where
 
 /-- Of the conclusion, and then of the hypotheses, the last first. -/
 def partsOfGoal (conclusion : Expr) : MetaM (Array Expr) :=
-  return closedParts (#[conclusion] ++ (← (← hypotheses).reverse.mapM (instantiateMVars ·.type)))
+  return allParts (#[conclusion] ++ (← (← hypotheses).reverse.mapM (instantiateMVars ·.type)))
 
 def branches (env : Environment) (e : Expr) : Bool :=
   e.getUsedConstants.any fun name => [``ite, ``dite, ``cond].contains name || isMatcherCore env name
@@ -217,10 +217,11 @@ def bindersOf (conclusion : Expr) : MetaM (Array String) := do
     let stem := if !entry.userName.hasMacroScopes then toString entry.userName else if isProof then "h" else "x"
     return names.push (unusedName stem fun name => names.contains name || context.usesUserName name.toName)
 
-/-- Variables first, since they are the likeliest. -/
+/-- Variables first, and then small terms before large ones. -/
 def witnessesOf (conclusion : Expr) (parts : Array Expr) : MetaM (Array String) := do
   let some (type, _) := (← whnf conclusion).app2? ``Exists | return #[]
-  let terms := (← visibleLocals).reverse.map (·.toExpr) ++ parts.filter (!·.isFVar)
+  let bySize := ((parts.filter (!·.isFVar)).toList.mergeSort (·.approxDepth ≤ ·.approxDepth)).toArray
+  let terms := (← visibleLocals).reverse.map (·.toExpr) ++ bySize
   let fitting ← terms.filterM fun term => do withReducible (withNewMCtxDepth (isDefEq (← inferType term) type))
   (fitting.extract 0 10).mapM oneLine
 
@@ -244,7 +245,7 @@ def tacticsByConstant : Array (String × Name) :=
 
 def factsOf (goal : MVarId) : MetaM Facts := goal.withContext <| withAllNamed fun unnamed => do
   let (env, conclusion) := (← getEnv, (← instantiateMVars (← goal.getType)).cleanupAnnotations)
-  let (direct, parts) := (← constantsOf goal, ← partsOfGoal conclusion)
+  let (direct, parts) := (← constantsOf goal, (← partsOfGoal conclusion).filter (!·.hasLooseBVars))
   let behind := constantsBehind env direct
   let parses (tactic : String) := (Parser.runParserCategory env `tactic tactic).isOk
   let head ← if conclusion.getAppFn.constName?.any (isOwn env) then whnf conclusion else pure conclusion

@@ -106,22 +106,29 @@ def consequenceOf (name : String) (type : Expr) (locals : Array LocalDecl) : Met
 def occursIn (parts : Array Expr) (pattern : Expr) : MetaM Bool := do
   let some head := pattern.getAppFn.constName? | return false
   let alike := parts.filter (·.isAppOfArity head pattern.getAppNumArgs)
-  (alike.extract 0 16).anyM fun part => withoutModifyingState (withReducibleAndInstances (isDefEq pattern part))
+  (alike.extract 0 16).anyM fun part =>
+    -- Under a binder, having the pattern's constants must do.
+    if part.hasLooseBVars then pure (pattern.getUsedConstants.all part.getUsedConstants.contains)
+    else withoutModifyingState (withReducibleAndInstances (isDefEq pattern part))
 
 def sidesOf? (statement : Expr) : Option (Expr × Expr) := statement.iff? <|> statement.eq?.map (·.2)
 
-/-- Whether its left side stands in its larger right side, so that `simp` would rewrite by it for ever. -/
-def grows (type : Expr) : MetaM Bool := forallTelescope type fun _ stated => do
-  let some (left, right) := sidesOf? stated | return false
-  let some (pattern, _) := sidesOf? (← openStatement type).conclusion | return false
-  pure (right.approxDepth > left.approxDepth) <&&> occursIn (closedParts #[right]) pattern
+/-- Whether `simp` can rewrite by it in that direction: the pattern gives all variables, and the result lacks it. -/
+def canRewrite (type : Expr) (isBackwards : Bool) : MetaM Bool := forallTelescope type fun arguments stated => do
+  let turned (sides : Expr × Expr) := if isBackwards then (sides.2, sides.1) else sides
+  let some (start, result) := (sidesOf? stated).map turned | return false
+  let some (pattern, _) := (sidesOf? (← openStatement type).conclusion).map turned | return false
+  let isGuessed ← arguments.anyM fun argument => do
+    let (id, isData) := (argument.fvarId!, !(← isProof argument) && (← isClass? (← inferType argument)).isNone)
+    return isData && result.containsFVar id && !start.containsFVar id
+  return !isGuessed && !(← pure (decide (result.approxDepth > start.approxDepth)) <&&> occursIn (allParts #[result]) pattern)
 
 /-- Whether it rewrites one of `parts`, and whether one of `concluded` from right to left. -/
 def rewritesOf (type : Expr) (parts concluded : Array Expr) : MetaM (Bool × Bool) := do
   let opened ← openStatement type
   let some (left, right) := sidesOf? opened.conclusion
     | return ((← opened.unproved).isEmpty && (← occursIn parts (opened.conclusion.not?.getD opened.conclusion)), false)
-  return (← occursIn parts left <&&> notM (grows type), ← occursIn concluded right)
+  return (← occursIn parts left <&&> canRewrite type false, ← occursIn concluded right <&&> canRewrite type true)
 
 /-- One lemma must not take long, and one that fails is merely of no use. -/
 def orElseSoon (default : α) (action : MetaM α) : MetaM α :=
@@ -135,7 +142,7 @@ def isPlumbing (env : Environment) (name : Name) : Bool :=
 def fitsOf (goal : MVarId) : MetaM (Array Fit) := goal.withContext <| withAllNamed fun _ => do
   let (env, target) := (← getEnv, (← instantiateMVars (← goal.getType)).cleanupAnnotations)
   let locals := (← hypotheses).reverse
-  let (parts, concluded) := (← partsOfGoal target, closedParts #[target])
+  let (parts, concluded) := (← partsOfGoal target, allParts #[target])
   let known := constantsBehind env (← constantsOf goal)
   let complete (fit : Fit) (type : Expr) (locals : Array LocalDecl) : MetaM Fit := do
     let application ← orElseSoon none (applicationOf fit.name type target locals)
@@ -148,7 +155,7 @@ def fitsOf (goal : MVarId) : MetaM (Array Fit) := goal.withContext <| withAllNam
     let is_simp := (← getSimpTheorems).isLemma (.decl constant)
     let declaration := toString ((privateToUserName? constant).getD constant)
     let type ← inferType (← mkConstWithFreshMVarLevels constant)
-    let foreign ← type.getUsedConstants.filterM fun name => return !known.contains name && !isPlumbing env name && !(← isInstance name)
+    let foreign ← (subjectsOf type).filterM fun name => return !known.contains name && !isPlumbing env name && !(← isInstance name)
     some <$> complete { name, kind, declaration, is_simp, foreign := foreign.size } type locals
   let general ← locals.filterM fun entry => return (← instantiateMVars entry.type).cleanupAnnotations.isForall
   let own ← general.mapM fun entry => do

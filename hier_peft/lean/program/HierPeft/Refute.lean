@@ -125,7 +125,7 @@ def statementOf (goal : MVarId) : MetaM Expr := goal.withContext do
   return general.instantiateLevelParams levels (levels.map fun level => if isBareSort level then 1 else 0)
 
 def numbersIn (e : Expr) : Array Nat :=
-  (closedParts #[e]).filterMap fun part => if part.isAppOfArity ``OfNat.ofNat 3 then part.appFn!.appArg!.rawNatLit? else none
+  (allParts #[e]).filterMap fun part => if part.isAppOfArity ``OfNat.ofNat 3 then part.appFn!.appArg!.rawNatLit? else none
 
 def mostTrials := 600
 

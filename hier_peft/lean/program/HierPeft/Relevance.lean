@@ -18,12 +18,23 @@ def isGenerated (name : Name) : Bool :=
       (last.splitOn "induct").length > 1 || last.endsWith "_unfolding"
   | _ => true
 
-def Shelf.add (shelf : Shelf) (name : Name) (info : ConstantInfo) : Shelf := Id.run do
-  -- To a `module`, an imported theorem looks like an axiom.
-  unless info matches .thmInfo _ | .axiomInfo _ do return shelf
-  if ((privateToUserName? name).getD name).isInternalDetail || isGenerated name then return shelf
+/-- To a `module`, an imported theorem looks like an axiom, as does a definition whose body is hidden. -/
+def isTheorem (env : Environment) (info : ConstantInfo) : Bool := by
+  first
+  | exact info matches .thmInfo _ || info matches .axiomInfo _ && wasOriginallyTheorem env info.name
+  | exact info matches .thmInfo _
+
+/-- The constants of a statement, but for those of the instances that it asks for, which no goal shows. -/
+def subjectsOf (statement : Expr) : Array Name := (withoutInstances statement).getUsedConstants
+where
+  withoutInstances : Expr → Expr
+    | .forallE _ domain body kind => if kind.isInstImplicit then withoutInstances body else .app domain (withoutInstances body)
+    | conclusion => conclusion
+
+def Shelf.add (env : Environment) (shelf : Shelf) (name : Name) (info : ConstantInfo) : Shelf := Id.run do
+  if !isTheorem env info || ((privateToUserName? name).getD name).isInternalDetail || isGenerated name then return shelf
   let ⟨theorems, mentioning, totals⟩ := shelf
-  let mentioning := info.type.getUsedConstants.foldl (init := mentioning) fun table constant =>
+  let mentioning := (subjectsOf info.type).foldl (init := mentioning) fun table constant =>
     let known := table.getD constant #[]
     -- Taken out first, so that the array is not copied.
     (table.erase constant).insert constant (known.push theorems.size)
@@ -58,7 +69,7 @@ def shelvesOfImports (env : Environment) : IO ImportedShelves := do
   let root := env.mainModule.getRoot
   if let some known := (← importedShelves.get).filter (·.root == root) then return known
   let shelve (wanted : Bool) : Shelf :=
-    env.constants.map₁.fold (fun shelf name info => if isOwn env name == wanted then shelf.add name info else shelf) {}
+    env.constants.map₁.fold (fun shelf name info => if isOwn env name == wanted then shelf.add env name info else shelf) {}
   let (own, library) := (shelve true, shelve false)
   let shelves := { root, own := own.weighed (weightAmong [own, library]), library := library.weighed (weightAmong [own, library]) }
   importedShelves.set (some shelves)
@@ -83,7 +94,7 @@ def mostRelevant (shelves : List Shelf) (wanted : Array (Name × Float)) (count 
 /-- So many of the project's own, and then so many of the large libraries', each with the most relevant first. -/
 def relevantTheorems (goal : MVarId) (ownCount libraryCount : Nat) : MetaM (Array Name) := do
   let env ← getEnv
-  let (imported, above) := (← shelvesOfImports env, env.constants.foldStage2 Shelf.add {})
+  let (imported, above) := (← shelvesOfImports env, env.constants.foldStage2 (Shelf.add env) {})
   let weight := weightAmong [imported.own, imported.library, above]
   let (concluded, direct) := ((← instantiateMVars (← goal.getType)).getUsedConstants, ← constantsOf goal)
   let wanted := (constantsBehind env direct).map fun name =>

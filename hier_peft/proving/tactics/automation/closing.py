@@ -44,7 +44,7 @@ def closers_with_lemmas(goal: KnownGoal) -> Iterator[Move]:
     if nearest:
         yield Move(1.2, given("solve_by_elim", consequences, applying, goal.rules[:_MOST_RULES], _sides(goal)))
         yield Move(1.3, given("grind +lax", goal.direct, goal.predicates, fitting[:8], nearest[:4]))
-        yield Move(2.2, given("grind +lax", fitting[:8], nearest[:8]))
+        yield Move(2.5, given("grind +lax", fitting[:8], nearest[:8]))
         yield Move(2.4, given("simp_all", goal.own, nearest[:5]))
         yield Move(3.0, given("solve_by_elim", consequences, nearest[:8], _sides(goal)))
         yield Move(3.4, given("grind +lax", goal.own, goal.endless, goal.predicates, fitting[:8], nearest[:20]), LONGER)
@@ -53,8 +53,11 @@ def closers_with_lemmas(goal: KnownGoal) -> Iterator[Move]:
         yield Move(1.5 + 0.2 * rank, f"simp only [{lemma}] at *")
     for rank, lemma in enumerate(from_library):
         yield Move(2.0 + 0.2 * rank, given("simp_all", goal.direct, [lemma]))
-    if library := _fitting(goal.library_lemmas)[:8]:
-        yield Move(2.6, given("grind +lax", goal.direct, goal.predicates, fitting[:4], library))
+    backwards = [fit.name for fit in (*goal.lemmas, *goal.library_lemmas) if fit.rewrites_back and fit.foreign < 3]
+    for rank, lemma in enumerate(backwards[:6]):
+        yield Move(2.0 + 0.15 * rank, given("simp", goal.direct, [f"← {lemma}"]))
+    if library := [*_fitting(goal.library_lemmas)[:8], *(fit.name for fit in goal.library_lemmas[:6])]:
+        yield Move(2.0, given("grind +lax", goal.direct, goal.predicates, fitting[:4], nearest[:4], library))
 
 
 def lean_searches(goal: KnownGoal) -> Iterator[Move]:

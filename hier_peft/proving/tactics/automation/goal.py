@@ -60,8 +60,9 @@ class KnownGoal:
     def depth(self) -> int:
         return len(self.earlier) - self.count_earlier("^intro")
 
-    def with_names(self, tactic: str) -> str:
-        """After a `rename_i`, if it mentions a local that has no name yet."""
+    def as_written(self, tactic: str) -> str:
+        """After a `rename_i` if it mentions a local with no name, and with the proofs that Lean does not print."""
+        tactic = tactic.replace("⋯", "(by grind)")
         words = set(WORD.findall(re.sub(r"\.[\w']+", "", tactic)))
         names = " ".join(name if name in words else "_" for name in self.facts.unnamed).lstrip("_ ")
         return f"rename_i {names}\n{tactic}" if names else tactic

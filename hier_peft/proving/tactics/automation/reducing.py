@@ -42,7 +42,7 @@ def _witnesses(goal: KnownGoal) -> list[str]:
     derived = [f"{number} + 1" for number in numbers[:2]] + [f"{number} - 1" for number in numbers[:2]]
     derived += [f"{number} / {literal}" for number in numbers[:2] for literal in literals[:1]]
     derived += [f"{larger} - {smaller}" for larger in numbers[:2] for smaller in numbers[:2] if larger != smaller]
-    return list(dict.fromkeys([*terms[:6], *derived, "0", "1", "[]", "default"]))
+    return list(dict.fromkeys([*terms[:8], *derived, "0", "1", "[]", "default"]))
 
 
 def unfoldings(goal: KnownGoal) -> Iterator[Move]:

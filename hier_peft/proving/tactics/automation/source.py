@@ -21,7 +21,7 @@ class Automation(TacticSource):
 
     def generate(self, request: Request) -> list[Candidate]:
         goal = KnownGoal(request.situation)
-        moves = [move._replace(tactic=goal.with_names(move.tactic)) for move in _moves(goal, request.situation)]
+        moves = [move._replace(tactic=goal.as_written(move.tactic)) for move in _moves(goal, request.situation)]
         return [
             Candidate(move.tactic, -move.cost, source=AUTOMATION, share_of_timeout=move.share_of_timeout)
             for move in sorted(moves, key=lambda move: move.cost)
