@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
 from hier_peft.common.lean_text.proofs import one_for_all, outside_brackets
 from hier_peft.common.lean_text.syntax import COMMENT, mask
-from hier_peft.lean import Failure, Lean, ProofState
+from hier_peft.lean import Failure, Lean, ProofState, TheoremError
 from hier_peft.lean.results import Closed
 from hier_peft.lean.theorems import Theorem
 from hier_peft.proving.search.state import Check
@@ -25,6 +26,7 @@ _OPTIONAL = re.compile(
     re.VERBOSE,
 )
 _UNFOLDS = re.compile(r"unfold ([\w.']+)")
+_SIMPLIFIES = re.compile(r"\b(?:simp|grind|unfold)")
 _NAMED_ARMS = re.compile(r" with\s+\|.*", re.DOTALL)
 _ONLY_BLANKS = re.compile(r"exact ([^\s()]+)(?: _){2,}$")
 _ALTERNATIVE = re.compile(r"\((.*); done\)")
@@ -69,8 +71,10 @@ def proof_of_all(lean: Lean, goals: Sequence[Theorem], proofs: Sequence[list[str
     """For a hole with several goals, from a proof of each: one of those if it does for all."""
 
     def closes(goal: Theorem, proof: list[str]) -> bool:
-        after = lean.step(lean.pose(goal), "\n".join(proof), timeout)
-        return isinstance(after, ProofState) and not after.goals and is_quiet(after)
+        with suppress(TheoremError):
+            after = lean.step(lean.pose(goal), "\n".join(proof), timeout)
+            return isinstance(after, ProofState) and not after.goals and is_quiet(after)
+        return False
 
     for proof in sorted(proofs, key=len):
         if all(own == proof or closes(goal, proof) for goal, own in zip(goals, proofs, strict=True)):
@@ -180,9 +184,8 @@ def _united(steps: list[Step]) -> Iterator[Step]:
     text = "\n".join(step.tactic for step in steps)
     items = [*_UNFOLDS.findall(text), *(item for _, _, listed in _lists_in(text) for item in listed)]
     listed = ", ".join(dict.fromkeys(item for item in items if item != "*"))
-    for word, tactic in (("simp", "simp_all"), ("grind", "grind +lax")):
-        if word in text:
-            yield Step(f"{tactic} [{listed}]" if listed else tactic, steps[-1].source)
+    for tactic in ("simp_all", "grind +lax") if _SIMPLIFIES.search(text) else ():
+        yield Step(f"{tactic} [{listed}]" if listed else tactic, steps[-1].source)
 
 
 def _lists_in(tactic: str) -> Iterator[tuple[int, int, list[str]]]:
