@@ -41,7 +41,8 @@ def test_the_one_command_fills_a_project_without_torch():
     build()
     code = """import sys, hier_peft
 outcome = hier_peft.fill(".", write=True, output="run", time_limit=5)
-print(outcome.count("proved"), outcome.count("open") + outcome.count("false"), len(outcome.holes), "torch" in sys.modules)"""
+left = outcome.count("open") + outcome.count("false")
+print(outcome.count("proved"), left, len(outcome.holes), "torch" in sys.modules)"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     proved, still_open, holes, has_torch = done.stdout.split()
     assert (int(proved) >= 9, int(proved) + int(still_open), holes, has_torch) == (True, 12, "12", "False")
