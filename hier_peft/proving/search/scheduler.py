@@ -10,7 +10,7 @@ from functools import partial
 
 from hier_peft.common.lean_text.goals import Goal
 from hier_peft.data.prompts.examples import ProofContext
-from hier_peft.lean import Lean, ProofState, Proved, TheoremError
+from hier_peft.lean import Failure, Lean, ProofState, Proved, TheoremError
 from hier_peft.lean.results import Closed
 from hier_peft.lean.sketches import SketchGoal
 from hier_peft.proving.search.budget import OutOfTime
@@ -19,7 +19,7 @@ from hier_peft.proving.search.pairs import failed_steps, preference_pairs
 from hier_peft.proving.search.plan import SearchPlan
 from hier_peft.proving.search.result import PROMPT_TOO_LONG, Ending, Result
 from hier_peft.proving.search.settings import BEST_FIRST, SAMPLING, WHOLE_PROOF
-from hier_peft.proving.search.shortening import Step, shortened
+from hier_peft.proving.search.shortening import Proof, shortened
 from hier_peft.proving.search.state import Check, Search
 from hier_peft.proving.search.strategies import best_first, single_pass, whole_proof
 from hier_peft.proving.search.tidy_proofs import as_written
@@ -150,8 +150,10 @@ def _record_proof(trials: Trials, root: ProofState, found: Closed) -> None:
     reached = search.reached(root)
     states = [] if search.settings.strategy == WHOLE_PROOF else [reached[path] for path in paths[:-1]]
     if search.plan.is_tidy and states:
-        if shorter := shortened(lean, root, list(map(Step, found.tactics, sources)), trials.check, timeout):
-            found, sources, states = shorter
+        outcomes = search.shared.outcomes.values()
+        seconds = [spent for one, spent in outcomes if not isinstance(one, Failure) and one.tactics in paths]
+        proof = Proof(found, sources, states)
+        found, sources, states = shortened(lean, proof, trials.check, max(seconds, default=0.0), timeout)
         trace.written = as_written(lean, states, found.tactics, timeout)
     result.proof, result.sources, result.attempt = list(found.tactics), sources, trials.attempt
     result.failure = result.message = trace.closest = None

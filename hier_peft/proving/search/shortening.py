@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -37,24 +38,24 @@ class Step(NamedTuple):
     source: str
 
 
-class Shortened(NamedTuple):
-    proof: Closed
+class Proof(NamedTuple):
+    closed: Closed
     sources: list[str]
     states: list[ProofState]
     """Before each step."""
 
 
-def shortened(lean: Lean, root: ProofState, steps: list[Step], check: Check, timeout: float) -> Shortened | None:
-    """The shortest proof that was found and that passes `check`."""
+def shortened(lean: Lean, found: Proof, check: Check, slowest: float, timeout: float) -> Proof:
+    """The shortest proof that passes `check`. `slowest` is the time that the found one's slowest step took."""
+    limit = min(0.4 + 2 * slowest, timeout)  # Nobody wants a shorter proof that is much slower.
     for check_of_trials in (Closed, check):  # It may be slow, and seldom rejects one.
-        shortening = _Shortening(lean, root, check_of_trials, timeout)
-        if not shortening.take(steps, is_trial=False):
-            return None
-        shortening.run()
-        tactics = tuple(step.tactic for step in shortening.steps)
-        if (states := _states_before(lean, root, tactics, timeout)) and isinstance(proof := check(tactics), Closed):
-            return Shortened(proof, [step.source for step in shortening.steps], states)
-    return None
+        steps = _Shortening(lean, found, check_of_trials, limit).run()
+        if (tactics := tuple(step.tactic for step in steps)) == found.closed.tactics:
+            break
+        states = _states_before(lean, found.states[0], tactics, timeout)
+        if states and isinstance(closed := check(tactics), Closed):
+            return Proof(closed, [step.source for step in steps], states)
+    return found
 
 
 def _states_before(lean: Lean, root: ProofState, tactics: Sequence[str], timeout: float) -> list[ProofState]:
@@ -83,52 +84,49 @@ def proof_of_all(lean: Lean, goals: Sequence[Theorem], proofs: Sequence[list[str
 
 
 class _Shortening:
-    def __init__(self, lean: Lean, root: ProofState, check: Check, timeout: float) -> None:
-        self._lean, self._root, self._check, self._timeout = lean, root, check, timeout
-        self._deadline, self._slowest = lean.clock() + _SECONDS_TO_SHORTEN, 0.0
-        self._outcomes: dict[tuple[tuple[str, ...], str], ProofState | Failure] = {}
-        self.steps: list[Step] = []
-        self._goal_counts: list[int] = []
+    def __init__(self, lean: Lean, found: Proof, check: Check, limit: float) -> None:
+        self._lean, self._root, self._check, self._limit = lean, found.states[0], check, limit
+        self._deadline = lean.clock() + _SECONDS_TO_SHORTEN
+        self._steps = list(map(Step, found.closed.tactics, found.sources))
+        states = [*found.states, replace(self._root, tactics=found.closed.tactics, goals=())]
+        self._goal_counts = [len(state.goals) for state in states]
         """Before each step, and after the last."""
+        self._outcomes: dict[tuple[tuple[str, ...], str], ProofState | Failure] = {
+            (before.goals, after.tactics[-1]): after for before, after in pairwise(states)
+        }
 
-    def run(self) -> None:
+    def run(self) -> list[Step]:
         self._join_steps()
-        for at in range(len(self.steps)):
+        for at in range(len(self._steps)):
             self._simplify(at)
         self._join_steps()
+        return self._steps
 
-    def take(self, steps: list[Step], is_trial: bool = True) -> bool:
+    def _take(self, steps: list[Step]) -> bool:
         """Whether they are a proof, which is then the one to shorten."""
-        if is_trial and self._lean.clock() > self._deadline:
+        if self._lean.clock() > self._deadline:
             return False
         states = [self._root]
-        for step in steps:
-            after = self._run(states[-1], step.tactic, is_trial)
-            if isinstance(after, Failure) or not states[-1].goals or (is_trial and not is_quiet(after)):
+        for tactic, _ in steps:
+            if not states[-1].goals:
+                return False
+            if (key := (states[-1].goals, tactic)) not in self._outcomes:
+                self._outcomes[key] = self._lean.step(states[-1], tactic, self._limit)
+            if isinstance(after := self._outcomes[key], Failure) or not is_quiet(after):
                 return False
             states.append(after)
         if states[-1].goals or not self._check(tuple(step.tactic for step in steps)):
             return False
-        self.steps, self._goal_counts = steps, [len(state.goals) for state in states]
+        self._steps, self._goal_counts = steps, [len(state.goals) for state in states]
         return True
-
-    def _run(self, state: ProofState, tactic: str, is_trial: bool) -> ProofState | Failure:
-        if (key := (state.goals, tactic)) not in self._outcomes:
-            # Nobody wants a shorter proof that is much slower.
-            limit = min(0.4 + 2 * self._slowest, self._timeout) if is_trial else self._timeout
-            start = self._lean.clock()
-            self._outcomes[key] = self._lean.step(state, tactic, limit)
-            if not is_trial:
-                self._slowest = max(self._slowest, self._lean.clock() - start)
-        return self._outcomes[key]
 
     def _join_steps(self) -> None:
         """From the last step to the first, so that arms are as short as they get when they are compared."""
-        for at in reversed(range(len(self.steps))):
+        for at in reversed(range(len(self._steps))):
             while True:
                 end, arms = self._end_of(at), self._arms_of(at)
-                before, after = self.steps[:at], self.steps[end:]
-                if not any(self.take([*before, *fewer, *after]) for fewer in _fewer_steps(self.steps[at], arms)):
+                before, after = self._steps[:at], self._steps[end:]
+                if not any(self._take([*before, *fewer, *after]) for fewer in _fewer_steps(self._steps[at], arms)):
                     break
 
     def _end_of(self, at: int) -> int:
@@ -141,15 +139,15 @@ class _Shortening:
         starts = [at + 1]
         while starts[-1] < self._end_of(at):
             starts.append(self._end_of(starts[-1]))
-        return [self.steps[start:stop] for start, stop in pairwise(starts)]
+        return [self._steps[start:stop] for start, stop in pairwise(starts)]
 
     def _simplify(self, at: int) -> None:
         needed: set[str] = set()  # What a step cannot do without, it seldom can once more is gone.
         while True:
-            step = self.steps[at]
+            step = self._steps[at]
             for dropped, tactic in _simpler(step.tactic) if COMMENT not in mask(step.tactic) else ():
                 if dropped not in needed:
-                    if self.take([*self.steps[:at], step._replace(tactic=tactic), *self.steps[at + 1 :]]):
+                    if self._take([*self._steps[:at], step._replace(tactic=tactic), *self._steps[at + 1 :]]):
                         break
                     needed.add(dropped)
             else:
