@@ -173,7 +173,7 @@ def _fewer_steps(first: Step, arms: list[list[Step]]) -> Iterator[list[Step]]:
 
 def _for_all_arms(first: Step, then: Step) -> Step:
     opening = _NAMED_ARMS.sub("", first.tactic)
-    source = "+".join(dict.fromkeys([*first.source.split("+"), *then.source.split("+")]))
+    source = "+".join(sorted({*first.source.split("+"), *then.source.split("+")}))
     return Step(f"{opening} <;> {then.tactic}", source)
 
 
