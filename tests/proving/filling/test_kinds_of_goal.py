@@ -126,8 +126,8 @@ theorem le_largest (a : Array Nat) : ∀ x ∈ a, x ≤ largest a := by
 
 def test_bv_decide_is_named_and_written_only_on_request(capfd):
     text = """import Std.Tactic.BVDecide
-def clear (x : BitVec 32) := x &&& (x - 1)
-theorem t (x : BitVec 32) : clear x ≤ x &&& ~~~(x &&& -x) := by
+def carries (x y : BitVec 32) := (x &&& y) <<< 1
+theorem t (x y : BitVec 32) : (x ^^^ y) + carries x y = x + y := by
   sorry
 """
     Path("A.lean").write_text(text)
