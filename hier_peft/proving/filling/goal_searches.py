@@ -1,6 +1,5 @@
 """Searching one goal of a hole. Each outcome is stored in the run's folder, from which the next run takes it."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from hier_peft.proving.search.result import TRY_AGAIN, Ending
 from hier_peft.proving.search.scheduler import Round, rounds_of, run
 from hier_peft.proving.search.settings import SearchSettings
 from hier_peft.proving.search.state import Check, Search
+from hier_peft.proving.tactics.automation.source import AUTOMATION
 from hier_peft.proving.tactics.source import TacticSource
 
 _SEARCH_VERSION = 2
@@ -55,6 +55,7 @@ class GoalSearches:
         described = {key: value for key, value in source.describe().items() if key not in ("location", "training")}
         self._identity = digest(_SEARCH_VERSION, described, asdict(settings), seconds_without_model)
         self._seconds_without_model, self._has_earlier_runs = seconds_without_model, folder.has_searches
+        self._file_keys: dict[FileWithHoles, str] = {}
         self._retrievers: dict[Toolchain, Retriever] = {}
         self._unfinished: dict[tuple[FileWithHoles, int, str], Search] = {}
         """Those that go on in the next round."""
@@ -121,7 +122,7 @@ class GoalSearches:
             proof: list[str] = []
             with suppress(TheoremError):
                 proof = _proof_by_compiler(placed.lean, placed.lean.pose(placed.goal), self.settings.tactic_timeout)
-            searched = Searched(proof, [], "", sources=["automation"] * len(proof), written=proof)
+            searched = Searched(proof, [], "", sources=[AUTOMATION] * len(proof), written=proof)
             self._store_unless_disturbed(key, searched, placed, faults)
         return searched
 
@@ -133,8 +134,10 @@ class GoalSearches:
 
     def _key(self, placed: PlacedGoal, *what: object) -> str:
         file, goal = placed.file, placed.goal
-        file_key = digest(self._identity, file.toolchain.version, file.imports_fingerprint, file.text.text)
-        return digest(file_key, goal.start, goal.text, *what)
+        if file not in self._file_keys:
+            version, imports = file.toolchain.version, file.imports_fingerprint
+            self._file_keys[file] = digest(self._identity, version, imports, file.text.text)
+        return digest(self._file_keys[file], goal.start, goal.text, *what)
 
     def _new_search(self, placed: PlacedGoal) -> Search:
         toolchain, goal = placed.file.toolchain, placed.goal
@@ -173,7 +176,7 @@ class GoalSearches:
 
 def _avoiding(
     placed: PlacedGoal, avoided: frozenset[str], check: Check, cited: dict[tuple[str, ...], list[str]]
-) -> Callable[[tuple[str, ...]], Closed | Failure]:
+) -> Check:
     """It enters in `cited` the holes that each proof rests on."""
 
     def check_both(tactics: tuple[str, ...]) -> Closed | Failure:
