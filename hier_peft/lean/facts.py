@@ -23,7 +23,6 @@ class Unfoldable:
 class Predicate:
     name: str
     rules: tuple[str, ...]
-    is_direct: bool
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,6 @@ class Splittable:
     is_in_hypothesis: bool = False
     is_awaited: bool = False
     type: str = ""
-    is_own: bool = False
     constructors: int = 2
     fixed_indices: tuple[str, ...] = ()
     patterns: int = 0

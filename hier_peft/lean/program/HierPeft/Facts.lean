@@ -25,7 +25,6 @@ structure Unfoldable where
 structure Predicate where
   name : String
   rules : Array String
-  is_direct : Bool
   deriving ToJson
 
 /-- A local of an inductive type. -/
@@ -41,7 +40,6 @@ structure Splittable where
   others : Array String
   /-- The last part of its type's name. -/
   type : String
-  is_own : Bool
   constructors : Nat
   /-- Those indices of its type that are no variables, which `induction` refuses. -/
   fixed_indices : Array String
@@ -173,14 +171,14 @@ def unfoldablesOf (direct behind : Array Name) (parts : Array Expr) : MetaM (Arr
       has_cases := branches env info.value, has_loop := info.value.getUsedConstants.any [``forIn, ``forIn'].contains
       calls := ← (calls.extract 0 3).mapM oneLine }
 
-def predicatesOf (direct behind : Array Name) : MetaM (Array Predicate) := do
+def predicatesOf (behind : Array Name) : MetaM (Array Predicate) := do
   let env ← getEnv
   let inductive? (name : Name) := if let some (.inductInfo info) := env.find? name then some info else none
   let family := distinct ((behind.filterMap inductive?).flatMap (·.all.toArray))
   (family.filterMap inductive?).filterMapM fun info => do
     unless isOwn env info.name && info.type.getForallBody.isProp && !isClass env info.name do return none
     let some name ← writtenName? info.name | return none
-    return some { name, rules := ← info.ctors.toArray.filterMapM writtenName?, is_direct := direct.contains info.name }
+    return some { name, rules := ← info.ctors.toArray.filterMapM writtenName? }
 
 def splittablesOf (conclusion : Expr) (awaited : Array Expr) : MetaM (Array Splittable) := do
   let env ← getEnv
@@ -202,7 +200,7 @@ def splittablesOf (conclusion : Expr) (awaited : Array Expr) : MetaM (Array Spli
       return !(type.isSort || type.isForall || type.containsFVar entry.fvarId || (← isProp type))
     return some {
       name := toString entry.userName, is_proof, is_recursive := info.isRec, constructors := info.ctors.length
-      type := toString (info.name.componentsRev.headD .anonymous), is_own := isOwn env info.name
+      type := toString (info.name.componentsRev.headD .anonymous)
       is_in_conclusion := conclusion.containsFVar entry.fvarId, others := others.map (toString ·.userName)
       is_in_hypothesis := premises.any (·.containsFVar entry.fvarId), is_awaited := awaited.contains entry.toExpr
       fixed_indices := ← (indices.filter (!·.isFVar)).mapM oneLine
@@ -252,7 +250,7 @@ def factsOf (goal : MVarId) : MetaM Facts := goal.withContext <| withAllNamed fu
   let recursion := (← getLCtx).foldl (init := #[]) fun all entry => if entry.isAuxDecl then all.push entry else all
   return {
     mentions := direct.map toString, definitions := ← unfoldablesOf direct behind parts
-    predicates := ← predicatesOf direct behind, splittable := ← splittablesOf conclusion (← awaitedIn parts)
+    predicates := ← predicatesOf behind, splittable := ← splittablesOf conclusion (← awaitedIn parts)
     binders := ← bindersOf conclusion, is_general := conclusion.isForall, witnesses := ← witnessesOf conclusion parts
     tactics := (libraryTactics ++ (tacticsByConstant.filter (env.contains ·.2)).map (·.1)).filter parses
     unnamed, conclusion := ← oneLine conclusion, head := toString (head.getAppFn.constName?.getD .anonymous)
