@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from hier_peft.proving.checking.job import check as check
     from hier_peft.proving.checking.reward import LeanReward as LeanReward
     from hier_peft.proving.filling.job import fill as fill
+    from hier_peft.proving.repairing.job import repair as repair
     from hier_peft.proving.runs.all_theorems import prove_all as prove_all
     from hier_peft.proving.runs.one_theorem import prove as prove
     from hier_peft.proving.serving.server import serve as serve

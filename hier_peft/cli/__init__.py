@@ -14,7 +14,8 @@ from hier_peft.common.terminal import as_command
 
 COMMANDS = (
     *("demo", "tag", "inspect", "install-lean", "extract", "train", "merge"),
-    *("prove", "check", "fill", "serve", "install-tactic", "compare", "compare-sources", "analyze", "study"),
+    *("prove", "check", "fill", "repair", "serve", "install-tactic"),
+    *("compare", "compare-sources", "analyze", "study"),
 )
 
 

@@ -14,6 +14,7 @@ from hier_peft.common.files import read_text
 from hier_peft.common.settings import checked
 from hier_peft.data.step_rows import StepRow
 from hier_peft.lean.answers import check_pieces, check_tactics, request_answer
+from hier_peft.lean.drafts import DraftGoal, DraftRun, Ran
 from hier_peft.lean.excerpts import step_text
 from hier_peft.lean.facts import Facts
 from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_declaration, open_declarations
@@ -29,7 +30,6 @@ from hier_peft.lean.results import (
     RestsOnSorryError,
     TheoremError,
 )
-from hier_peft.lean.sketches import Hole, SketchGoal, holes_in
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import record_last
 from hier_peft.lean.theorems import FileTheorem, Statement, Theorem, clean_text, imports_of, locate
@@ -49,7 +49,7 @@ _WARM_UPS = {
 """Tactics that make Lean build an index, each with a pattern of those that need it. A cancelled build is lost."""
 _POSING_ERRORS: dict[str, type[TheoremError]] = {"not_theorem": NotATheoremError, "rests_on_sorry": RestsOnSorryError}
 
-StateKey = tuple[Theorem, int, tuple[str, ...]]
+StateKey = tuple[Theorem | DraftRun, int, tuple[str, ...]]
 
 
 class Lean:
@@ -112,7 +112,7 @@ class Lean:
     def step(self, state: ProofState, tactic: str, timeout: float | None = None) -> ProofState | Failure:
         """`run` without the final check. A state with no goals is not yet a proof."""
         try:
-            tactic = _tidy(tactic)
+            tactic = tidied(tactic)
             return self._step(state, self._handle(state), tactic, self.tactic_timeout if timeout is None else timeout)
         except RequestError as error:
             return error.as_failure()
@@ -120,7 +120,7 @@ class Lean:
     def check(self, theorem: Theorem, proof: str | Sequence[str], timeout: float | None = None) -> Proved | Failure:
         """The final check, of a list of tactics or of the text that follows `by`."""
         try:
-            tactics = tuple(map(_tidy, [proof] if isinstance(proof, str) else proof))
+            tactics = tuple(map(tidied, [proof] if isinstance(proof, str) else proof))
             return check_tactics(*self.locate(theorem), tactics, self.check_timeout if timeout is None else timeout)
         except RequestError as error:
             return _failure(theorem, error)
@@ -199,14 +199,12 @@ class Lean:
                 if self._worker:
                     self._worker.warmed_up.add(warm_up)
 
-    def sketch(self, state: ProofState, tactics: str, timeout: float) -> tuple[str, list[Hole[SketchGoal]]] | Failure:
-        """For tactics that close the state but for their `sorry`s: their text as it is run, and those holes."""
+    def run_draft(self, run: DraftRun, timeout: float) -> Ran | Failure:
+        """`release` frees the states at which it has paused."""
         try:
-            text = _tidy(tactics)
-            reply = self.ask("sketch", state, timeout, text=text)
+            return Ran.read(run, self._run_draft(run, timeout))
         except RequestError as error:
             return error.as_failure()
-        return text, holes_in(reply, lambda _, visit, goal, __: SketchGoal(goal, text, state=state, visit=visit))
 
     def find_sorries(self, path: str | Path) -> list[FileTheorem]:
         """The theorems of a file that have a `sorry` in their proof. Each is posed from its statement."""
@@ -233,7 +231,7 @@ class Lean:
                 source.elaborate_last()
         return False
 
-    def release(self, theorem: Theorem) -> None:
+    def release(self, theorem: Theorem | DraftRun) -> None:
         """Free the memory of a theorem's states now. They stay usable, at the cost of being rebuilt."""
         for key in [key for key in self._states if key[0] == theorem]:
             self._forget(key)
@@ -350,9 +348,12 @@ class Lean:
         return source, command
 
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
-        if isinstance(theorem, SketchGoal):
-            sketch = {"state": self._handle(theorem.state), "text": theorem.statement, "visit": theorem.visit}
-            return self._new_state((theorem, block, ()), "sketch_hole", self.check_timeout, sketch)
+        if isinstance(theorem, DraftGoal):
+            self.worker()
+            if (theorem.run, 0, ()) not in self._states:
+                self._run_draft(theorem.run, self.check_timeout)
+            pause = {"run": self._states[theorem.run, 0, ()], "visit": theorem.visit}
+            return self._new_state((theorem, block, ()), "draft_pause", self.check_timeout, pause)
         source, command = self.locate(theorem)
         text = source.text(command.start, command.stop) if block else source.with_proof(command, "sorry")
         fields = {**source.in_place_of(command, text), "block": block}
@@ -362,20 +363,31 @@ class Lean:
         key = (state.theorem, state.block, (*state.tactics, tactic))
         return self._new_state(key, "run", timeout, {"state": handle, "text": tactic})
 
-    def _new_state(self, key: StateKey, op: str, timeout: float, fields: dict[str, Any]) -> ProofState:
+    def _run_draft(self, run: DraftRun, timeout: float) -> Reply:
+        state = self._handle(run.state)
+        handle, reply = self.worker().request("draft", timeout, state=state, draft=run.fields())
+        self._keep((run, 0, ()), handle)
+        return reply
+
+    def _new_state(
+        self, key: tuple[Theorem, int, tuple[str, ...]], op: str, timeout: float, fields: dict[str, Any]
+    ) -> ProofState:
         assert self._worker is not None
         handle, reply = self._worker.request(op, timeout, **fields)
         if sum(map(len, reply["goals"])) > MAX_STATE_CHARS:
             self._worker.free(handle)
             raise RequestError(FailureKind.TOO_LARGE, f"the goals are longer than {MAX_STATE_CHARS:,} characters")
+        self._keep(key, handle)
+        theorem, block, tactics = key
+        remarks = (Remark(one["is_warning"], one["text"], tuple(one["range"])) for one in reply.get("remarks", ()))
+        return ProofState(theorem, tactics, tuple(reply["goals"]), block, tuple(remarks))
+
+    def _keep(self, key: StateKey, handle: int) -> None:
         if key in self._states:
             self._forget(key)
         self._states[key] = handle
         if len(self._states) > self.max_states:
             self._forget(next(iter(self._states)))
-        theorem, block, tactics = key
-        remarks = (Remark(one["is_warning"], one["text"], tuple(one["range"])) for one in reply.get("remarks", ()))
-        return ProofState(theorem, tactics, tuple(reply["goals"]), block, tuple(remarks))
 
     def _forget(self, key: StateKey) -> None:
         assert self._worker is not None
@@ -399,7 +411,8 @@ class Lean:
         return self._states[key]
 
 
-def _tidy(proof: str) -> str:
+def tidied(proof: str) -> str:
+    """As it is run. Raises `RequestError` if it is too long."""
     return textwrap.dedent(_within_limit(proof)).strip("\n").rstrip()
 
 

@@ -44,6 +44,20 @@ def cited_holes(lean: Lean, state: ProofState) -> list[str] | Failure:
         return error.as_failure()
 
 
+def stated_holes(lean: Lean, state: ProofState) -> list[str]:
+    """The declarations with a `sorry` on which the goal itself rests."""
+    with contextlib.suppress(RequestError):
+        return list(lean.ask("stated_holes", state, lean.check_timeout)["names"])
+    return []
+
+
+def names_like(lean: Lean, state: ProofState, missing: str, count: int) -> list[str]:
+    """Those of the constants whose names are most like one that Lean does not know."""
+    with contextlib.suppress(RequestError):
+        return list(lean.ask("names_like", state, lean.check_timeout, text=missing, count=count)["names"])
+    return []
+
+
 def counterexample_to(lean: Lean, state: ProofState) -> Counterexample | None:
     try:
         reply = lean.ask("refute", state, _SECONDS_TO_REFUTE)

@@ -21,12 +21,19 @@ def _fence(text: str) -> str:
 
 
 def conversation(
-    state: str, context: ProofContext, failures: Sequence[tuple[str, str]], prefix: str = ""
+    state: str,
+    context: ProofContext,
+    failures: Sequence[tuple[str, str]],
+    prefix: str = "",
+    broken: tuple[str, str] | None = None,
 ) -> list[dict[str, str]]:
-    """`failures` are the earlier answers, each with what Lean said of it."""
+    """`failures` are the earlier answers, each with what Lean said of it. So is the `broken` proof of a repair."""
+    old_proof, old_error = broken or ("", "")
     so_far = textwrap.indent("\n".join(context.proof_so_far or ()), "  ")
     parts = {
         "Definitions, lemmas and earlier proof steps of the project that may help:": context.background,
+        "The declaration with its old proof, which no longer works:": old_proof,
+        "Lean's error in the old proof:": old_error,
         "The declaration, up to where the goal arises:": f"{context.header}{context.declaration or ''}\n{so_far}",
         "The goal:": state,
         "Your tactics must begin with:": prefix,

@@ -1,7 +1,7 @@
 import HierPeft.Answer
-import HierPeft.Fill
 import HierPeft.Fits
 import HierPeft.Last
+import HierPeft.Mend
 import HierPeft.Record
 import HierPeft.Refute
 /-!
@@ -14,6 +14,8 @@ open Lean HierPeft
 structure Store where
   places : Std.HashMap Nat Place := {}
   states : Std.HashMap Nat Paused := {}
+  /-- Those at which a draft has paused. -/
+  pauses : Std.HashMap Nat (Array (Option Paused)) := {}
   /-- By its place and text: the theorem that the last proof was held against, since the next is often for it too. -/
   posed : Option (Nat × String × Posed) := none
 
@@ -40,9 +42,10 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   let keepState (state : Paused) : IO Json := do
     store.modify fun s => { s with states := s.states.insert id state }
     return json% { goals: $(state.goals.map (·.text)) }
-  let keepVisit (visited : Array Visit) : RequestM Json := do
-    let some state := visited[← field request Nat "visit"]?.bind (·.state?) | fail "error" "no such hole"
-    keepState state
+  let keepOneOf (pauses : Array (Option Paused)) : RequestM Json := do
+    let some state := pauses[← field request Nat "visit"]?.bind (·) | fail "error" "no such hole"
+    keepState (← state.run (pause state.root state.goals) cancel)
+  let draft := field request Draft "draft"
   let posed : RequestM Posed := do
     let (number, statement) := (← field request Nat "place", ← field request String "statement")
     if let some (known, text, posed) := (← store.get).posed then
@@ -61,10 +64,13 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     let (after, blocks) ←
       if ← field request Bool "record" then record place cancel else (·, #[]) <$> place.elaborate place.command cancel
     let outline ← if ← field request Bool "outline" then outline place after cancel else pure {}
-    let errors ← errorsOf (← place.withLints after.messages cancel)
-    return json% { next: $(← keepPlace (place.next after)), errors: $errors, blocks: $blocks, outline: $outline }
+    let log ← place.withLints after.messages cancel
+    return json% {
+      next: $(← keepPlace (place.next after)), errors: $(← errorsOf log), faults: $(← faultsOf log place.input.fileMap),
+      blocks: $blocks, outline: $outline }
   | "modules" => return json% { modules: $((visibleModules (← place).state.env).map toString) }
   | "facts" => toJson <$> (← state).run (do factsOf (← Elab.Tactic.getMainGoal)) cancel
+  | "stated_holes" => return json% { names: $(← (← state).run (do holesUnder (← getEnv) (← constantsOf (← Elab.Tactic.getMainGoal))) cancel) }
   | "shelve" => discard (shelvesOfImports (← state).core.env); return json% {}
   | "fits" => return json% { fits: $(← (← state).run (do fitsOf (← Elab.Tactic.getMainGoal)) cancel) }
   | "refute" => refuteGoal (← state) cancel
@@ -82,8 +88,13 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   | "run" =>
     let (next, remarks) ← runTactic (← state) (← text) cancel
     return (← keepState next).setObjVal! "remarks" (toJson remarks)
-  | "sketch" => return (← runSketch (← state) (← text) cancel).1
-  | "sketch_hole" => keepVisit (← runSketch (← state) (← text) cancel).2
+  | "draft" =>
+    let (reply, pauses) ← runDraft (← state) (← draft) cancel
+    store.modify fun s => { s with pauses := s.pauses.insert id pauses }
+    return reply
+  | "draft_pause" => keepOneOf (← stored (← store.get).pauses request "run")
+  | "draft_tree" => return json% { tree: $(treeOf (← state).core.env (← (← draft).parse (← state))) }
+  | "names_like" => return json% { names: $(← (← state).run (namesLike (← text).toName (← field request Nat "count")) cancel) }
   | "vet" => discard (vetted (← (← place).withText (← text))); return json% {}
   | "check" => checkProof (← posed) (← text) cancel
   | "answer" =>
@@ -92,13 +103,34 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     let question : Question := { posed := ← posed, header, isTrusted := ← field request Bool "trusted", cancel }
     question.checkAnswer (← field request String "statement") (← field request (List String) "pieces")
   | "holes" => findHoles (← place) cancel
-  | "hole" => keepVisit (← visits.get)
+  | "hole" => keepOneOf ((← visits.get).map (·.state?))
   | "fill" =>
     let old ← stored (← store.get).places request "next"
     let filled := (← place).before (← text)
     let (parts, trustsCompiler) := (← field request (Array Part) "parts", ← field request Bool "trusts_compiler")
     let (after, passed, resting) ← checkFilled (← place) old.state filled parts trustsCompiler cancel
     return passed.inReply <| json% { next: $(← keepPlace ((← place).next after)), resting: $resting, shape: $(filled.shape) }
+  | "tree" => return json% { tree: $(treeOf (← place).state.env (← (← place).withText (← text)).command) }
+  | "pose_broken" =>
+    let (state, faults) ← poseBroken (← (← place).withText (← text)) (← field request Nat "after") cancel
+    return (← keepState state).setObjVal! "faults" (toJson faults)
+  | "stand_in" =>
+    let other := (← place).before (← text)
+    let after ← other.elaborate other.command cancel
+    return json% { next: $(← keepPlace ((← place).next after)), faults: $(← faultsOf after.messages other.input.fileMap) }
+  | "mend" =>
+    let (old, new) := (← (← place).withText (← field request String "old"), (← place).before (← text))
+    failOnErrors "syntax" new.parseErrors
+    let after ← new.elaborate (nameExample new.command) cancel
+    let faults ← faultsOf (← new.withLints after.messages cancel) new.input.fileMap
+    unless faults.isEmpty do return json% { faults: $faults }
+    let isExample := (old.command.find? (·.isOfKind ``Parser.Command.example)).isSome
+    let broken := (← stored (← store.get).places request "next").state
+    let (olds, news) := (← field request (Array Nat) "olds", ← field request (Array Nat) "news")
+    let mended ← checkMended old new olds news broken after (← field request Bool "trusts_compiler") cancel
+    return mended.passed.inReply <| json% {
+      next: $(← keepPlace ((← place).next (if isExample then broken else after))), faults: $faults,
+      holes: $(mended.holes), new_holes: $(mended.newHoles) }
   | "shapes" =>
     let places := (← store.get).places
     return json% { shapes: $(shapesIn (← text) ((← field request (List Nat) "places").filterMap (places[·]?))) }
@@ -129,7 +161,7 @@ def main (arguments : List String) : IO UInt32 := do
     let cancel ← IO.CancelToken.new
     current.set (id, cancel)
     for freed in ← field request (Array Nat) "free" do
-      store.modify fun s => { s with places := s.places.erase freed, states := s.states.erase freed }
+      store.modify fun s => { s with places := s.places.erase freed, states := s.states.erase freed, pauses := s.pauses.erase freed }
     let reply := match ← (answer store id request cancel).run.toBaseIO with
       | .ok (.ok reply) => reply
       | .ok (.error { kind, message }) => json% { failure: $kind, message: $message }

@@ -83,17 +83,22 @@ def find_toolchain(project: PathLike | None = None) -> Toolchain:
     if project is None:
         return _describe(_find_lean(), None, _needed(os.environ))
     project = as_path(project).resolve()
-    require_project(project)
-    require_supported(pinned_toolchain(project), f"{project / 'lean-toolchain'} asks for")
-    require_dependencies(project)
-    _require_installed(pinned_toolchain(project), project)
     # Started inside the project, elan's `lake` picks the version that lean-toolchain names.
-    listing = _output([find_lake(), "env"], _needed(os.environ), project)
+    listing = _output([find_lake(), "env"], environment_for_lake(project), project)
     settings = dict(line.split("=", 1) for line in listing.splitlines() if "=" in line)
     environment = _needed(os.environ | {name: value for name, value in settings.items() if value})
     toolchain = _describe(Path(settings["LEAN_SYSROOT"]) / "bin" / "lean", project, environment)
     _require_pinned_version(toolchain, project)
     return toolchain
+
+
+def environment_for_lake(project: Path) -> dict[str, str]:
+    """Raises if Lake could not be started there without downloading something."""
+    require_project(project)
+    require_supported(pinned_toolchain(project), f"{project / 'lean-toolchain'} asks for")
+    require_dependencies(project)
+    _require_installed(pinned_toolchain(project), project)
+    return _needed(os.environ)
 
 
 def _needed(variables: Mapping[str, str]) -> dict[str, str]:

@@ -101,6 +101,26 @@ def unbuilt_among(toolchain: Toolchain, modules: Sequence[str]) -> set[str]:
     return unbuilt_among(toolchain, modules[:half]) | unbuilt_among(toolchain, modules[half:])
 
 
+def is_up_to_date(project: Path, environment: dict[str, str]) -> bool:
+    """Whether a plain `lake build` has targets, and has built them all with no error."""
+    done = _run_lake(project, environment, "build")
+    return done.returncode == 0 and "Nothing to build" not in done.stdout + done.stderr
+
+
+def first_unbuilt(toolchain: Toolchain, modules: Sequence[str]) -> list[str] | None:
+    """Where `lake build` would start, for these modules. None if it has something to do and does not say what."""
+    if not modules or (done := _ask_lake(toolchain, "build", *(f"+{one}" for one in modules))).returncode == 0:
+        return []
+    failures = (done.stdout + done.stderr).partition("logged failures:")[2]
+    return re.findall(r"^- (.+?)(?::\w+)?$", failures, re.MULTILINE) or None
+
+
+def known_and_default(toolchain: Toolchain, modules: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Those of these modules that Lake knows, and the ones from which a plain `lake build` starts."""
+    known, default = _ask_workspace(toolchain, "Targets.lean", modules, "which modules it builds in {}")
+    return known, default
+
+
 def module_importing(toolchain: Toolchain, imports: str) -> Module:
     """For a text that is no file of the project, and so has none of its options."""
     if toolchain.project and imports and imports not in toolchain.known_setups:
@@ -114,8 +134,14 @@ def module_importing(toolchain: Toolchain, imports: str) -> Module:
 
 
 def _ask_lake(toolchain: Toolchain, command: str, *arguments: str | Path) -> CompletedProcess[str]:
-    lake = find_lake(toolchain.environment["PATH"])
-    return run_to_end([lake, command, "--no-build", "--no-cache", *arguments], toolchain.environment, toolchain.project)
+    return _run_lake(toolchain.project, toolchain.environment, command, *arguments)
+
+
+def _run_lake(
+    project: Path | None, environment: dict[str, str], command: str, *arguments: str | Path
+) -> CompletedProcess[str]:
+    lake = find_lake(environment.get("PATH"))
+    return run_to_end([lake, command, "--no-build", "--no-cache", *arguments], environment, project)
 
 
 def _setup_of(toolchain: Toolchain, path: Path, imports: Iterable[str] | None = None) -> dict[str, Any]:
@@ -159,10 +185,15 @@ def _first(files: Any) -> str:
 
 
 def _arguments_of(toolchain: Toolchain, name: str) -> list[str]:
+    return _ask_workspace(toolchain, "Arguments.lean", [name], f"which arguments {{}} gives Lean for {name}")
+
+
+def _ask_workspace(toolchain: Toolchain, script: str, modules: Sequence[str], question: str) -> list[Any]:
+    """For what no command of Lake's tells."""
     plugins = (f"--plugin={file}" for file in (toolchain.sysroot / "lib" / "lean").glob("libLake_shared.*"))
-    command: list[str | Path] = [toolchain.lean, *plugins, "--run", Path(__file__).with_name("Arguments.lean"), name]
+    command: list[str | Path] = [toolchain.lean, *plugins, "--run", Path(__file__).with_name(script), *modules]
     done = run_to_end(command, toolchain.environment, toolchain.project)
     if done.returncode != 0:
         said = (done.stdout + done.stderr).strip()
-        raise HierPeftError(f"Lake does not tell which arguments {toolchain.project} gives Lean for {name}:\n{said}")
+        raise HierPeftError(f"Lake does not tell {question.replace('{}', str(toolchain.project), 1)}:\n{said}")
     return list(json.loads(done.stdout.splitlines()[-1]))

@@ -14,7 +14,7 @@ from hier_peft.lean.toolchain.finding import MissingImportError
 from hier_peft.lean.toolchain.scratch import Errors
 from hier_peft.lean.worker import RequestError
 from hier_peft.proving.filling.build_check import BuildCheck, ProjectState
-from hier_peft.proving.filling.files import FileWithHoles
+from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.filler import Filler, HoleResult, edits_in
 from hier_peft.proving.filling.hole_searches import HoleSearches
 from hier_peft.proving.filling.snapshot import content_or_nothing
@@ -24,28 +24,28 @@ from hier_peft.proving.filling.snapshot import content_or_nothing
 class Withheld:
     """The proofs that must not be written, each with the reason."""
 
-    files: dict[FileWithHoles, str] = field(default_factory=dict)
-    declarations: dict[FileWithHoles, dict[str, str]] = field(default_factory=dict)
+    files: dict[SourceFile, str] = field(default_factory=dict)
+    declarations: dict[SourceFile, dict[str, str]] = field(default_factory=dict)
 
 
 @dataclass
 class Findings:
     """Of one pass through all projects."""
 
-    holes: dict[FileWithHoles, list[HoleResult]] = field(default_factory=dict)
-    errors: dict[FileWithHoles, str] = field(default_factory=dict)
+    holes: dict[SourceFile, list[HoleResult]] = field(default_factory=dict)
+    errors: dict[SourceFile, str] = field(default_factory=dict)
     """Why Lean did not get through a file, or why the proofs that were found for it are not written."""
-    error_lines: dict[FileWithHoles, int] = field(default_factory=dict)
+    error_lines: dict[SourceFile, int] = field(default_factory=dict)
     """For each file with an error of its own, the first line that has one."""
     unchecked: set[Path] = field(default_factory=set)
     """The importing files that do not compile even without the new proofs."""
 
-    def content_of(self, file: FileWithHoles) -> bytes | None:
+    def content_of(self, file: SourceFile) -> bytes | None:
         """With the proofs in it, if it gets any."""
         edits = edits_in(self.holes.get(file, []))
         return file.text.edited(edits) if edits else None
 
-    def filled(self) -> Iterator[tuple[FileWithHoles, HoleResult]]:
+    def filled(self) -> Iterator[tuple[SourceFile, HoleResult]]:
         return ((file, hole) for file, holes in self.holes.items() for hole in holes if hole.edit)
 
 
@@ -58,7 +58,7 @@ class Attempt:
     def __init__(
         self,
         state: ProjectState,
-        files: list[FileWithHoles],
+        files: list[SourceFile],
         searches: HoleSearches,
         withheld: Withheld,
         findings: Findings,
@@ -119,7 +119,7 @@ class Attempt:
         except (HierPeftError, OSError) as error:
             self._lost[path] = f"{str(error).rstrip('.')}."
 
-    def _fill(self, file: FileWithHoles, worker: Lean, is_affected: bool) -> None:
+    def _fill(self, file: SourceFile, worker: Lean, is_affected: bool) -> None:
         toolchain = self._check.with_proofs.toolchain if self._check and is_affected else None
         try:
             lean = self._searches.rounds.lean_for(worker, file, toolchain)
@@ -140,7 +140,7 @@ class Attempt:
                     hole.leave("a proof was found, but its file was left alone")
                     self._findings.errors[file] = reason
 
-    def _filled_above(self, path: Path) -> list[tuple[FileWithHoles, HoleResult]]:
+    def _filled_above(self, path: Path) -> list[tuple[SourceFile, HoleResult]]:
         """The filled holes of a file and of all that it imports."""
         above = self._snapshot.with_imports([path])
         return [(file, hole) for file, hole in self._findings.filled() if file.real_path in above]
@@ -153,7 +153,7 @@ class Attempt:
         for file, hole in suspects:
             self._withheld.declarations.setdefault(file, {})[hole.declaration] = reason
 
-    def _suspects(self, path: Path, errors: Errors) -> list[tuple[FileWithHoles, HoleResult]]:
+    def _suspects(self, path: Path, errors: Errors) -> list[tuple[SourceFile, HoleResult]]:
         """The filled holes above a broken file that are named nearest to its errors, or else all."""
         filled, source = self._filled_above(path), self._source_of(path)
         numbers = {line for line, _ in errors}

@@ -1,8 +1,9 @@
-"""The files in which to look for holes, each with the Lean that reads it."""
+"""The files that `fill` or `repair` is given, each with the Lean that reads it."""
 
 import functools
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,12 +22,10 @@ _MAY_BE_HOLE = re.compile(HOLE_WORD.pattern.encode())
 
 
 @dataclass(eq=False)
-class FileWithHoles:
+class SourceFile:
     text: LeanText
     toolchain: Toolchain
     imports_fingerprint: str
-    sorries: list[int]
-    """Where it may have holes, in bytes. Lean says which are."""
     linking_toolchain: Toolchain | None = None
     """That of another project, which has the file through a link."""
 
@@ -38,25 +37,36 @@ class FileWithHoles:
         return self.text.path
 
     @functools.cached_property
+    def sorries(self) -> list[int]:
+        """Where it may have holes, in bytes. Lean says which are."""
+        return [found.start() for found in _MAY_BE_HOLE.finditer(self.text.text.encode())]
+
+    @functools.cached_property
     def module(self) -> Module:
         """Raises `MissingImportError`."""
         return module_of(self.toolchain, self.path)
 
 
-def files_with_holes(roots: list[Path], project: Path | None) -> tuple[list[FileWithHoles], list[str]]:
+def may_have_holes(text: LeanText) -> bool:
+    return bool(_MAY_BE_HOLE.search(text.text.encode()))
+
+
+def source_files(
+    paths: list[Path], project: Path | None, is_wanted: Callable[[LeanText], bool] = lambda text: True
+) -> tuple[list[SourceFile], list[str]]:
     """And why each of the others cannot be read. For a single file, that is an error."""
     toolchain_of, fingerprint_of = functools.cache(find_toolchain), functools.cache(build_fingerprint)
-    files, errors, paths = [], [], _paths(roots)
+    files, errors = [], []
     for path in paths:
         try:
             text = LeanText(path)
-            if sorries := [found.start() for found in _MAY_BE_HOLE.finditer(text.text.encode())]:
+            if is_wanted(text):
                 named_in = project or project_as_named(path)
                 home = project or project_around(path) or named_in
                 toolchain = toolchain_of(home)
                 require_axioms_known(toolchain.version, text.text, str(path))
                 linking = toolchain_of(named_in) if named_in and named_in != home else None
-                files.append(FileWithHoles(text, toolchain, fingerprint_of(toolchain.project), sorries, linking))
+                files.append(SourceFile(text, toolchain, fingerprint_of(toolchain.project), linking))
         except HierPeftError as error:
             if len(paths) == 1 or isinstance(error, LeanNotFoundError | UnsupportedLeanError):
                 raise
@@ -64,7 +74,8 @@ def files_with_holes(roots: list[Path], project: Path | None) -> tuple[list[File
     return files, list(dict.fromkeys(errors))
 
 
-def _paths(roots: list[Path]) -> list[Path]:
+def paths_below(roots: list[Path]) -> list[Path]:
+    """Of the Lean files that these name, each once."""
     files: dict[Path, Path] = {}
     for root in roots:
         if not root.exists():
@@ -77,7 +88,7 @@ def _paths(roots: list[Path]) -> list[Path]:
             if file.resolve() not in files or file.is_symlink():
                 files[file.resolve()] = file
     if not files:
-        raise HierPeftError("Name at least one Lean file, folder or Lake project to fill.")
+        raise HierPeftError("Name at least one Lean file, folder or Lake project.")
     return list(files.values())
 
 
@@ -89,7 +100,7 @@ def _own_files(root: Path, named: list[Path]) -> list[Path]:
     for folder in sorted(nested):
         is_named = any(path.resolve().is_relative_to(folder.resolve()) for path in named)
         if nested.isdisjoint(folder.parents) and not is_named:
-            note(f"note: {folder} is a checkout or a project of its own, and is left out. Name it to have it filled.")
+            note(f"note: {folder} is a checkout or a project of its own, and is left out. Name it to have it taken in.")
     return [file for file in files if nested.isdisjoint(file.parents)]
 
 

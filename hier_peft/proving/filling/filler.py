@@ -12,12 +12,14 @@ from hier_peft.data.step_rows import StepRow
 from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.questions import Counterexample
 from hier_peft.lean.results import Closed, Failure
-from hier_peft.proving.filling.files import FileWithHoles
+from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.goal_searches import PlacedGoal
 from hier_peft.proving.filling.hole_searches import HoleSearches
-from hier_peft.proving.filling.holes import Filling, Hole, HoleLean
-from hier_peft.proving.filling.layout import Edit, Placement, forms_for, without_stray_comments, write_in
-from hier_peft.proving.filling.patch import as_lean_reads
+from hier_peft.proving.filling.holes import Hole, HoleLean
+from hier_peft.proving.filling.patch import Edit, as_lean_reads
+from hier_peft.proving.filling.placement import Placement, write_in
+from hier_peft.proving.filling.walk import Replacement
+from hier_peft.proving.search.drafts.layout import forms_for, without_stray_comments
 from hier_peft.proving.search.found_steps import found_steps
 from hier_peft.proving.search.shortening import proof_of_all
 from hier_peft.proving.search.state import Check
@@ -72,9 +74,7 @@ def edits_in(holes: Iterable[HoleResult]) -> list[Edit]:
 class Filler:
     """`left_out` has the declarations whose proofs must not be written, each with the reason."""
 
-    def __init__(
-        self, lean: HoleLean, file: FileWithHoles, searches: HoleSearches, left_out: Mapping[str, str]
-    ) -> None:
+    def __init__(self, lean: HoleLean, file: SourceFile, searches: HoleSearches, left_out: Mapping[str, str]) -> None:
         self._lean, self._file, self._searches, self._left_out = lean, file, searches, left_out
         self._text, self._name = file.text, str(file.path)
         self._earlier_edits: list[Edit] = []
@@ -93,7 +93,7 @@ class Filler:
         lean, errors, has_later_error = self._lean, {}, False
         for command in lean.walk():
             if lean.errors:
-                errors[lean.position], has_later_error = lean.errors[0], has_later_error or bool(lean.fillings)
+                errors[lean.position], has_later_error = lean.errors[0], has_later_error or bool(lean.replacements)
             if command.has_holes:
                 self._fill_command()
         unread = [line for line, _ in lean.command.parse_errors]
@@ -135,7 +135,7 @@ class Filler:
 
     def _misreading(self) -> str | None:
         """After a walk: the last check, of the very bytes that its fillings make of the file."""
-        if edits := self._edits(self._lean.fillings):
+        if edits := self._edits(self._lean.replacements):
             line = self._lean.misread_line(as_lean_reads(self._text.edited(edits)))
             return f"line {line} would be read differently" if line else None
         return None
@@ -215,7 +215,7 @@ class Filler:
 
         `found` has each command that failed with all proofs in the file, and why.
         """
-        fillings = dict(self._lean.fillings)
+        fillings = dict(self._lean.replacements)
         known = set(dict(self._errors_with({}, ())))
 
         def new_errors(count: int | None = None) -> Iterator[tuple[int, str]]:
@@ -244,7 +244,7 @@ class Filler:
         culprits = [number for number in named if number < position and number in fillings]
         return culprits[0] if len(culprits) == 1 else None
 
-    def _errors_with(self, fillings: dict[int, Filling], known: Container[int]) -> Iterator[tuple[int, str]]:
+    def _errors_with(self, fillings: dict[int, Replacement], known: Container[int]) -> Iterator[tuple[int, str]]:
         """Check the file again with these alone, which also decides anew what rests on an open hole.
 
         The `known` commands have errors of their own, beside which they are filled all the same.

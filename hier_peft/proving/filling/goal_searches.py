@@ -5,13 +5,13 @@ from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from hier_peft.common.files import digest
-from hier_peft.lean import Failure, ProofState, TheoremError
+from hier_peft.lean import Failure, Lean, ProofState, TheoremError
 from hier_peft.lean.index.retriever import Retriever
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.questions import Counterexample, cited_holes, counterexample_to, yields_to_bv_decide
 from hier_peft.lean.results import Closed, FailureKind
 from hier_peft.lean.toolchain.finding import Toolchain
-from hier_peft.proving.filling.files import FileWithHoles
+from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.folder import FillFolder, Searched
 from hier_peft.proving.filling.holes import Hole, HoleGoal, HoleLean
 from hier_peft.proving.search.plan import SearchPlan
@@ -31,7 +31,7 @@ NO_COUNTEREXAMPLE = "no counterexample was found"
 class PlacedGoal(NamedTuple):
     """`lean` stands at the hole's command."""
 
-    file: FileWithHoles
+    file: SourceFile
     lean: HoleLean
     hole: Hole
     goal: HoleGoal
@@ -52,12 +52,11 @@ class GoalSearches:
         self.is_staged = len(rounds_of(source.stages)) > 1
         self.machine_faults: list[str] = []
         """A message for each hole whose search says nothing, because Lean was lost."""
-        described = {key: value for key, value in source.describe().items() if key not in ("location", "training")}
-        self._identity = digest(_SEARCH_VERSION, described, asdict(settings), seconds_without_model)
+        self._identity = identity_of(source, settings, seconds_without_model)
         self._seconds_without_model, self._has_earlier_runs = seconds_without_model, folder.has_searches
-        self._file_keys: dict[FileWithHoles, str] = {}
+        self._file_keys: dict[SourceFile, str] = {}
         self._retrievers: dict[Toolchain, Retriever] = {}
-        self._unfinished: dict[tuple[FileWithHoles, int, str], Search] = {}
+        self._unfinished: dict[tuple[SourceFile, int, str], Search] = {}
         """Those that go on in the next round."""
 
     def remembered(self, placed: PlacedGoal, avoided: frozenset[str]) -> Searched | None:
@@ -121,7 +120,7 @@ class GoalSearches:
         if (searched := self._folder.get(key)) is None:
             proof: list[str] = []
             with suppress(TheoremError):
-                proof = _proof_by_compiler(placed.lean, placed.lean.pose(placed.goal), self.settings.tactic_timeout)
+                proof = proof_by_compiler(placed.lean, placed.lean.pose(placed.goal), self.settings.tactic_timeout)
             searched = Searched(proof, [], "", sources=[AUTOMATION] * len(proof), written=proof)
             self._store_unless_disturbed(key, searched, placed, faults)
         return searched
@@ -174,6 +173,12 @@ class GoalSearches:
         return searched
 
 
+def identity_of(source: TacticSource, settings: SearchSettings, seconds_without_model: float) -> str:
+    """A run takes over what an earlier one with the same has stored."""
+    described = {key: value for key, value in source.describe().items() if key not in ("location", "training")}
+    return digest(_SEARCH_VERSION, described, asdict(settings), seconds_without_model)
+
+
 def _avoiding(
     placed: PlacedGoal, avoided: frozenset[str], check: Check, cited: dict[tuple[str, ...], list[str]]
 ) -> Check:
@@ -190,7 +195,7 @@ def _avoiding(
     return check_both
 
 
-def _proof_by_compiler(lean: HoleLean, root: ProofState, timeout: float) -> list[str]:
+def proof_by_compiler(lean: Lean, root: ProofState, timeout: float) -> list[str]:
     facts = lean.facts(root)
     if "bv_decide" not in facts.tactics or not any(name.startswith(_MACHINE_WORDS) for name in facts.mentions):
         return []

@@ -12,10 +12,10 @@ from hier_peft.lean.client import Lean
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.toolchain.finding import MissingImportError, Toolchain
 from hier_peft.lean.worker import RequestError
-from hier_peft.proving.filling.files import FileWithHoles
+from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.holes import Hole, HoleLean
 
-Visit = Callable[[FileWithHoles, HoleLean, Hole], None]
+Visit = Callable[[SourceFile, HoleLean, Hole], None]
 
 
 def word_of(hole: Hole) -> int:
@@ -40,24 +40,24 @@ class _Progress:
 class HoleRounds:
     def __init__(self, pool: LeanPool) -> None:
         self._pool = pool
-        self._progress: dict[FileWithHoles, _Progress] = {}
-        self._last_files: dict[Lean, FileWithHoles] = {}
+        self._progress: dict[SourceFile, _Progress] = {}
+        self._last_files: dict[Lean, SourceFile] = {}
         self._lock = threading.Lock()
 
-    def run(self, title: str, wanted: Mapping[FileWithHoles, set[int]], visit: Visit) -> None:
+    def run(self, title: str, wanted: Mapping[SourceFile, set[int]], visit: Visit) -> None:
         """Visit each hole for a proof whose word is wanted, with Lean at its command."""
         self._progress = {file: _Progress(words) for file, words in wanted.items()}
         if total := sum(map(len, wanted.values())):
             with progress(title, total) as advance:
                 self._pool.run(partial(self._work, visit=visit), lambda _: advance())
 
-    def lean_for(self, worker: Lean, file: FileWithHoles, toolchain: Toolchain | None = None) -> HoleLean:
+    def lean_for(self, worker: Lean, file: SourceFile, toolchain: Toolchain | None = None) -> HoleLean:
         """The file, in the worker's process."""
         self._last_files[worker], toolchain = file, toolchain or file.toolchain
         make = partial(HoleLean, toolchain, file.path, file.text.text, file.module)
         return self._pool.for_file(worker, (file, id(toolchain)), make)  # A scratch build's is equal to the project's.
 
-    def _take(self, worker: Lean) -> FileWithHoles | None:
+    def _take(self, worker: Lean) -> SourceFile | None:
         """Its own file if nobody is at that, else a new one, else the one with the most left for each worker."""
         own = self._last_files.get(worker)
         with self._lock:
@@ -75,7 +75,7 @@ class HoleRounds:
                 yield from self._walk(file, self.lean_for(worker, file), visit)
             self._progress[file].is_walked = True
 
-    def _walk(self, file: FileWithHoles, lean: HoleLean, visit: Visit) -> Iterator[None]:
+    def _walk(self, file: SourceFile, lean: HoleLean, visit: Visit) -> Iterator[None]:
         one = self._progress[file]
         wanted = sorted(one.wanted)
         for command in lean.walk():

@@ -6,7 +6,7 @@ from functools import partial
 
 from hier_peft.common.terminal import note
 from hier_peft.lean.questions import Counterexample
-from hier_peft.proving.filling.files import FileWithHoles
+from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.folder import Searched
 from hier_peft.proving.filling.goal_searches import GoalSearches, PlacedGoal
 from hier_peft.proving.filling.hole_rounds import HoleRounds, word_of
@@ -51,11 +51,11 @@ class HoleSearches:
     def __init__(self, goals: GoalSearches, rounds: HoleRounds, refutes: bool, trusts_compiler: bool) -> None:
         self.goals, self.rounds, self._refutes, self.trusts_compiler = goals, rounds, refutes, trusts_compiler
         self._tries_bv_decide = trusts_compiler or Stage.QUICK in goals.source.stages
-        self._states: dict[FileWithHoles, dict[int, HoleState]] = {}
+        self._states: dict[SourceFile, dict[int, HoleState]] = {}
         """By where each hole starts."""
-        self._refuted: list[tuple[FileWithHoles, str]] = []
+        self._refuted: list[tuple[SourceFile, str]] = []
 
-    def search_all(self, files: list[FileWithHoles]) -> None:
+    def search_all(self, files: list[SourceFile]) -> None:
         self._states = {file: {} for file in files}
         first, *later = rounds_of(self.goals.source.stages)
         if self._refutes and first != (Stage.QUICK,) and not self.goals.source.is_instant:
@@ -70,7 +70,7 @@ class HoleSearches:
         visit = partial(self._search_without, unfinished=unfinished)
         self.rounds.run("Looking for proofs that cite no open hole", wanted, visit)
 
-    def state_of(self, file: FileWithHoles, hole: Hole) -> HoleState:
+    def state_of(self, file: SourceFile, hole: Hole) -> HoleState:
         return self._states[file].setdefault(hole.start, HoleState(hole))
 
     def all_searched(self) -> Iterator[Searched]:
@@ -82,24 +82,24 @@ class HoleSearches:
         """A new search with all stages at once, for a proof that passes `check` too."""
         return self.goals.search_anew(placed, self.goals.source.stages, self._refuted_for(placed.file), check=check)
 
-    def _words(self, is_wanted: Callable[[FileWithHoles, HoleState], bool]) -> dict[FileWithHoles, set[int]]:
+    def _words(self, is_wanted: Callable[[SourceFile, HoleState], bool]) -> dict[SourceFile, set[int]]:
         return {
             file: {word_of(state.hole) for state in states.values() if is_wanted(file, state)}
             for file, states in self._states.items()
         }
 
-    def _refuted_for(self, file: FileWithHoles) -> frozenset[str]:
+    def _refuted_for(self, file: SourceFile) -> frozenset[str]:
         """The declarations with a false hole. Another file's may have the name of one of this file's."""
         own = {state.owner for state in list(self._states[file].values())} if self._refuted else set()
         return frozenset(name for where, name in self._refuted if where is file or name not in own)
 
-    def _unfinished(self, file: FileWithHoles) -> frozenset[str]:
+    def _unfinished(self, file: SourceFile) -> frozenset[str]:
         """Of the declarations that this file's proofs cite, those with a hole that this run leaves."""
         states = [state for states in self._states.values() for state in states.values()]
         finished = {state.owner for state in states} - {state.owner for state in states if not state.has_proof}
         return frozenset(name for state in self._states[file].values() for name in state.cited_holes) - finished
 
-    def _first_visit(self, file: FileWithHoles, lean: HoleLean, hole: Hole, stages: Round) -> None:
+    def _first_visit(self, file: SourceFile, lean: HoleLean, hole: Hole, stages: Round) -> None:
         state = self.state_of(file, hole)
         for goal in hole.goals:
             placed, avoided = PlacedGoal(file, lean, hole, goal), self._refuted_for(file)
@@ -118,7 +118,7 @@ class HoleSearches:
                 break  # The hole stays open, whatever becomes of its other goals.
         self._tell(file, state)
 
-    def _later_visit(self, file: FileWithHoles, lean: HoleLean, hole: Hole, stages: Round) -> None:
+    def _later_visit(self, file: SourceFile, lean: HoleLean, hole: Hole, stages: Round) -> None:
         state = self.state_of(file, hole)
         for goal in (goal for goal in hole.goals if not state.has_proof_of(goal)):
             now = self.goals.search_on(PlacedGoal(file, lean, hole, goal), stages, self._refuted_for(file))
@@ -128,7 +128,7 @@ class HoleSearches:
         self._tell(file, state)
 
     def _search_without(
-        self, file: FileWithHoles, lean: HoleLean, hole: Hole, unfinished: dict[FileWithHoles, frozenset[str]]
+        self, file: SourceFile, lean: HoleLean, hole: Hole, unfinished: dict[SourceFile, frozenset[str]]
     ) -> None:
         """A proof that cites an open hole stays if there is no other, unless that hole is false."""
         state, refuted = self.state_of(file, hole), self._refuted_for(file)
@@ -142,7 +142,7 @@ class HoleSearches:
                 now = self.goals.search_anew(placed, cheap, unfinished[file] | refuted, earlier.seconds)
                 state.searched[goal.text] = now if now.proof else earlier
 
-    def _tell(self, file: FileWithHoles, state: HoleState) -> None:
+    def _tell(self, file: SourceFile, state: HoleState) -> None:
         if self.goals.is_staged and not state.is_open:
             goal = state.hole.goals[0]
             found = "false" if state.counterexample else " ".join("; ".join(state.searched[goal.text].proof).split())

@@ -2,21 +2,42 @@
 
 import codecs
 import itertools
+import operator
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import read_text
-from hier_peft.proving.filling.layout import Edit
+from hier_peft.lean.toolchain.projects import project_around
 
 _CONTEXT_LINES = 3
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
+class Edit(NamedTuple):
+    """`text` takes the place of the bytes from `start` to `stop`, of which the first is in `line`."""
+
+    line: int
+    start: int
+    stop: int
+    text: str
+
+
 def as_lean_reads(content: bytes) -> str:
     return content.decode("utf-8-sig").replace("\r\n", "\n")
+
+
+def diff_root(files: list[Path]) -> Path:
+    """`git apply` takes no path that leaves the folder it runs in."""
+    paths = [file.resolve() for file in files]
+    if all(path.is_relative_to(Path.cwd()) for path in paths):
+        return Path.cwd()
+    common = Path(os.path.commonpath([path.parent for path in paths]))
+    return project_around(common) or common
 
 
 class LeanText:
@@ -46,10 +67,9 @@ class LeanText:
             lines = [number for _, number in run]
             more = sum(len(_LINE.findall(new[number])) - 1 for number in lines if number in new)
             hunks.append(b"@@ -%d,%d +%d,%d @@\n" % (lines[0] + 1, len(lines), lines[0] + 1 + added, len(lines) + more))
-            for is_edited, group in itertools.groupby(lines, key=new.__contains__):
+            for _, group in itertools.groupby(lines, key=new.__contains__):
                 alike = list(group)
-                hunks += _marked(b"-" if is_edited else b" ", b"".join(old[number] for number in alike))
-                hunks += _marked(b"+", b"".join(new.get(number, b"") for number in alike))
+                hunks += _changed(b"".join(old[at] for at in alike), b"".join(new.get(at, old[at]) for at in alike))
             added += more
         end = "\t\n" if " " in name else "\n"
         return f"--- a/{name}{end}+++ b/{name}{end}{b''.join(hunks).decode()}" if new else ""
@@ -60,13 +80,37 @@ class LeanText:
         new: dict[int, bytes] = {}
         for edit in sorted(edits, reverse=True):
             number = edit.line - 1
-            line = new.get(number, old[number])
-            has_mark = number == 0 and line.startswith(codecs.BOM_UTF8)
-            shift = len(codecs.BOM_UTF8) * has_mark - data.rfind(b"\n", 0, edit.start) - 1
+            last = min(number + data.count(b"\n", edit.start, edit.stop), len(old) - 1)
+            head = new.get(number, old[number])[: _offset(old, data, number, edit.start)]
+            tail = new.get(last, old[last])[_offset(old, data, last, edit.stop) :]
             ended = old[number] if old[number].endswith(b"\n") else old[number - 1]
             text = edit.text.replace("\n", "\r\n") if ended.endswith(b"\r\n") else edit.text
-            new[number] = line[: edit.start + shift] + text.encode() + line[edit.stop + shift :]
+            new |= dict.fromkeys(range(number, last + 1), b"") | {number: head + text.encode() + tail}
         return old, new
+
+
+def _offset(lines: list[bytes], data: bytes, number: int, position: int) -> int:
+    """Where a position of the text that Lean reads is in its line of the file."""
+    has_mark = number == 0 and lines[0].startswith(codecs.BOM_UTF8)
+    return position - data.rfind(b"\n", 0, position) - 1 + len(codecs.BOM_UTF8) * has_mark
+
+
+def _changed(old: bytes, new: bytes) -> Iterator[bytes]:
+    """An edit may start at the end of a line that it leaves as it is, or stop at the start of one."""
+    before, after = _LINE.findall(old), _LINE.findall(new)
+    first = _shared_start(before, after)
+    last = _shared_start(before[first:][::-1], after[first:][::-1])
+    for mark, lines in (
+        (b" ", before[:first]),
+        (b"-", before[first : len(before) - last]),
+        (b"+", after[first : len(after) - last]),
+        (b" ", before[len(before) - last :]),
+    ):
+        yield from _marked(mark, b"".join(lines))
+
+
+def _shared_start(first: list[bytes], second: list[bytes]) -> int:
+    return sum(1 for _ in itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 def _marked(mark: bytes, text: bytes) -> Iterator[bytes]:

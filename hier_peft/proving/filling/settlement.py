@@ -16,7 +16,7 @@ from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.proving.filling.attempt import Attempt, Findings, Withheld
 from hier_peft.proving.filling.build_check import ProjectState
-from hier_peft.proving.filling.files import FileWithHoles
+from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.filler import HoleResult
 from hier_peft.proving.filling.hole_searches import HoleSearches
 from hier_peft.proving.filling.snapshot import Snapshot
@@ -28,14 +28,14 @@ Snapshots = dict[Toolchain, Snapshot]
 class Settlement:
     """Make it before the search, so that it notices what is edited from then on."""
 
-    def __init__(self, files: list[FileWithHoles], checks_importers: bool) -> None:
+    def __init__(self, files: list[SourceFile], checks_importers: bool) -> None:
         self._files, self._checks_importers = files, checks_importers
         self._withheld = Withheld()
         self._at_start = self._snapshots()
         self.errors: list[str] = []
         """One for each file that Lean did not get through, or that is left alone."""
 
-    def settle(self, searches: HoleSearches, pool: LeanPool, write: bool) -> dict[FileWithHoles, list[HoleResult]]:
+    def settle(self, searches: HoleSearches, pool: LeanPool, write: bool) -> dict[SourceFile, list[HoleResult]]:
         """With `write`, each hole that has an edit is then filled in its file."""
         now = self._snapshots()
         self._withhold_outdated(now)

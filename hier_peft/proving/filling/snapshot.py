@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from hier_peft.common.files import digest
 from hier_peft.lean.extraction.lean_files import is_source_name
 from hier_peft.lean.imports import find_module, imported_modules, in_import_order
 from hier_peft.lean.toolchain.finding import Toolchain
@@ -40,6 +41,10 @@ class Snapshot:
     def depending_on(self, path: Path) -> set[Path]:
         """The files that Lake builds again when this one changes."""
         return set(self.imports) if path in self._configuration else self.with_importers([path])
+
+    def digest_of(self, paths: Iterable[Path]) -> str:
+        """Of the files, all that they import, and how Lake builds them."""
+        return digest(sorted(self._digests[path].hex() for path in (*self.with_imports(paths), *self._configuration)))
 
     def changes_since(self, earlier: "Snapshot") -> list[Path]:
         """The files that are new, gone or different."""

@@ -11,8 +11,8 @@ from functools import partial
 from hier_peft.common.lean_text.goals import Goal
 from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.lean import Failure, Lean, ProofState, Proved, TheoremError
+from hier_peft.lean.drafts import DraftGoal
 from hier_peft.lean.results import Closed
-from hier_peft.lean.sketches import SketchGoal
 from hier_peft.proving.search.budget import OutOfTime
 from hier_peft.proving.search.goal_by_goal import goal_by_goal
 from hier_peft.proving.search.pairs import failed_steps, preference_pairs
@@ -30,7 +30,6 @@ from hier_peft.proving.tactics.request import Stage
 Round = tuple[Stage, ...]
 _ROUNDS = ((Stage.QUICK,), (Stage.LEMMAS,), (Stage.STEPS, Stage.WHOLE, Stage.DEEP))
 _SHARES_OF_TIME = {Stage.QUICK: 0.12, Stage.LEMMAS: 0.3}
-_SECONDS_FOR_A_SKETCHS_PART = 30.0
 _MESSAGES = {
     Ending.EXHAUSTED: "no state was left to expand",
     Ending.BUDGET: "the budget was used up",
@@ -127,18 +126,17 @@ def _strategy_of(trials: Trials) -> Callable[[Trials, ProofState], Closed | Endi
     return {BEST_FIRST: best_first, SAMPLING: single_pass, WHOLE_PROOF: whole_proof}[strategy]
 
 
-def _search_part(trials: Trials, goal: SketchGoal) -> Search:
+def _search_part(trials: Trials, goal: DraftGoal, seconds: float) -> Search:
     """By the sources that go step by step, if there are any."""
     whole, scope = trials.search, trials.search.scope
     stages = tuple(stage for stage in whole.plan.stages if stage != Stage.WHOLE)
     find_scope = (lambda *_: scope) if scope else None
     plan = SearchPlan(stages, find_scope, is_tidy=True, refuses_warnings=whole.plan.refuses_warnings)
-    settings = replace(whole.settings, time_limit=min(whole.budget.left(), _SECONDS_FOR_A_SKETCHS_PART))
-    part = Search(goal, whole.generator, settings, plan, surroundings=whole.trace.context, clock=whole.clock)
+    settings = replace(whole.settings, time_limit=seconds)
+    context = whole.trace.context
+    part = Search(goal, whole.generator, settings, plan, surroundings=context, avoided=whole.avoided, clock=whole.clock)
     if stages:
-        with whole.timed("lean_seconds"):
-            run(part, trials.lean, Closed)
-        trials.lean.release(goal)
+        run(part, trials.lean, Closed)
     return part
 
 

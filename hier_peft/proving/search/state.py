@@ -50,6 +50,8 @@ class Search:
     """What prompts show around the first state, where that is not the start of a theorem."""
     avoided: frozenset[str] = frozenset()
     """The lemmas that automation is not told of."""
+    broken: tuple[str, str] | None = None
+    """If the goal is a part of a proof that no longer works: that proof, and Lean's error."""
     shared: SharedWork = field(default_factory=SharedWork)
     clock: Callable[[], float] = time.monotonic
 

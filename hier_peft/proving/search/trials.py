@@ -50,7 +50,7 @@ class Trials:
         result.most_goals = max(result.most_goals, len(state.goals))
         seed = int(digest(search.settings.seed, result.name, self.attempt, position), 16) % 2**31
         situation = self._with_findings(
-            Situation(self.stage, state.tactics if steps is None else steps, failures), state
+            Situation(self.stage, state.tactics if steps is None else steps, failures, search.broken), state
         )
         context = search.context_at(state)
         if situation.offer:

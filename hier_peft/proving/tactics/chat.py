@@ -42,7 +42,8 @@ class ChatGenerator(TacticSource):
         failures = request.situation.failures
         if len(failures) >= self.rounds:
             return []
-        messages = conversation(request.text, request.context or ProofContext(), failures, request.prefix)
+        context = request.context or ProofContext()
+        messages = conversation(request.text, context, failures, request.prefix, request.situation.broken)
         return [self._served.ask("chat/completions", {"messages": messages}, self._answer, request.on_wait)]
 
     def _answer(self, body: bytes) -> Candidate:

@@ -45,6 +45,8 @@ class Situation:
     """The tactics by which this search has reached the state's first goal."""
     failures: tuple[tuple[str, str], ...] = ()
     """At `Stage.WHOLE`: the earlier answers, each with what Lean said of it."""
+    broken: tuple[str, str] | None = None
+    """In a repair: the proof that no longer works, and Lean's error."""
     offer: "Offer | None" = None
     """What the project has for this state, for a source whose `uses_context` is true."""
     facts: "Facts | None" = None

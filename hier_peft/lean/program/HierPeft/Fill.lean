@@ -68,6 +68,14 @@ def claimsOf (old new : Constants) : RequestM (Array Claim) := do
     let type := renamed (writtenOut (fun name => if isAuxiliary name then old[name]? else none) info.type)
     return { levelParams := info.levelParams, type, proof := .const name (info.levelParams.map .param) }
 
+/-- The gate's word that a command, which left `after`, states what it did in `posed`. The caller judges its axioms. -/
+def gateOnCommand (start posed after : Environment) : RequestM Passed := do
+  let claims ← claimsOf (addedConstants start posed) (addedConstants start after)
+  -- One constant's type may name another of the command, as it is now.
+  tryCatch (gate start after after claims fun _ => true) fun
+    | { kind := "other_statement", .. } => fail "other_statement" "the proof changes what the declaration states, as by using a `variable`"
+    | failure => throw failure
+
 /-- The constants of a command that one of its parts names. Lean compiles such recursion into no citation. -/
 def namedIn (command : Syntax) (part : Part) (constants : Array Name) : Array Name :=
   let words := (leavesOf command).filter fun leaf => leaf.isIdent && isInside #[part] (byteRange leaf).1
@@ -125,11 +133,7 @@ def checkFilled (place : Place) (old : Command.State) (filled : Place) (parts : 
   failOnNewErrors place (← filled.withLints new.messages cancel) cancel
   let added := addedConstants place.state.env new.env
   let posed ← if isExample then place.elaborate (nameExample place.command) cancel else pure old
-  let claims ← claimsOf (addedConstants place.state.env posed.env) added
-  -- One constant's type may name another of the command, as it is now. Each axiom is traced to a part below.
-  let passed ← tryCatch (gate place.state.env new.env new.env claims fun _ => true) fun
-    | { kind := "other_statement", .. } => fail "other_statement" "the proof changes what the declaration states, as by using a `variable`"
-    | failure => throw failure
+  let passed ← gateOnCommand place.state.env posed.env new.env
   -- The body of a `partial` definition is in no claim.
   let unsafeNames := (added.toArray.filter (!isSafe ·.2)).map (·.1)
   let hasSorry := (passed.furtherAxioms ++ (← nonStandardAxioms new.env unsafeNames)).contains ``sorryAx

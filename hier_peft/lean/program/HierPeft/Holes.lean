@@ -74,16 +74,4 @@ def findHoles (place : Place) (cancel : IO.CancelToken) : RequestM Json := do
   discard <| place.elaborate (pausingAtHoles place.command) cancel
   return describeHoles place.input.fileMap place.command (← visits.get)
 
-/-- The same for a sketch: tactics that close a state, but have holes. It leaves `visits` as they were. -/
-def runSketch (state : Paused) (text : String) (cancel : IO.CancelToken) : RequestM (Json × Array Visit) := do
-  let input := inputOf text "tactic"
-  let tactic ← parseTactic state input text
-  refuseCode tactic
-  let earlier ← visits.swap #[]
-  try
-    (state.reading input tactic).run (do discard (runStrictly (pausingAtHoles tactic)); done) cancel
-    return (describeHoles input.fileMap tactic (← visits.get), ← visits.get)
-  finally
-    visits.set earlier
-
 end HierPeft

@@ -16,12 +16,14 @@ structure Paused where
   /-- The goal at the start of the proof. -/
   root : MVarId
 
-def pause (root : MVarId) (before : Array PrintedGoal) : TacticM Paused := do
-  let goals ← printGoals (← getUnsolvedGoals) before
+def pauseWith (root : MVarId) (goals : Array PrintedGoal) : TacticM Paused := do
   return {
     coreContext := ← readThe Core.Context, core := { ← getThe Core.State with messages := {}, traceState := {} }
     metaContext := ← readThe Meta.Context, metaState := ← getThe Meta.State
     termContext := ← readThe Term.Context, term := ← getThe Term.State, goals, root }
+
+def pause (root : MVarId) (before : Array PrintedGoal) : TacticM Paused := do
+  pauseWith root (← printGoals (← getUnsolvedGoals) before)
 
 /-- Go on from the pause, which stays as it is. -/
 def Paused.run (state : Paused) (action : TacticM α) (cancel : IO.CancelToken) : RequestM α := do
@@ -59,8 +61,8 @@ def findTactics (state : Paused) (text : String) (first : Bool) : IO (Option Ste
     let (first, last) := (← declaration.steps[0]?, ← declaration.steps.back?)
     return { first with range := (first.range.1, last.range.2) }
 
-def parseTactic (state : Paused) (input : Parser.InputContext) (text : String) : RequestM Syntax := do
-  let result := state.parse Parser.Tactic.tacticSeq input text
+def parseWhole (state : Paused) (input : Parser.InputContext) (text : String) (parser : Parser.Parser) : RequestM Syntax := do
+  let result := state.parse parser input text
   if !result.allErrors.isEmpty then
     fail "syntax" (result.toErrorMsg input)
   if result.pos.byteIdx < text.utf8ByteSize then
@@ -76,10 +78,12 @@ structure Remark where
   range : Nat × Nat
   deriving ToJson
 
+def rangeOf (message : Message) (fileMap : FileMap) : Nat × Nat :=
+  ((fileMap.ofPosition message.pos).byteIdx, (fileMap.ofPosition (message.endPos.getD message.pos)).byteIdx)
+
 def remarksOf (log : MessageLog) (fileMap : FileMap) : IO (Array Remark) :=
   (log.toList.filter (!·.data.hasTag (· == `trace)) |>.take 32).toArray.mapM fun message => do
-    let range := ((fileMap.ofPosition message.pos).byteIdx, (fileMap.ofPosition (message.endPos.getD message.pos)).byteIdx)
-    return { is_warning := message.severity matches .warning, text := ← message.data.toString, range }
+    return { is_warning := message.severity matches .warning, text := ← message.data.toString, range := rangeOf message fileMap }
 
 def Paused.reading (state : Paused) (input : Parser.InputContext) (tactic : Syntax) : Paused :=
   { state with coreContext := { state.coreContext with fileMap := input.fileMap, ref := tactic } }
@@ -88,7 +92,7 @@ def Paused.reading (state : Paused) (input : Parser.InputContext) (tactic : Synt
 def runTactic (state : Paused) (text : String) (cancel : IO.CancelToken) (isOurs := false) :
     RequestM (Paused × Array Remark) := do
   let input := inputOf text "tactic"
-  let tactic ← parseTactic state input text
+  let tactic ← parseWhole state input text Parser.Tactic.tacticSeq
   unless isOurs do refuseCode tactic
   let goals := state.goals.toList.map (·.goal)
   let step : TacticM (Option (Paused × Array Remark)) := do

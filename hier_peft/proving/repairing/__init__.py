@@ -1,0 +1,1 @@
+"""`hier-peft repair`: making the broken proofs of a project work again."""
