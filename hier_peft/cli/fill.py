@@ -1,12 +1,13 @@
 """`hier-peft fill`"""
 
+import shlex
 from typing import Annotated, Any
 
 import typer
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.cli.reports import closing_lines, print_outcome, shown, values_in
+from hier_peft.cli.reports import closing_lines, first_line, print_outcome, shown, values_in
 from hier_peft.proving.filling.filler import HoleResult, Status
 from hier_peft.proving.filling.job import FillOutcome
 from hier_peft.proving.filling.settings import FillSettings
@@ -64,6 +65,11 @@ def _describe(outcome: FillOutcome, write: bool) -> list[str]:
                 lines += shown(hole.counterexample.goal)
             elif hole.tried and not hole.needs_compiler:
                 lines += _account(hole)
+    if outcome.broken:
+        lines.append(f"These have an error, which is no hole ({len(outcome.broken):,}):")
+        lines += [f"  {file}:{line} in {name}: {first_line(said)}" for file, line, name, said in outcome.broken]
+        files = shlex.join(dict.fromkeys(error.file for error in outcome.broken))
+        lines.append(f"To mend broken proofs, run: hier-peft repair {files}")
     lines += closing_lines(outcome, write)
     if outcome.steps:
         lines.append(f"{outcome.steps:,} steps to train on are in {outcome.output}")

@@ -7,7 +7,7 @@ import typer
 
 import hier_peft
 from hier_peft.cli import options
-from hier_peft.cli.reports import closing_lines, print_outcome, shown, values_in
+from hier_peft.cli.reports import closing_lines, first_line, print_outcome, shown, values_in
 from hier_peft.proving.filling.settings import FillSettings
 from hier_peft.proving.repairing.job import RepairOutcome
 from hier_peft.proving.repairing.results import Broken, RepairStatus
@@ -32,10 +32,6 @@ def command(
         raise typer.Exit(1)
 
 
-def _first_line(text: str) -> str:
-    return f"{text.strip().partition(chr(10))[0]:.200}"
-
-
 def _changed_lines(broken: Broken) -> list[str]:
     lines = difflib.unified_diff(broken.old.split("\n"), (broken.new or broken.old).split("\n"), n=0, lineterm="")
     return shown("\n".join(line for line in list(lines)[2:] if not line.startswith("@@")))
@@ -43,7 +39,7 @@ def _changed_lines(broken: Broken) -> list[str]:
 
 def _account(broken: Broken) -> list[str]:
     first = broken.errors[0]
-    lines = [f"  {broken.file}:{first.line}:{first.column} in {broken.declaration}: {_first_line(first.message)}"]
+    lines = [f"  {broken.file}:{first.line}:{first.column} in {broken.declaration}: {first_line(first.message)}"]
     if broken.is_mended:
         resting = f" It rests on {', '.join(broken.rests_on):.200}." if broken.rests_on else ""
         return [*lines, f"    Change: {'; '.join(broken.changes):.300}.{resting}", *_changed_lines(broken)]
@@ -55,10 +51,10 @@ def _account(broken: Broken) -> list[str]:
             *_changed_lines(broken),
         ]
     if broken.step:
-        said = f": {_first_line(broken.step_error or '')}" if broken.changes else ""
-        lines += [f"    Nothing mends `{_first_line(broken.step)}`{said}", *shown(broken.goal or "no goals")]
+        said = f": {first_line(broken.step_error or '')}" if broken.changes else ""
+        lines += [f"    Nothing mends `{first_line(broken.step)}`{said}", *shown(broken.goal or "no goals")]
     elif broken.reason:
-        lines.append(f"    Left, since {_first_line(broken.reason)}.")
+        lines.append(f"    Left, since {first_line(broken.reason)}.")
     return lines
 
 

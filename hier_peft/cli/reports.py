@@ -40,6 +40,10 @@ def shown(state: str) -> list[str]:
     return lines if len(lines) <= _SHOWN_LINES else ["      …", *lines[-_SHOWN_LINES:]]
 
 
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0][:200]
+
+
 def values_in(counterexample: Counterexample) -> str:
     values = ", ".join(f"{name} = {value:.200}" for name, value in counterexample.values.items())
     return f" for {values}" if values else ""

@@ -12,7 +12,7 @@ from subprocess import CompletedProcess
 from typing import Any
 
 from hier_peft.common.errors import HierPeftError
-from hier_peft.lean.toolchain.finding import MissingImportError, Toolchain, find_lake
+from hier_peft.lean.toolchain.finding import MissingImportError, Toolchain, environment_for_lake, find_lake
 from hier_peft.lean.toolchain.processes import run_to_end
 from hier_peft.lean.toolchain.projects import folders_as_named, is_project, lakefile_text
 
@@ -101,9 +101,11 @@ def unbuilt_among(toolchain: Toolchain, modules: Sequence[str]) -> set[str]:
     return unbuilt_among(toolchain, modules[:half]) | unbuilt_among(toolchain, modules[half:])
 
 
-def is_up_to_date(project: Path, environment: dict[str, str]) -> bool:
-    """Whether a plain `lake build` has targets, and has built them all with no error."""
-    done = _run_lake(project, environment, "build")
+def is_built_project(folder: Path) -> bool:
+    """Whether a plain `lake build` has targets there, and has built them all with no error."""
+    if not is_project(folder := folder.resolve()):
+        return False
+    done = _run_lake(folder, environment_for_lake(folder), "build")
     return done.returncode == 0 and "Nothing to build" not in done.stdout + done.stderr
 
 

@@ -14,6 +14,7 @@ from hier_peft.lean.toolchain.finding import MissingImportError
 from hier_peft.lean.toolchain.scratch import Errors
 from hier_peft.lean.worker import RequestError
 from hier_peft.proving.filling.build_check import BuildCheck, ProjectState
+from hier_peft.proving.filling.errors_met import ErrorMet
 from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.filler import Filler, HoleResult, edits_in
 from hier_peft.proving.filling.hole_searches import HoleSearches
@@ -35,8 +36,9 @@ class Findings:
     holes: dict[SourceFile, list[HoleResult]] = field(default_factory=dict)
     errors: dict[SourceFile, str] = field(default_factory=dict)
     """Why Lean did not get through a file, or why the proofs that were found for it are not written."""
-    error_lines: dict[SourceFile, int] = field(default_factory=dict)
-    """For each file with an error of its own, the first line that has one."""
+    own_errors: dict[SourceFile, list[ErrorMet]] = field(default_factory=dict)
+    unread_lines: dict[SourceFile, int] = field(default_factory=dict)
+    """For each file that Lean cannot wholly parse, the first such line."""
     unchecked: set[Path] = field(default_factory=set)
     """The importing files that do not compile even without the new proofs."""
 
@@ -131,9 +133,9 @@ class Attempt:
         except RequestError as error:
             self._findings.errors[file] = f"{file.path}: {error}"
             return
-        self._findings.holes[file] = holes
-        if filler.error_line:
-            self._findings.error_lines[file] = filler.error_line
+        self._findings.holes[file], self._findings.own_errors[file] = holes, filler.own_errors
+        if filler.unread_line:
+            self._findings.unread_lines[file] = filler.unread_line
         if reason := self._withheld.files.get(file):
             for hole in holes:
                 if hole.edit:

@@ -12,6 +12,7 @@ from hier_peft.data.step_rows import StepRow
 from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.questions import Counterexample
 from hier_peft.lean.results import Closed, Failure
+from hier_peft.proving.filling.errors_met import ErrorMet, error_at
 from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.goal_searches import PlacedGoal
 from hier_peft.proving.filling.hole_searches import HoleSearches
@@ -86,23 +87,25 @@ class Filler:
         self._results: dict[int, HoleResult] = {}
         self._parts: dict[int, Placement] = {}
         """Those that Lean has accepted in the command at hand. Both go by where the hole starts."""
-        self.error_line: int | None = None
-        """After `run`: the first line with an error that is not due to this file's new proofs."""
+        self.own_errors: list[ErrorMet] = []
+        """After `run`: those that are not due to this file's new proofs."""
+        self.unread_line: int | None = None
+        """And the first line that Lean cannot parse."""
 
     def run(self) -> list[HoleResult]:
-        lean, errors, has_later_error = self._lean, {}, False
+        lean, errors, unread, has_later_error = self._lean, {}, [], False
         for command in lean.walk():
+            unread += command.parse_errors
             if lean.errors:
-                errors[lean.position], has_later_error = lean.errors[0], has_later_error or bool(lean.replacements)
+                errors[lean.position], has_later_error = error_at(lean), has_later_error or bool(lean.replacements)
             if command.has_holes:
                 self._fill_command()
-        unread = [line for line, _ in lean.command.parse_errors]
-        found = [(position, _ERROR.format(*error)) for position, error in errors.items()]
+        self.unread_line = next((line for line, _ in unread + lean.command.parse_errors), None)
+        found = [(position, _ERROR.format(error.line, error.message)) for position, error in errors.items()]
         if misreading := self._misreading():
             found.append((lean.position, misreading))
         own = self._drop_what_breaks_later_commands(found) if has_later_error or misreading else errors.keys()
-        if lines := [line for position, (line, _) in errors.items() if position in own] + unread:
-            self.error_line = lines[0]
+        self.own_errors = [error for position, error in errors.items() if position in own]
         return list(self._results.values())
 
     def _fill_command(self) -> None:

@@ -1,5 +1,6 @@
 """`hier_peft.fill`: search the `sorry`s of Lean files where they stand, and put the proofs in."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from hier_peft.common.settings import job
 from hier_peft.data.step_rows import in_file, marked
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.results import FailureKind
+from hier_peft.lean.toolchain.modules import is_built_project
+from hier_peft.proving.filling.errors_met import ErrorMet, errors_in
 from hier_peft.proving.filling.files import SourceFile, may_have_holes, paths_below, source_files
 from hier_peft.proving.filling.filler import HoleResult, Status, edits_in
 from hier_peft.proving.filling.folder import FillFolder
@@ -39,6 +42,8 @@ class FillOutcome(NamesPath):
     written: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """One for each file that could not be got through or written, and for each search that the machine cut short."""
+    broken: list[ErrorMet] = field(default_factory=list)
+    """The declarations in which Lean has met an error. `repair` mends those that are in a proof."""
     usage: Usage | None = None
     """What this run asked of a chat model."""
 
@@ -60,6 +65,7 @@ class FillOutcome(NamesPath):
             **{status.value: self.count(status) for status in Status},
             **{"holes": holes, "diff": self.diff, "root": str(self.root), "written": self.written},
             **{"errors": self.errors, "steps": self.steps, "steps_file": str(self.output)},
+            "broken": [error._asdict() for error in self.broken],
             "usage": self.usage and vars(self.usage),
         }
 
@@ -91,11 +97,24 @@ def fill(settings: FillSettings) -> FillOutcome:
                     _require_tactics(searches)
                 found = settlement.settle(searches, pool, settings.write)
             outcome.errors += goals.machine_faults + settlement.errors
-            outcome.usage = choice.usage
+            outcome.usage, outcome.broken = choice.usage, settlement.errors_met
             for file, holes in found.items():
                 _report(file, holes, settings.write, outcome)
         _keep_steps(folder, outcome)
+    # A file with no hole is looked at if it is named, or if there was nothing else to do.
+    passed_over = {*paths} - {file.path for file in files}
+    outcome.broken += _errors_in(sorted(passed_over.intersection(settings.roots) if files else passed_over), settings)
     return outcome
+
+
+def _errors_in(paths: list[Path], settings: FillSettings) -> list[ErrorMet]:
+    files: list[SourceFile] = []
+    with suppress(HierPeftError):  # With no hole in them, that they cannot be read costs nothing.
+        files, _ = source_files(paths, settings.named_project)
+    if not files or all(map(is_built_project, settings.roots)):
+        return []
+    with LeanPool(files[0].toolchain, settings) as pool:
+        return errors_in(files, pool)
 
 
 def _require_tactics(searches: HoleSearches) -> None:

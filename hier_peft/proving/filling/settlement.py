@@ -16,6 +16,7 @@ from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.proving.filling.attempt import Attempt, Findings, Withheld
 from hier_peft.proving.filling.build_check import ProjectState
+from hier_peft.proving.filling.errors_met import ErrorMet
 from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.filler import HoleResult
 from hier_peft.proving.filling.hole_searches import HoleSearches
@@ -34,6 +35,7 @@ class Settlement:
         self._at_start = self._snapshots()
         self.errors: list[str] = []
         """One for each file that Lean did not get through, or that is left alone."""
+        self.errors_met: list[ErrorMet] = []
 
     def settle(self, searches: HoleSearches, pool: LeanPool, write: bool) -> dict[SourceFile, list[HoleResult]]:
         """With `write`, each hole that has an edit is then filled in its file."""
@@ -52,6 +54,7 @@ class Settlement:
                 if not write or self._write(findings):
                     break
         self.errors = [findings.errors[file] for file in self._files if file in findings.errors]
+        self.errors_met = [error for file in self._files for error in findings.own_errors.get(file, [])]
         return {file: findings.holes[file] for file in self._files if file in findings.holes}
 
     def _snapshots(self) -> Snapshots:
@@ -115,7 +118,7 @@ class Settlement:
 
 
 def _warn_of_own_errors(findings: Findings) -> None:
-    for file, line in findings.error_lines.items():
+    for file, line in findings.unread_lines.items():
         warn(f"{file.path}, line {line} has an error. A hole in text that Lean cannot read is not listed.")
     if findings.unchecked:
         names = ", ".join(map(str, sorted(findings.unchecked)))

@@ -10,7 +10,7 @@ from hier_peft.proving.filling.patch import Edit, LeanText
 from hier_peft.proving.repairing.file_repair import BrokenCommand, FileRepair
 from hier_peft.proving.repairing.results import LeanError
 
-_SILENCED = "#guard_msgs (drop error, drop warning, drop info) in\n"
+SILENCED = "#guard_msgs (drop error, drop warning, drop info) in\n"
 """Lean writes no module if it has an error. Under this, a command declares what it can, and has none."""
 
 
@@ -56,7 +56,7 @@ def _edits_of(one: BrokenCommand, commands: list[Command], data: bytes) -> list[
     if one.broken.is_mended:
         return list(one.edits())
     command = one.command
-    text = _SILENCED + " " * column_of(data, command.start) + one.stand_in if one.stand_in else ""
+    text = SILENCED + " " * column_of(data, command.start) + one.stand_in if one.stand_in else ""
     if not command.parse_errors:
         return [Edit(command.line, command.start, command.stop, text)]
     # After a syntax error, Lean passes over all that comes before the next command.

@@ -9,8 +9,8 @@ from typing import Any
 from hier_peft.common.files import digest, writing
 from hier_peft.common.settings import job
 from hier_peft.lean.pool import LeanPool
-from hier_peft.lean.toolchain.finding import Toolchain, environment_for_lake
-from hier_peft.lean.toolchain.modules import is_up_to_date
+from hier_peft.lean.toolchain.finding import Toolchain
+from hier_peft.lean.toolchain.modules import is_built_project
 from hier_peft.lean.toolchain.projects import is_project
 from hier_peft.proving.filling.build_check import ProjectState
 from hier_peft.proving.filling.files import SourceFile, paths_below, source_files
@@ -79,7 +79,7 @@ def repair(settings: FillSettings) -> RepairOutcome:
         1
     """
     choice, search = settings.sources_and_search()
-    if settings.roots and not (roots := [root for root in settings.roots if not _is_built_project(root)]):
+    if settings.roots and not (roots := [root for root in settings.roots if not is_built_project(root)]):
         return RepairOutcome(root=Path.cwd())
     files, errors = source_files(paths_below(roots if settings.roots else []), settings.named_project)
     seconds, folder = settings.seconds_without_model, RepairFolder(settings.folder_for("repair"))
@@ -94,10 +94,6 @@ def repair(settings: FillSettings) -> RepairOutcome:
         if settings.write:
             _write(run)
     return _outcome(run, settings.write, choice.usage)
-
-
-def _is_built_project(root: Path) -> bool:
-    return is_project(root) and is_up_to_date(root.resolve(), environment_for_lake(root.resolve()))
 
 
 def _repair_project(run: Run, toolchain: Toolchain, files: list[SourceFile], settings: FillSettings) -> None:

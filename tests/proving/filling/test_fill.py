@@ -218,8 +218,8 @@ def test_the_search_goes_on_past_a_proof_that_fails_in_place():
 def test_a_proof_that_breaks_a_later_command_is_left_out():
     guard = "/-- info: 'b' depends on axioms: [sorryAx] -/\n#guard_msgs in #print axioms b\n"
     text = "".join(f"theorem {name} : True := by sorry\n" for name in "abc") + guard + "def broken : Nat := nonsense\n"
-    with pytest.warns(hier_peft.HierarchyWarning, match="A.lean, line 6 has an error"):
-        outcome, after = fill(text + "theorem d : 1 = 1 ∧ True := ⟨rfl, sorry⟩\n", ["exact b", "trivial"])
+    outcome, after = fill(text + "theorem d : 1 = 1 ∧ True := ⟨rfl, sorry⟩\n", ["exact b", "trivial"])
+    assert [(error.line, error.declaration) for error in outcome.broken] == [(6, "broken")]
     assert statuses(outcome) == ["proved", "open", "rests_on_sorry", "rests_on_sorry"]
     assert ("line 5 has an error" in outcome.holes[1].reason, after.count("by sorry")) == (True, 1)
 

@@ -243,6 +243,7 @@ def test_an_open_hole_shows_its_goal_what_was_tried_and_how_far_that_got(capfd):
 
 
 def test_a_file_with_an_error_is_named():
-    with pytest.warns(HierarchyWarning, match="line 1 has an error"):
-        outcome, _ = fill("theorem t : 1 = 1 ∧ 1 = 2 := ⟨sorry, nonsense⟩", ["rfl"])
-    assert outcome.holes[0].edit.text == "by rfl"
+    outcome, _ = fill("theorem t : 1 = 1 ∧ 1 = 2 := ⟨sorry, nonsense⟩", ["rfl"])
+    assert (outcome.holes[0].edit.text, [error.declaration for error in outcome.broken]) == ("by rfl", ["t"])
+    with pytest.warns(HierarchyWarning, match="line 2 has an error"):
+        fill("theorem t : 1 = 1 := sorry\ntheorem u : 1 = := sorry", ["rfl"])

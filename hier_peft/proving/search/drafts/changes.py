@@ -34,6 +34,8 @@ class Change:
     """Whether the node is a step that stays as it is too."""
     is_called_for: bool = False
     """Whether Lean's message asks for just this, so that it is likely right even if another error follows."""
+    is_guess: bool = False
+    """Whether it gives up what the step did, so that getting past the step says nothing."""
 
     @property
     def growth(self) -> int:
@@ -90,7 +92,7 @@ def without_item(rule: Rule, item: Node, tactic: Node) -> Change:
 def before_step(rule: Rule, step: Node, tactic: str) -> Change:
     if step.sequence is None:
         separator = " <;> "
-    elif is_aligned(step) and (starts_line(step) or "\n" in step.text):
+    elif is_aligned(step) and (starts_line(step) or b"\n" in step.data[step.start : step.sequence.stop]):
         separator = _line_break(step)
     else:
         separator = " " if tactic.endswith(" in") else "; "

@@ -27,7 +27,7 @@ def drops_at_fault(draft: Draft) -> Iterator[Change]:
         elif part.is_argument or part in items_of(failing):
             yield without_item(Rule(_ITEM, part.text), part, failing)
     is_idle = bool(_DOES_NOTHING.search(message))
-    yield from (replace(change, is_called_for=is_idle) for change in without_tactic(failing))
+    yield from (replace(change, is_called_for=is_idle, is_guess=not is_idle) for change in without_tactic(failing))
 
 
 def without_tactic(tactic: Node) -> Iterator[Change]:

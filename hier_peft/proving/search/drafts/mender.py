@@ -25,6 +25,8 @@ from hier_peft.proving.search.shortening import proof_of_all
 SearchPart = Callable[[DraftGoal, float], Sequence[str]]
 """It searches a goal for so many seconds, and returns the proof as it is to be written, if it finds one."""
 _SHARE_FOR_CHANGES = 0.5
+_FAR = 2
+"""A change after which so many further steps work is taken to be right, whatever fails later."""
 _PAIRS = 3
 """So many changes that get only to the next step are tried with a second one."""
 
@@ -104,31 +106,44 @@ class Mender:
         if not draft.is_located:
             return None
         deadline = self._budget.used + _SHARE_FOR_CHANGES * self._budget.left()
-        proposals = self._proposals(draft)
-        for changes in (proposals.at_the_error(), proposals.further()):
-            if further := self._by_one_of(draft, changes, deadline, may_pair=True):
-                return further
-        return None
+        proposals, partial = self._proposals(draft), list[_Tried]()
+        return (
+            self._by_one_of(draft, proposals.at_the_error(), deadline, partial)
+            or self._by_two(draft, [one for one in partial if one.change.is_called_for], deadline)
+            or self._by_one_of(draft, proposals.further(), deadline, partial)
+            or self._by_two(draft, [one for one in partial if not one.change.is_called_for], deadline)
+        )
 
-    def _by_one_of(self, draft: Draft, changes: Iterable[Change], deadline: float, may_pair: bool) -> Draft | None:
-        """The first that solves the block, else the one that gets furthest, else two together."""
-        partial: list[_Tried] = []
+    def _by_one_of(
+        self, draft: Draft, changes: Iterable[Change], deadline: float, partial: list[_Tried]
+    ) -> Draft | None:
+        """The first that solves the block, or else one that gets well into it. The others join `partial`."""
         for change in changes:
             if self._budget.used > deadline:
                 break
             if tried := self._try(draft, change):
-                is_trusted = change.is_called_for or change.rule in self._memory
-                if (tried.is_solved or (is_trusted and tried.steps_passed)) and (further := self._take(draft, change)):
+                is_convincing = change.is_called_for or change.rule in self._memory or tried.steps_passed >= _FAR
+                is_enough = tried.is_solved or (tried.steps_passed and is_convincing and not change.is_guess)
+                if is_enough and (further := self._take(draft, change)):
                     return further
-                partial.append(tried)
-        partial.sort(key=lambda tried: (-tried.steps_passed, not tried.change.is_called_for))
-        for change, _, _, steps_passed in partial[:_PAIRS]:
-            if (steps_passed or may_pair or change.is_called_for) and (further := self._take(draft, change)):
-                if not steps_passed and not further.works:
-                    next_changes = self._proposals(further).at_the_error()
-                    further = self._by_one_of(further, next_changes, deadline, may_pair=False)
-                if further:
-                    return further
+                if tried.steps_passed or not change.is_guess:
+                    partial.append(tried)
+        return None
+
+    def _by_two(self, draft: Draft, firsts: list[_Tried], deadline: float) -> Draft | None:
+        """One that gets only to the next step is taken if a second change gets on from there."""
+        for change, _, _, steps_passed in sorted(firsts, key=lambda tried: -tried.steps_passed)[:_PAIRS]:
+            if not steps_passed and self._budget.used > deadline:
+                break
+            further = self._take(draft, change)
+            if further and not (steps_passed or further.works):
+                seconds: list[_Tried] = []
+                first, changes = further, self._proposals(further).at_the_error()
+                further = self._by_one_of(first, changes, deadline, seconds) or self._by_two(
+                    first, [one for one in seconds if one.change.is_called_for], deadline
+                )
+            if further:
+                return further
         return None
 
     def _by_search(self, draft: Draft, cuts: Iterable[Cut]) -> Draft | None:

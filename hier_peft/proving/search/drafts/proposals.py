@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from hier_peft.common.lean_text.goals import Goal
@@ -10,7 +11,7 @@ from hier_peft.lean.client import Lean
 from hier_peft.lean.facts import Fit
 from hier_peft.lean.questions import names_like
 from hier_peft.lean.results import ProofState
-from hier_peft.lean.syntax_tree import TACTIC
+from hier_peft.lean.syntax_tree import SEQUENCE, TACTIC
 from hier_peft.proving.search.drafts.changes import Change, Rule, after_step, before_step, rewritten
 from hier_peft.proving.search.drafts.draft import Draft
 from hier_peft.proving.search.drafts.drops import drops_at_fault, without_each_item, without_tactic
@@ -71,11 +72,12 @@ class Proposals:
         for old in (old for old in self._old_names if old.is_missing):
             yield from old.renamed(fit.name for fit in self._lemmas)
             return  # No other change makes Lean know the name.
+        yield from (one for one in (*self._in_earlier_steps(), *self._earlier_behaviours()) if one.rule in self._memory)
         yield from self._in_earlier_steps()
         yield from self._with_more(self._definitions)
+        yield from self._earlier_behaviours()
         yield from self._steps_before(_OPENERS)
         yield from self._steps_before(f"simp only [{name}]" for name in self._definitions[:4])
-        yield from self._earlier_behaviours()
         yield from slower_variants_of(self._failing)
         rewrites = [fit.name for fit in self._lemmas if fit.rewrites]
         yield from self._with_more(rewrites)
@@ -118,10 +120,11 @@ class Proposals:
                 tactic = closer if len(self._state.goals) == 1 else f"all_goals {closer}"
                 yield after_step(rule, unfinished.steps[-1], tactic)
             elif failing.role == TACTIC and "\n" not in failing.text:
-                yield rewritten(rule, failing, closer)
+                yield replace(rewritten(rule, failing, closer), is_guess=True)
 
     def _in_earlier_steps(self) -> Iterator[Change]:
-        yield from without_tactic(self._failing)
+        if self._draft.unfinished:
+            yield from (replace(change, is_guess=True) for change in without_tactic(self._failing))
         for tactic in self._draft.earlier:
             yield from without_tactic(tactic)
             yield from variants_of(tactic)
@@ -135,11 +138,13 @@ class Proposals:
             yield from (before_step(Rule(_BEFORE, tactic), self._failing, tactic) for tactic in tactics)
 
     def _earlier_behaviours(self) -> Iterator[Change]:
-        """For the rest of the block from the failing step, or from one before it, or else for the whole proof."""
+        """For the whole proof, where one line may do for several errors, or else from the failing step on."""
         draft = self._draft
-        steps = [draft.mark_before(tactic)[0] for tactic in (self._failing, self._tactics[-1])]
-        for step in dict.fromkeys([*steps, *draft.root.steps[:1]]):
-            for behaviour in _EARLIER_BEHAVIOURS:
+        steps = dict.fromkeys(
+            [*(draft.root.steps[:1] if draft.root.role == SEQUENCE else ()), draft.mark_before(self._failing)[0]]
+        )
+        for behaviour in _EARLIER_BEHAVIOURS:
+            for step in steps:
                 rule, opening = Rule(_OPTION, behaviour), f"set_option {behaviour} in"
                 if step.role == TACTIC:
                     yield before_step(rule, step, opening)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 
 from hier_peft.lean.drafts import Fault
 from hier_peft.lean.syntax_tree import Node
@@ -74,5 +75,6 @@ def _named_in(said: Fault, tactic: Node, is_missing: bool) -> OldName | None:
     leaves = (one for one in (tactic, *tactic.walk()) if one.kind == "ident" and one.stop > said.start)
     if (leaf := next((one for one in leaves if last in one.text.split(".")), None)) is None:
         return None
-    others = [one for one in dict.fromkeys(_quoted(said.message)) if one not in (name, last)]
+    others = [one for one in dict.fromkeys(_quoted(said.message)) if one != name]
+    others.sort(key=lambda one: -SequenceMatcher(None, one, name).ratio())
     return OldName(leaf, name, others[:_MOST_NAMED], is_missing)
