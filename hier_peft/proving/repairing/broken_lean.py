@@ -1,5 +1,6 @@
 """`BrokenLean`: walk through a file, pause at the proofs of a command with errors, and check what is to replace it."""
 
+import re
 from dataclasses import dataclass, field
 
 from hier_peft.lean.drafts import Fault
@@ -8,6 +9,8 @@ from hier_peft.lean.results import ProofState
 from hier_peft.lean.syntax_tree import Node
 from hier_peft.lean.theorems import FileTheorem, Theorem
 from hier_peft.proving.filling.walk import Replacement, WalkingLean
+
+_COMMENT = re.compile(rb" *--.*")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,11 @@ class BrokenLean(WalkingLean):
 
     @property
     def text(self) -> str:
-        return " " * (self.command.start - self.offset) + self.text_of(self.position)
+        """With a comment that ends its last line, which a change to that line must not take for another step's."""
+        command = self.command
+        comment = _COMMENT.match(self.data, command.stop)
+        stop = comment.end() if comment else command.stop
+        return " " * (command.start - self.offset) + self.data[command.start : stop].decode()
 
     @property
     def faults(self) -> list[Fault]:

@@ -71,7 +71,7 @@ class FileRepair:
         errors = [
             LeanError(lean.data.count(b"\n", 0, at) + 1, column_of(lean.data, at), said) for at, said in positions
         ]
-        broken = self.listed(command, errors)
+        broken = replace(self.listed(command, errors), old=lean.text.lstrip(" "))
         if command.parse_errors:
             broken.reason = "Lean cannot read it"
             value = command.declaration and command.declaration.value_start
