@@ -34,12 +34,12 @@ class SourceOptions(Settings):
     # The sources that need no model, in the order of their turns. A field that names its class is all that one needs.
     lookup: Annotated[
         bool | None,
-        _option("The steps that the project took at the most similar earlier states. On for fill and serve."),
+        _option("The steps that the project took at the most similar earlier states. On for fill, repair and serve."),
         Lookup,
     ] = None
     automation: Annotated[
         bool | None,
-        _option("Lean's own tactics, given the goal's definitions and fitting lemmas. On for fill and serve."),
+        _option("Lean's own tactics, given the goal's definitions and fitting lemmas. On for fill, repair and serve."),
         Automation,
     ] = None
     prompt_format: Annotated[str | None, _option("A name or a template. Default: the model's saved one.", str)] = None

@@ -50,6 +50,10 @@ class Draft:
         return proof.parts[1] if proof.kind == "byTactic" and proof.parts[1:] else proof
 
     @property
+    def first_step(self) -> Node:
+        return self.root.steps[0] if self.root.role == SEQUENCE else self.root
+
+    @property
     def is_located(self) -> bool:
         """Whether the error is in some part of the proof. One of the kernel's is not."""
         return self.unfinished is not None or self.root.start <= self.fault.start < self.root.stop

@@ -19,7 +19,7 @@ from hier_peft.proving.search.drafts.cuts import Cut
 from hier_peft.proving.search.drafts.draft import Draft
 from hier_peft.proving.search.drafts.layout import forms_for, laid_out, without_stray_comments
 from hier_peft.proving.search.drafts.memory import Memory
-from hier_peft.proving.search.drafts.proposals import FINISH_WITH, Proposals
+from hier_peft.proving.search.drafts.proposals import FINISH_WITH, Proposals, earlier_behaviours
 from hier_peft.proving.search.shortening import proof_of_all
 
 SearchPart = Callable[[DraftGoal, float], Sequence[str]]
@@ -87,12 +87,12 @@ class Mender:
 
     def mend(self, draft: Draft, budget: TimeBudget, cuts_of: Callable[[Draft], Iterable[Cut]]) -> Draft:
         """As far as it gets in the budget's present stage."""
-        self._budget, self._seen = budget, {draft.text}
+        self._budget, self._seen, first = budget, {draft.text}, draft
         with suppress(OutOfTime, TheoremError):
             while not draft.works:
                 if not (further := self._by_changes(draft) or self._by_search(draft, cuts_of(draft))):
                     break
-                draft = further
+                draft = further if further.works else self._for_all_errors(first) or further
         for rule in draft.changes if draft.works else ():
             self._memory.add(rule)
         return draft
@@ -113,6 +113,14 @@ class Mender:
             or self._by_one_of(draft, proposals.further(), deadline, partial)
             or self._by_two(draft, [one for one in partial if not one.change.is_called_for], deadline)
         )
+
+    def _for_all_errors(self, first: Draft) -> Draft | None:
+        """Several errors may have one cause, which one change to the `first` draft takes away."""
+        for change in earlier_behaviours([first.first_step]):
+            tried = self._try(first, change)
+            if tried and not tried.ran.fault:
+                return self._take(first, change)
+        return None
 
     def _by_one_of(
         self, draft: Draft, changes: Iterable[Change], deadline: float, partial: list[_Tried]

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from hier_peft.lean.client import Lean
 from hier_peft.lean.facts import Fit
 from hier_peft.lean.questions import names_like
 from hier_peft.lean.results import ProofState
-from hier_peft.lean.syntax_tree import SEQUENCE, TACTIC
+from hier_peft.lean.syntax_tree import TACTIC, Node
 from hier_peft.proving.search.drafts.changes import Change, Rule, after_step, before_step, rewritten
 from hier_peft.proving.search.drafts.draft import Draft
 from hier_peft.proving.search.drafts.drops import drops_at_fault, without_each_item, without_tactic
@@ -41,6 +41,17 @@ _EARLIER_BEHAVIOURS = (
 """Lean's own switches for what its releases have changed in tactics. One that a version lacks fails at once."""
 _FUNCTION = re.compile(r"(?:^|\.)(?!inst|match_|ofNat$)[a-z][^.]*$")
 _SIMILAR_NAMES, _DEFINITIONS, _LEMMAS = 12, 8, 10
+
+
+def earlier_behaviours(steps: Collection[Node]) -> Iterator[Change]:
+    """Each from one of these steps to the end of its block."""
+    for behaviour in _EARLIER_BEHAVIOURS:
+        rule, opening = Rule(_OPTION, behaviour), f"set_option {behaviour} in"
+        for step in steps:
+            if step.role == TACTIC:
+                yield before_step(rule, step, opening)
+            else:
+                yield Change(rule, step, step.start, step.start, f"{opening} ")
 
 
 class Proposals:
@@ -140,16 +151,7 @@ class Proposals:
     def _earlier_behaviours(self) -> Iterator[Change]:
         """For the whole proof, where one line may do for several errors, or else from the failing step on."""
         draft = self._draft
-        steps = dict.fromkeys(
-            [*(draft.root.steps[:1] if draft.root.role == SEQUENCE else ()), draft.mark_before(self._failing)[0]]
-        )
-        for behaviour in _EARLIER_BEHAVIOURS:
-            for step in steps:
-                rule, opening = Rule(_OPTION, behaviour), f"set_option {behaviour} in"
-                if step.role == TACTIC:
-                    yield before_step(rule, step, opening)
-                else:
-                    yield Change(rule, step, step.start, step.start, f"{opening} ")
+        return earlier_behaviours(dict.fromkeys([draft.first_step, draft.mark_before(self._failing)[0]]))
 
     @cached_property
     def _definitions(self) -> list[str]:
