@@ -131,6 +131,7 @@ def main():
     sizes = sorted(map(changed_lines, mends))
     print(f"Of {len(proofs)} broken proofs, repair mends {len(mends)}, in {repaired['seconds']:.0f} s in all.")
     print(f"sorry and fill close {len(by_fill)}, {sum(one not in mends for one in by_fill)} of them alone.")
+    print(f"The slowest mend took {max((one['seconds'] for one in mends), default=0):.1f} s, with its shortening.")
     print(f"The mends, by their dearest change: {dict(Counter(map(kind_of, mends)))}")
     print(f"Lines changed: median {statistics.median(sizes or [0]):g}, of {sizes}")
     others = Counter(one["status"] for one in broken if not one["sorry"])

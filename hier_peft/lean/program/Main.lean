@@ -67,7 +67,7 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     let log ← place.withLints after.messages cancel
     return json% {
       next: $(← keepPlace (place.next after)), errors: $(← errorsOf log), faults: $(← faultsOf log place.input.fileMap),
-      blocks: $blocks, outline: $outline }
+      declared: $(if log.hasErrors then declaredBy place after else #[]), blocks: $blocks, outline: $outline }
   | "modules" => return json% { modules: $((visibleModules (← place).state.env).map toString) }
   | "facts" => toJson <$> (← state).run (do factsOf (← Elab.Tactic.getMainGoal)) cancel
   | "stated_holes" => return json% { names: $(← (← state).run (do holesUnder (← getEnv) (← constantsOf (← Elab.Tactic.getMainGoal))) cancel) }
@@ -117,7 +117,9 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
   | "stand_in" =>
     let other := (← place).before (← text)
     let after ← other.elaborate other.command cancel
-    return json% { next: $(← keepPlace ((← place).next after)), faults: $(← faultsOf after.messages other.input.fileMap) }
+    return json% {
+      next: $(← keepPlace ((← place).next after)), faults: $(← faultsOf after.messages other.input.fileMap),
+      declared: $(declaredBy other after) }
   | "mend" =>
     let (old, new) := (← (← place).withText (← field request String "old"), (← place).before (← text))
     failOnErrors "syntax" new.parseErrors

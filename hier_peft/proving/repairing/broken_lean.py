@@ -61,6 +61,12 @@ class BrokenLean(WalkingLean):
         faults = map(Fault.read, self._elaborated[self.position]["faults"])
         return [Fault(start - self.offset, stop - self.offset, message) for start, stop, message in faults]
 
+    @property
+    def declared(self) -> set[str]:
+        """The constants of a command with errors, as it is written or as its stand-in has them."""
+        replies = (self._elaborated[self.position], self._replaced[1] if self._replaced else {})
+        return {name for reply in replies for name in reply.get("declared", ())}
+
     def tree_of(self, text: str) -> Node:
         """Raises `RequestError`, as do the next two."""
         _, reply = self._here().worker.request("tree", self.load_timeout, place=self.command.place, text=text)

@@ -122,7 +122,6 @@ class FileRepair:
         means = self._means
         if broken.is_mended:
             note(f"{broken.file}:{broken.line} in {broken.declaration}: {', '.join(broken.changes):.200}")
-        elif broken.status == RepairStatus.FALSE:
-            means.refuted.add(broken.declaration)
         else:
-            (means.unmended if broken.status == RepairStatus.OPEN else means.faulty).add(broken.declaration)
+            kinds = {RepairStatus.FALSE: means.refuted, RepairStatus.OPEN: means.unmended}
+            kinds.get(broken.status, means.faulty).update({broken.declaration} | self._lean.declared)

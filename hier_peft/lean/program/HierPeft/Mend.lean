@@ -30,6 +30,10 @@ def poseBroken (place : Place) (after : Nat) (cancel : IO.CancelToken) : Request
   let some (state, true) ← paused.swap none | fail "not_theorem" "this is not the proof of a proposition"
   return (state, ← faultsOf left.messages place.input.fileMap)
 
+/-- As `holesUnder` names them. An instance or a `mutual` block has no name in its syntax. -/
+def declaredBy (place : Place) (after : Command.State) : Array String :=
+  (distinct ((addedConstants place.state.env after.env).toArray.map (ownerOf ·.1))).map toString
+
 partial def countOf (wanted : Syntax → Bool) (stx : Syntax) : Nat :=
   stx.getArgs.foldl (· + countOf wanted ·) (if wanted stx then 1 else 0)
 

@@ -141,7 +141,7 @@ class Mender:
     def _by_two(self, draft: Draft, firsts: list[_Tried], deadline: float) -> Draft | None:
         """One that gets only to the next step is taken if a second change gets on from there."""
         for change, _, _, steps_passed in sorted(firsts, key=lambda tried: -tried.steps_passed)[:_PAIRS]:
-            if not steps_passed and self._budget.used > deadline:
+            if self._budget.left() < draft.seconds or (not steps_passed and self._budget.used > deadline):
                 break
             further = self._take(draft, change)
             if further and not (steps_passed or further.works):
