@@ -1,7 +1,6 @@
 """`Draft`: a text that Lean has run, with its syntax, and where in that it went wrong."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -77,6 +76,10 @@ class Draft:
         above = self.root.covering(self.fault.start, self.fault.start).outwards()
         return next((one for one in above if one.role == TACTIC and one.start >= self.root.start), self.root)
 
+    @property
+    def failing_block(self) -> Node:
+        return self.unfinished or self.mark_before(self.failing)[0].sequence or self.root
+
     @cached_property
     def wrong_terms(self) -> list[Node]:
         """Those of the failing tactic that have the error, the smallest first."""
@@ -122,9 +125,9 @@ class Draft:
         after = block.position_before if block and block is not self.root else self.ran.run.after
         return replace(self.ran.run, state=state, text=text, after=after, skipped=mark.step)
 
-    def steps_within(self, start: int, stop: int) -> Iterator[Node]:
-        steps = (step for block in self._blocks.values() for step in block.steps)
-        return (step for step in steps if start <= step.start and step.stop <= stop)
+    def count_steps(self, start: int, stop: int) -> int:
+        """Of all sequences, between two positions."""
+        return sum(start <= step.start and step.stop <= stop for block in self._blocks.values() for step in block.steps)
 
     @cached_property
     def _blocks(self) -> dict[int, Node]:

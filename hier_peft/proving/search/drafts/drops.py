@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hier_peft.lean.syntax_tree import TERM, Node
+from hier_peft.lean.syntax_tree import TACTIC, TERM, Node
 from hier_peft.proving.search.drafts.changes import Change, Rule, rewritten, without_item, without_steps
 from hier_peft.proving.search.drafts.draft import Draft, is_chain
 
@@ -38,7 +38,7 @@ def without_tactic(tactic: Node) -> Iterator[Change]:
         else:
             yield Change(rule, chain, chain.parts[0].stop, tactic.stop, "")
             yield rewritten(Rule("put `try` before {}", rule.argument), tactic, _tried(tactic, chain))
-    elif tactic.role != TERM and chain and tactic in chain.steps:
+    elif tactic.role == TACTIC and chain and not chain.role:
         if change := without_steps(rule, tactic, tactic):
             yield change
         elif (outer := _tactic_around(tactic)) and outer.text.startswith(("(", "all_goals", "any_goals", "try")):

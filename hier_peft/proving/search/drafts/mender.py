@@ -86,16 +86,17 @@ class Mender:
         return self._states[goal]
 
     def mend(self, draft: Draft, budget: TimeBudget, cuts_of: Callable[[Draft], Iterable[Cut]]) -> Draft:
-        """As far as it gets in the budget's present stage."""
-        self._budget, self._seen, first = budget, {draft.text}, draft
+        """As far as it gets in the budget's present stage. If that is not the end, the last doubtful changes go."""
+        self._budget, self._seen, first, settled = budget, {draft.text}, draft, draft
         with suppress(OutOfTime, TheoremError):
             while not draft.works:
                 if not (further := self._by_changes(draft) or self._by_search(draft, cuts_of(draft))):
                     break
                 draft = further if further.works else self._for_all_errors(first) or further
-        for rule in draft.changes if draft.works else ():
+                settled = draft if draft.works or _is_well_past(settled, draft) else settled
+        for rule in settled.changes if settled.works else ():
             self._memory.add(rule)
-        return draft
+        return settled
 
     def with_holes_filled(self, draft: Draft, budget: TimeBudget) -> str | Failure:
         """The text of a draft that works, with a proof for each `sorry`."""
@@ -262,8 +263,12 @@ def _judged(draft: Draft, change: Change, ran: Ran, failing_stop: int) -> _Tried
     is_other = change.is_called_for and ran.fault.message != draft.fault.message
     if position <= draft.fault.position and not is_other:
         return None
-    block = draft.unfinished or draft.mark_before(draft.failing)[0].sequence or draft.root
-    return _Tried(change, ran, position > block.stop, sum(1 for _ in draft.steps_within(failing_stop, position)))
+    return _Tried(change, ran, position > draft.failing_block.stop, draft.count_steps(failing_stop, position))
+
+
+def _is_well_past(draft: Draft, further: Draft) -> bool:
+    position = further.fault.position - len(further.data) + len(draft.data)
+    return position > draft.failing_block.stop or draft.count_steps(draft.failing.stop, position) >= _FAR
 
 
 def _warnings_of(draft: Draft) -> list[str]:
