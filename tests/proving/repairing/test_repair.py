@@ -35,7 +35,11 @@ SMALLEST = {
 →»  exact h -- Beside.""",
     "a last step": "(a : Nat) : a + 0 = a := by rw [Nat.add_zero]«; rfl→»",
     "a step with a comment": "(a : Nat) : a + 0 = a := by\n  rw [Nat.add_zero]\n  «rfl →»-- Stays.",
-    "the first step of a bullet": "(h : P 1) : P 1 ∧ True := by\n  constructor\n  · «dsimp only\n    →»exact h\n  · trivial",
+    "the first step of a bullet": """(h : P 1) : P 1 ∧ True := by
+  constructor
+  · «dsimp only
+    →»exact h
+  · trivial""",
     "a bullet": "(h : P 1) : P 1 ∧ 1 = 1 := by\n  refine ⟨?_, rfl⟩\n  · exact h«\n  · rfl→»",
     "a part of a chain": "(b : Bool) (h : P 1) : P 1 := by cases b« <;> dsimp only→» <;> exact h",
     "a lemma of a list": "(a : Nat) : twice a + 0 = 2 * a := by simp [«gone, →»twice_eq]",
@@ -43,7 +47,7 @@ SMALLEST = {
     "a renamed lemma": """(a : Nat) (h : P (2 * a)) : P (twice a) := by
   rw [«twice_eq_two_mul→twice_eq»]
   exact h""",
-    "a lemma with quite another name": "(a : Nat) (h : P (2 * a)) : P (twice a) := by\n  rw [«zzz→twice_eq»]\n  exact h",
+    "quite another name": "(a : Nat) (h : P (2 * a)) : P (twice a) := by\n  rw [«zzz→twice_eq»]\n  exact h",
     "a field": "(h : P 1 ∧ P 2) : P 2 ∧ P 1 := h.«symmetric→symm»",
     "a hypothesis": "(hyp1 : P 1) : P 1 := «hyp→hyp1»",
     "a case": "(h : P 1) : P 1 ∧ True := by\n  constructor\n  case «a.left→left» => exact h\n  trivial",
@@ -217,7 +221,8 @@ theorem u (a b : Nat) : a + 0 + b = a + b := by simp only [Nat.add_zero«, Nat.m
 
 
 def test_bytes_outside_the_change_stay_and_the_diff_makes_the_same_file():
-    text = "\ufefftheorem é : 1 = 1 := by\r\n  rfl«\r\n  rfl→»\r\n\ntheorem u (a : Nat) : a + 1 ≤ 2 + a := by\r\n  skip«→\r\n  omega»"
+    text = "\ufefftheorem é : 1 = 1 := by\r\n  rfl«\r\n  rfl→»\r\n\n"
+    text += "theorem u (a : Nat) : a + 1 ≤ 2 + a := by\r\n  skip«→\r\n  omega»"
     outcome, _ = repair(CHANGE.sub(r"\1", text), write=False)
     subprocess.run(["git", "apply"], input=outcome.diff.encode(), check=True)
     assert Path("A.lean").read_bytes().decode() == CHANGE.sub(r"\2", text)
@@ -237,7 +242,8 @@ def test_a_mend_is_tried_first_elsewhere_and_a_second_run_tries_nothing(monkeypa
 
 
 def test_a_chat_model_gets_the_old_proof_and_its_nearly_right_answer_is_mended():
-    text = "def big (n : Nat) := n * n * n\ntheorem t : True ∧ ∃ k, big k = 4913 := by\n  constructor\n  · trivial\n  · exact ⟨3, rfl⟩\n"
+    text = "def big (n : Nat) := n * n * n\n"
+    text += "theorem t : True ∧ ∃ k, big k = 4913 := by\n  constructor\n  · trivial\n  · exact ⟨3, rfl⟩\n"
     with serving(lambda _: says("```lean4\nrefine ⟨17, ?_⟩\nrw [big_eq]\nrfl\n```")) as (url, requests):
         outcome, after = repair(text, server=url, model="m", chat=True, time_limit=None, expansions=1)
     assert (statuses(outcome), stock_lean(find_toolchain(), after), len(requests)) == ({"t": "mended"}, (0, ""), 1)

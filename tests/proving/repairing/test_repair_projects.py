@@ -111,7 +111,9 @@ THEOREMS = {
     "total_single (x : Nat) : total [x] = x": "by\n  unfold total\n  unfold total\n  exact Nat.add_zero x",
     "area_eq (a b : Nat) : area a b = a * (b + 1)": "by\n  unfold area\n  rw [Nat.mul_succ]",
     "clamp_le (n : Nat) : clamp n ≤ 9": "by\n  unfold clamp\n  split\n  · omega -- Small.\n  · exact Nat.le_refl 9",
-    "total_push (a : List Nat) (x : Nat) : total (a ++ [x]) = total a + x": "by\n  rw [total_append]\n  rw [total_single]",
+    "total_push (a : List Nat) (x : Nat) : total (a ++ [x]) = total a + x": """by
+  rw [total_append]
+  rw [total_single]""",
     "total_reverse (a : List Nat) : total a.reverse = total a": """by
   induction a with
   | nil => rfl
