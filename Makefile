@@ -44,5 +44,5 @@ gpu-check:
 	touch $@
 
 .venv/installed-for-tests: .venv/installed
-	$(INSTALL) --editable '.[plot,qlora,deepspeed,lean,serve,dev]'
+	$(INSTALL) --editable '.[plot,qlora,deepspeed,lean,serve,mcp,dev]'
 	touch $@

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hier_peft.models.loading import merge_adapter as merge_adapter
     from hier_peft.models.prover import Prover as Prover
     from hier_peft.models.sharing import push_folder as push_folder
+    from hier_peft.proving.agents.server import serve_mcp as serve_mcp
     from hier_peft.proving.checking.job import check as check
     from hier_peft.proving.checking.reward import LeanReward as LeanReward
     from hier_peft.proving.filling.job import fill as fill

@@ -14,7 +14,7 @@ from hier_peft.common.terminal import as_command
 
 COMMANDS = (
     *("demo", "tag", "inspect", "install-lean", "extract", "train", "merge"),
-    *("prove", "check", "fill", "repair", "serve", "install-tactic"),
+    *("prove", "check", "fill", "repair", "mcp", "serve", "install-tactic"),
     *("compare", "compare-sources", "analyze", "study"),
 )
 

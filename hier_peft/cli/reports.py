@@ -1,4 +1,4 @@
-"""What the reports of `fill` and `repair` share."""
+"""Printing what `fill` or `repair` has done."""
 
 import json
 import sys
@@ -6,10 +6,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hier_peft.common.terminal import note
-from hier_peft.lean.questions import Counterexample
-from hier_peft.proving.tactics.chat import Usage
-
-_SHOWN_LINES = 12
 
 
 class Outcome(Protocol):
@@ -17,7 +13,6 @@ class Outcome(Protocol):
     root: Path
     written: list[str]
     errors: list[str]
-    usage: Usage | None
 
     def to_dict(self) -> dict[str, Any]: ...
 
@@ -31,34 +26,13 @@ def print_outcome(outcome: Outcome, report: list[str], as_json: bool, write: boo
             sys.stdout.flush()
             sys.stdout.buffer.write(outcome.diff.encode())  # As bytes, since it must match the files' own.
             sys.stdout.flush()
-        note(*report)
+        note(*report, *_what_changed(outcome, write))
     note(*(f"error: {error}" for error in outcome.errors))
 
 
-def shown(state: str) -> list[str]:
-    lines = [f"      {line:.200}" for line in state.split("\n")]
-    return lines if len(lines) <= _SHOWN_LINES else ["      …", *lines[-_SHOWN_LINES:]]
-
-
-def first_line(text: str) -> str:
-    return text.strip().partition("\n")[0][:200]
-
-
-def values_in(counterexample: Counterexample) -> str:
-    values = ", ".join(f"{name} = {value:.200}" for name, value in counterexample.values.items())
-    return f" for {values}" if values else ""
-
-
-def closing_lines(outcome: Outcome, write: bool) -> list[str]:
-    lines = []
-    if usage := outcome.usage:
-        lines.append(
-            f"The chat model answered {usage.requests:,} requests, with {usage.prompt_tokens:,} tokens in and "
-            f"{usage.completion_tokens:,} out."
-        )
+def _what_changed(outcome: Outcome, write: bool) -> list[str]:
     if outcome.written:
-        lines.append(f"Changed {', '.join(outcome.written)}.")
-    elif outcome.diff and not write:
-        where = "" if outcome.root == Path.cwd() else f" in {outcome.root}"
-        lines.append(f"No file was changed. Give the diff to `git apply`{where}, or add --write.")
-    return lines
+        return [f"Changed {', '.join(outcome.written)}."]
+    where = "" if outcome.root == Path.cwd() else f" in {outcome.root}"
+    advice = f"No file was changed. Give the diff to `git apply`{where}, or add --write."
+    return [advice] if outcome.diff and not write else []

@@ -19,6 +19,7 @@ WHAT_TO_INSTALL = {
     "matplotlib": "matplotlib",
     "fastapi": "fastapi uvicorn",
     "uvicorn": "fastapi uvicorn",
+    "mcp": "mcp",
     "rattler": "py-rattler",
     "trl": "trl",
 }

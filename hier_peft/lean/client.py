@@ -5,7 +5,7 @@ import re
 import textwrap
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -185,10 +185,10 @@ class Lean:
                     rows += record_last(proof).rows(proof, {"theorem": theorem.name, "line": own.line}, header)
         return rows
 
-    def facts(self, state: ProofState) -> Facts:
+    def facts(self, state: ProofState, hints: Sequence[str] = ()) -> Facts:
         """Of the state's first goal. If Lean fails, so will the next tactic, which gives the cause."""
         with contextlib.suppress(RequestError):
-            return checked("Lean's reply", Facts, self.ask("facts", state, self.check_timeout))
+            return checked("Lean's reply", Facts, self.ask("facts", state, self.check_timeout, hints=hints))
         return Facts()
 
     def prepare(self, start: ProofState | Theorem, tactic: str) -> None:
@@ -196,7 +196,7 @@ class Lean:
         for warm_up, needs_it in _WARM_UPS.items():
             if needs_it.search(tactic) and not (self.pid and self._worker and warm_up in self._worker.warmed_up):
                 self.step(start if isinstance(start, ProofState) else self.pose(start), warm_up, self.load_timeout)
-                if self._worker:
+                if self._worker and not self.is_late():
                     self._worker.warmed_up.add(warm_up)
 
     def run_draft(self, run: DraftRun, timeout: float) -> Ran | Failure:
@@ -236,8 +236,25 @@ class Lean:
         for key in [key for key in self._states if key[0] == theorem]:
             self._forget(key)
 
+    def release_all(self) -> None:
+        for key in list(self._states):
+            self._forget(key)
+
     def clock(self) -> float:
         return self.process.clock()
+
+    @contextlib.contextmanager
+    def searching(self) -> Iterator[None]:
+        """For work that is to end early enough to leave time for an answer, if the process has a deadline."""
+        earlier, self.process.is_searching = self.process.is_searching, True
+        try:
+            yield
+        finally:
+            self.process.is_searching = earlier
+
+    def is_late(self) -> bool:
+        """Whether a search would now be cut short."""
+        return self.process.deadline.has_come(is_searching=True)
 
     @property
     def starts(self) -> int:
@@ -262,8 +279,7 @@ class Lean:
 
     def unload(self) -> None:
         """Free all that this `Lean` holds in its process, which runs on."""
-        for key in list(self._states):
-            self._forget(key)
+        self.release_all()
         while self._sources:
             self._sources.popitem()[1].close()
 

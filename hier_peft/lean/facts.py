@@ -56,6 +56,8 @@ class Facts:
     branching: tuple[str, ...] = ()
     scrutinized: tuple[str, ...] = ()
     siblings: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
+    """Those of the user's that name something here."""
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def digest_of_imports(texts: Iterable[str], toolchain: Toolchain) -> str:
 def sources_in_project(modules: Iterable[str], toolchain: Toolchain, importer: Path | None) -> list[Path]:
     """The files of those modules that are the project's own, and no dependency's.
 
-    In Lean's own library, each topic such as `Init/Data/List` counts as a project.
+    In Lean's own library and in Mathlib, each topic such as `Init/Data/List` counts as a project.
     """
     if importer and importer.is_relative_to(toolchain.sources):
         topic = list(importer.relative_to(toolchain.sources).with_suffix("").parts[:3])
@@ -59,9 +59,24 @@ def sources_in_project(modules: Iterable[str], toolchain: Toolchain, importer: P
     elif project := toolchain.project:
         inside = (folder.resolve() for folder in toolchain.folders("LEAN_SRC_PATH"))
         folders = [one for one in inside if package_around(one) == project]
+        is_inside = importer is not None and importer.is_relative_to(project)
+        topic = list(importer.relative_to(project).with_suffix("").parts[:3]) if importer and is_inside else []
+        modules = (one for one in modules if name_parts(one)[0] != "Mathlib" or one.split(".")[:3] == topic)
     else:
         return []
     return [file.resolve() for module in modules if (file := find_module(folders, module, ".lean"))]
+
+
+def nearest_imports(paths: Iterable[Path], toolchain: Toolchain) -> list[Path]:
+    """The project's files that these import directly, then those that they import, and so on."""
+    found: dict[Path, None] = {}
+    for path in (waiting := [path.resolve() for path in paths]):
+        with suppress(OSError):
+            modules = imported_modules(path.read_text("utf-8-sig", "replace"))
+            new = dict.fromkeys(one for one in sources_in_project(modules, toolchain, path) if one not in found)
+            found |= new
+            waiting += new
+    return list(found)
 
 
 def import_graph(paths: Iterable[Path], toolchain: Toolchain) -> dict[Path, set[Path]]:

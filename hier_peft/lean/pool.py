@@ -56,7 +56,7 @@ def _local_ranks() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-class _Stopped(Exception):
+class PoolStopped(Exception):
     """Ends a worker's thread once the pool has stopped."""
 
 
@@ -169,9 +169,13 @@ class LeanPool:
     def clock(self) -> float:
         """That of the calling worker's Lean. A search looks at it all the time, and so ends with the pool."""
         if self._stop.is_set():
-            raise _Stopped
+            raise PoolStopped
         lean: Lean = getattr(self._thread, "lean", self.leans[0])
         return lean.clock()
+
+    def stop(self) -> None:
+        """For good, from any thread."""
+        self._stop.set()
 
     def __enter__(self) -> Self:
         return self

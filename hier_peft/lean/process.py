@@ -3,6 +3,7 @@
 import threading
 import time
 
+from hier_peft.lean.deadline import Deadline
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.worker import RequestError, Worker
 
@@ -15,6 +16,7 @@ class LeanProcess:
         self._worker: Worker | None = None
         self._toolchain: Toolchain | None = None
         self._seconds_waited = 0.0
+        self.deadline, self.is_searching = Deadline(), False
         self.starts = 0
         self.machine_faults: list[str] = []
         """Why it has been lost, each time that the machine was at fault and not the text."""
@@ -25,10 +27,15 @@ class LeanProcess:
         # Toolchains that are equal may still differ in what they can import.
         if self._worker is None or self._worker.has_ended() or toolchain is not self._toolchain:
             self.close()
-            self._worker = Worker(toolchain, self._memory_limit_mb, self._stop, self.machine_faults, self._add_wait)
+            self._worker = Worker(
+                toolchain, self._memory_limit_mb, self._stop, self.machine_faults, self._add_wait, self.is_late
+            )
             self._toolchain = toolchain
             self.starts += 1
         return self._worker
+
+    def is_late(self) -> bool:
+        return self.deadline.has_come(self.is_searching)
 
     def clock(self) -> float:
         """It stands still while Lean waits for a core."""

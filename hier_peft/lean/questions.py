@@ -1,12 +1,14 @@
 """What Lean can tell of a state's first goal, beside its text."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hier_peft.common.lean_text.goals import first_goal
 from hier_peft.common.settings import checked
 from hier_peft.lean.client import Lean
 from hier_peft.lean.facts import Fit, Fits
+from hier_peft.lean.index.outline import Lemma
 from hier_peft.lean.results import Failure, ProofState, require_passed
 from hier_peft.lean.worker import RequestError
 
@@ -29,11 +31,25 @@ def index_theorems(lean: Lean, state: ProofState) -> None:
         lean.ask("shelve", state, lean.load_timeout)
 
 
-def fits_of(lean: Lean, state: ProofState) -> tuple[Fit, ...]:
+def fits_of(lean: Lean, state: ProofState, hints: Sequence[str] = ()) -> tuple[Fit, ...]:
     """The hypotheses, rules and lemmas that may be of use, each kind with the most relevant first."""
     with contextlib.suppress(RequestError):
-        return checked("Lean's reply", Fits, lean.ask("fits", state, _SECONDS_FOR_FITS)).fits
+        return checked("Lean's reply", Fits, lean.ask("fits", state, _SECONDS_FOR_FITS, hints=hints)).fits
     return ()
+
+
+def likely_lemmas(lean: Lean, state: ProofState, mentions: Sequence[str]) -> list[Lemma]:
+    """With their statements. `mentions` are the constants of the goal."""
+    with contextlib.suppress(RequestError):
+        return [Lemma(0, **one) for one in lean.ask("lemmas", state, lean.load_timeout, mentions=mentions)["lemmas"]]
+    return []
+
+
+def stamp_of(lean: Lean, state: ProofState) -> str:
+    """Of what its file has for the goal. While that stays the same, so would the outcome of a search."""
+    with contextlib.suppress(RequestError):
+        return str(lean.ask("stamp", state, lean.check_timeout)["stamp"])
+    return ""
 
 
 def cited_holes(lean: Lean, state: ProofState) -> list[str] | Failure:

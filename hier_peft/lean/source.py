@@ -186,6 +186,8 @@ class Source:
         self.drop_commands(shared)
         self.data = data
         self._append(place, reply)
+        # Whoever goes back to an earlier command must go on from there in the new text.
+        self.worker.request("retext", self.timeout, place=place, text=text, places=[one.place for one in self.commands])
         return True
 
     def walk(self) -> Iterator[Command]:
@@ -210,6 +212,12 @@ class Source:
         self._append(place, reply)
         return reply
 
+    def pass_last(self, text: str) -> Reply:
+        """Go on as if the last command were this text, which is not checked."""
+        place, reply = self.worker.request("stand_in", self.timeout, place=self.commands[-1].place, text=text)
+        self._append(place, reply)
+        return reply
+
     def replace_last(self, place: int, reply: Reply) -> None:
         """Go on from another elaboration of the command before the last."""
         self.drop_commands(len(self.commands) - 1)
@@ -227,6 +235,10 @@ class Source:
         branch = Source(self.worker, text.encode(), self.timeout, self.is_trusted, self.imports)
         branch._append(*self.worker.request("reread", self.timeout, place=shared.place, text=text))
         return branch
+
+    def at(self, command: Command) -> "Source":
+        """One that stands at an earlier command, to elaborate that again. It shares the place, so do not close it."""
+        return Source(self.worker, self.data, self.timeout, self.is_trusted, self.imports, [command])
 
     def close(self) -> None:
         self.drop_commands(0)

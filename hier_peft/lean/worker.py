@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from hier_peft.lean.build import build_program
+from hier_peft.lean.deadline import TOO_LATE
 from hier_peft.lean.memory import private_megabytes
 from hier_peft.lean.results import Failure, FailureKind
 from hier_peft.lean.toolchain.finding import Toolchain
@@ -53,6 +54,7 @@ class Worker:
 
     `machine_faults` gets the cause if the process is killed or runs short of memory, since a request that fails so
     may well succeed another time. A time limit counts Lean's `Work`, and `on_wait` gets a request's other seconds.
+    While `is_late`, every request runs out of time at once, and the process runs on.
     """
 
     def __init__(
@@ -62,9 +64,11 @@ class Worker:
         stop: threading.Event,
         machine_faults: list[str],
         on_wait: Callable[[float], None],
+        is_late: Callable[[], bool],
     ) -> None:
         program = build_program(toolchain)
         self._stop, self._machine_faults, self._on_wait = stop, machine_faults, on_wait
+        self._is_late = is_late
         self.warmed_up: set[str] = set()
         """The tactics that were run so that Lean builds an index."""
         self._closed = False
@@ -110,6 +114,8 @@ class Worker:
 
     def request(self, op: str, timeout: float, **fields: Any) -> tuple[int, Reply]:
         """Returns the handle of what the request stored, and the reply."""
+        if self._is_late():
+            raise self._timed_out(timeout)
         handle = next(self._ids)
         try:
             line = json.dumps({"id": handle, "op": op, "free": self._to_free, **fields}, ensure_ascii=False).encode()
@@ -128,7 +134,7 @@ class Worker:
         reply = json.loads(received)
         if cancelled:
             self.free(handle)
-            raise _timed_out(timeout)
+            raise self._timed_out(timeout)
         if "failure" in reply:
             raise RequestError(reply["failure"], reply["message"])
         return handle, reply
@@ -159,12 +165,15 @@ class Worker:
                 if memory > self._memory_limit_mb:
                     cause = f"Lean went over its memory limit of {self._memory_limit_mb} MB"
                     raise self._lost("memory", cause, by_machine=memory - first_memory < RUNAWAY_MB)
-            if work.read() > deadline and not received:
+            if (work.read() > deadline or (self._is_late() and not cancelled)) and not received:
                 if cancelled:
-                    raise _timed_out(timeout)
+                    raise self._timed_out(timeout)
                 cancelled, deadline = True, work.seconds + GRACE_SECONDS
                 _write_some(self._cancellations, b"%d\n" % handle)
         return received, cancelled
+
+    def _timed_out(self, timeout: float) -> RequestError:
+        return RequestError("timeout", TOO_LATE if self._is_late() else f"Lean did not finish within {timeout:g} s")
 
     def _crashed(self) -> RequestError:
         self._group.kill()
@@ -196,10 +205,6 @@ class Worker:
 
     def has_ended(self) -> bool:
         return self._closed or self._process.poll() is not None
-
-
-def _timed_out(timeout: float) -> RequestError:
-    return RequestError("timeout", f"Lean did not finish within {timeout:g} s")
 
 
 def _write_some(pipe: int, data: bytes) -> int:

@@ -26,6 +26,7 @@ def conversation(
     failures: Sequence[tuple[str, str]],
     prefix: str = "",
     broken: tuple[str, str] | None = None,
+    hints: Sequence[str] = (),
 ) -> list[dict[str, str]]:
     """`failures` are the earlier answers, each with what Lean said of it. So is the `broken` proof of a repair."""
     old_proof, old_error = broken or ("", "")
@@ -36,6 +37,7 @@ def conversation(
         "Lean's error in the old proof:": old_error,
         "The declaration, up to where the goal arises:": f"{context.header}{context.declaration or ''}\n{so_far}",
         "The goal:": state,
+        "The user suspects that these help:": "\n".join(hints),
         "Your tactics must begin with:": prefix,
     }
     question = [_TASK, *(f"{title}\n{_fence(text)}" for title, text in parts.items() if text and text.strip())]

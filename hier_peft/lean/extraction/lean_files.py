@@ -105,7 +105,7 @@ def extract_file(path: Path, label: str, lean: Lean, retriever: Retriever | None
     finally:
         lean.close()
     if retriever and (result.steps or not result.errors):
-        retriever.index.add(path, text, reader.outline(), has_errors=bool(result.errors))
+        retriever.index.add(path, text, reader.outline(), is_incomplete=bool(result.errors))
     return result
 
 

@@ -1,6 +1,8 @@
 """The outlines of a project's modules, each kept in our cache until its text changes."""
 
+import math
 import threading
+from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import closing, suppress
@@ -34,7 +36,38 @@ class Index:
         self._outlines: dict[Path, Outline] = {}
         self._readings: dict[Path, Future[None]] = {}
         """For each module that some thread has set out to read."""
+        self.cut_short: set[Path] = set()
+        self._looked_for: set[Path] = set()
         self._lock = threading.Lock()
+
+    def at_hand(self, paths: Iterable[Path]) -> list[Path]:
+        """Those for whose outlines nobody has to wait."""
+        with self._lock:
+            paths = list(paths)
+            for path in set(paths) - self._looked_for - self._outlines.keys():
+                self._looked_for.add(path)
+                self._load(path)
+            return [path for path in paths if path in self._outlines]
+
+    def read_for(self, paths: Iterable[Path], seconds: float) -> float:
+        """In their order, until each worker has spent so long. Returns the longest that one did spend.
+
+        Of a module that is cut short, this run has the part that was read.
+        """
+        known = set(self.at_hand(paths := list(paths)))
+        spent: dict[Lean, float] = defaultdict(float)
+
+        def read(path: Path, worker: Lean) -> None:
+            if spent[worker] < seconds:
+                start = worker.clock()
+                with suppress(ContextError):
+                    self._read(path, worker, start + seconds - spent[worker])
+                spent[worker] += worker.clock() - start
+
+        if unread := [path for path in paths if path not in known]:
+            note(f"Indexing {unread[0].name}{f' and up to {len(unread) - 1:,} more files' if unread[1:] else ''}.")
+            self._pool.each(unread, read)
+        return max(spent.values(), default=0.0)
 
     def outlines(self, paths: Iterable[Path]) -> list[Outline]:
         paths = list(paths)
@@ -51,10 +84,10 @@ class Index:
                 self._readings[path].result()
         return [self._outlines[path] for path in paths]
 
-    def add(self, path: Path, text: str, outline: Outline, has_errors: bool) -> None:
-        """A module with errors is not kept in the cache, since a change to its imports may mend them."""
+    def add(self, path: Path, text: str, outline: Outline, is_incomplete: bool) -> None:
+        """An incomplete one is not kept in the cache. A change to its imports may mend a module's errors."""
         self._outlines[path] = outline
-        if not has_errors:
+        if not is_incomplete:
             record = {"format_version": FORMAT_VERSION, "key": digest(__version__, text), **vars(outline)}
             write_whole(self._entry(path), json_line(record))
 
@@ -79,21 +112,29 @@ class Index:
                 return
             reading.set_running_or_notify_cancel()
         try:
-            self._read(path, self._pool.beside(worker, partial(Lean, self.toolchain)))
+            self._read(path, worker, math.inf)
         except BaseException as error:
             reading.set_exception(error)
             raise
         reading.set_result(None)
 
-    def _read(self, path: Path, lean: Lean) -> None:
-        faults = len(lean.machine_faults)
+    def _read(self, path: Path, worker: Lean, end: float) -> None:
+        lean = self._pool.beside(worker, partial(Lean, self.toolchain))
+        faults, usual = len(lean.machine_faults), lean.load_timeout
         with closing(Reader(lean)) as reader:
             try:
                 source = reader.open_file(path, text := read_text(path), str(path))
-                self.add(path, text, reader.read_rest(), has_errors=bool(source.errors))
+                while not source.commands[-1].is_end and (left := end - lean.clock()) > 0:
+                    source.timeout = min(left, usual)
+                    reader.read_next()
+                if not source.commands[-1].is_end:
+                    self.cut_short.add(path)
+                self.add(path, text, reader.outline(), bool(source.errors) or path in self.cut_short)
             except (RequestError, HierPeftError) as error:
                 self._pool.clock()
                 if lean.machine_faults[faults:]:
                     raise ContextError(f"{path} could not be indexed: {error}") from None
-                warn(f"Goals get no context from {path}, or from the rest of it: {error}")
+                if lean.clock() < end:
+                    warn(f"Goals get no context from {path}, or from the rest of it: {error}")
+                self.cut_short.add(path)
                 self._outlines[path] = reader.outline()

@@ -6,7 +6,7 @@ from hier_peft.lean.client import Lean
 from hier_peft.lean.index.outline import Outline, outline_of
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.steps import RECORDING_OPTIONS, Recorded, record_last
-from hier_peft.lean.toolchain.modules import Module, Options, module_of
+from hier_peft.lean.toolchain.modules import Options, module_of
 
 # No build has vouched for a row, so the kernel checks it. It is elaborated as a search would pose it.
 _ROW_OPTIONS: Options = RECORDING_OPTIONS | {"debug.skipKernelTC": False}
@@ -24,10 +24,10 @@ class Reader:
         self._opened: Path | bool = False
         """The file that is open, or whether a row is."""
 
-    def open_file(self, path: Path, text: str, label: str, module: Module | None = None) -> Source:
+    def open_file(self, path: Path, text: str, label: str) -> Source:
         """`text` is all of a project's file, or its start. Messages call it `label`."""
         if not self._goes_on_with(path, text, len(text.encode()) + 1):
-            module = (module or module_of(self.lean.toolchain, path)).with_options(RECORDING_OPTIONS)
+            module = module_of(self.lean.toolchain, path).with_options(RECORDING_OPTIONS)
             self.source = self.lean.open_text(text, label, module, is_trusted=True)
         self._opened = path
         return self.source

@@ -45,6 +45,15 @@ class Retriever:
         """At the end of a text that is in no file."""
         return Scope(self._imported(tuple(imports)), self._searchable(outline))
 
+    def at_hand(self, own: Searchable, imports: Sequence[Path], line: int = WHOLE_TEXT) -> Scope:
+        """With those of the imports that have been read, so that it waits for none."""
+        known = self.index.at_hand(imports)
+        return Scope(self._imported(tuple(known)), own, line, is_whole=len(known) == len(imports))
+
+    def whole_file(self, path: Path) -> Searchable | None:
+        """If all of it has been read."""
+        return self._module(path) if self.index.at_hand([path]) and path not in self.index.cut_short else None
+
     def for_theorem(self, theorem: Theorem, lean: Lean) -> Scope:
         """Raises `TheoremError`, as posing it would."""
         try:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from operator import attrgetter
@@ -28,6 +28,13 @@ class Offer:
     definitions: list[Definition]
     lemmas: list[Lemma]
     steps: list[tuple[PastStep, float]]
+    is_whole: bool = True
+    """Whether all that the goal may draw on had been read."""
+
+    def with_lemmas(self, others: Sequence[Lemma]) -> Self:
+        """They take turns with its own."""
+        in_turns = filter(None, chain.from_iterable(zip_longest(others, self.lemmas)))
+        return replace(self, lemmas=list({lemma.name: lemma for lemma in in_turns}.values()))
 
     @property
     def text(self) -> str:
@@ -60,13 +67,18 @@ class Searchable:
         return cls(outline, lemma_terms, [terms_of(Goal.read(step.goal)) for step in outline.steps])
 
     @classmethod
+    def joined(cls, parts: Sequence["Searchable"]) -> Self:
+        lemma_terms = [terms for one in parts for terms in one.lemma_terms]
+        step_terms = [terms for one in parts for terms in one.step_terms]
+        return cls(Outline.joined(part.outline for part in parts), lemma_terms, step_terms)
+
+    @classmethod
     def imported(cls, modules: Sequence["Searchable"]) -> Self:
         """Several modules as one, without their private lemmas."""
-        whole = Outline.joined(module.outline for module in modules)
-        pairs = zip(whole.lemmas, chain.from_iterable(module.lemma_terms for module in modules), strict=True)
-        public = [pair for pair in pairs if not pair[0].is_private]
-        outline = Outline(whole.definitions, [lemma for lemma, _ in public], whole.steps)
-        return cls(outline, [terms for _, terms in public], [terms for one in modules for terms in one.step_terms])
+        whole = cls.joined(modules)
+        public = [pair for pair in zip(whole.outline.lemmas, whole.lemma_terms, strict=True) if not pair[0].is_private]
+        outline = replace(whole.outline, lemmas=[lemma for lemma, _ in public])
+        return cls(outline, [terms for _, terms in public], whole.step_terms)
 
     @cached_property
     def texts(self) -> "tuple[Texts, Texts]":
@@ -87,6 +99,7 @@ class Scope:
     imported: Searchable
     own: Searchable
     line: int = WHOLE_TEXT
+    is_whole: bool = True
 
     def offer(self, state: str, mentions: Sequence[str]) -> Offer:
         """`mentions` are the constants of the state's first goal, as Lean reports them."""
@@ -108,6 +121,7 @@ class Scope:
             list(islice(self._definitions(mentions), MAX_DEFINITIONS)),
             [shelves[match.shelf].outline.lemmas[match.place] for match in lemmas],
             [(shelves[match.shelf].outline.steps[match.place], match.similarity) for match in steps],
+            self.is_whole,
         )
 
     def _count_above(self, entries: Sequence[Lemma | PastStep]) -> int:

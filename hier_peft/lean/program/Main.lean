@@ -1,9 +1,9 @@
 import HierPeft.Answer
-import HierPeft.Fits
 import HierPeft.Last
 import HierPeft.Mend
 import HierPeft.Record
 import HierPeft.Refute
+import HierPeft.Surroundings
 /-!
 Answers requests, one JSON line each. A request that makes a place or a proof state stores it under its own `id`,
 until a later request lists that id in `free`. Requests, replies and cancellations have pipes of their own, so nothing
@@ -59,6 +59,11 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     let (first, imports) ← openSource (← text) (← field request String "file") module (← optionsOf request) (request.getObjValD "setup")
     return json% { next: $(← keepPlace first), imports: $imports }
   | "reread" => return json% { next: $(← keepPlace ((← place).inText (← text))) }
+  | "retext" =>
+    let (input, numbers) := (inputOf (← text) (← place).input.fileName, ← field request (Array Nat) "places")
+    store.modify fun s => { s with
+      places := numbers.foldl (init := s.places) fun all number => (all[number]?.map (all.insert number { · with input })).getD all }
+    return json% {}
   | "elaborate" =>
     let place ← vetted (← place)
     let (after, blocks) ←
@@ -68,11 +73,23 @@ def answer (store : IO.Ref Store) (id : Nat) (request : Json) (cancel : IO.Cance
     return json% {
       next: $(← keepPlace (place.next after)), errors: $(← errorsOf log), faults: $(← faultsOf log place.input.fileMap),
       declared: $(if log.hasErrors then declaredBy place after else #[]), blocks: $blocks, outline: $outline }
+  | "ping" => return json% {}
   | "modules" => return json% { modules: $((visibleModules (← place).state.env).map toString) }
-  | "facts" => toJson <$> (← state).run (do factsOf (← Elab.Tactic.getMainGoal)) cancel
+  | "facts" =>
+    let hints ← field request (Array String) "hints"
+    (← state).run (cancel := cancel) do
+      let known ← hints.filterM (Option.isSome <$> hinted? ·)
+      return (toJson (← factsOf (← Elab.Tactic.getMainGoal))).setObjVal! "hints" (toJson known)
+  | "stamp" => return json% { stamp: $(← (← state).run (do stampOf (← Elab.Tactic.getMainGoal)) cancel) }
+  | "lemmas" =>
+    let lemmas := likelyLemmas (← field request (Array String) "mentions")
+    if (request.getObjVal? "state").toBool then return json% { lemmas: $(← (← state).run lemmas cancel) }
+    return json% { lemmas: $((← (← place).run (Elab.Command.liftTermElabM lemmas) cancel).1) }
   | "stated_holes" => return json% { names: $(← (← state).run (do holesUnder (← getEnv) (← constantsOf (← Elab.Tactic.getMainGoal))) cancel) }
   | "shelve" => discard (shelvesOfImports (← state).core.env); return json% {}
-  | "fits" => return json% { fits: $(← (← state).run (do fitsOf (← Elab.Tactic.getMainGoal)) cancel) }
+  | "fits" =>
+    let hints ← field request (Array String) "hints"
+    return json% { fits: $(← (← state).run (do fitsOf (← Elab.Tactic.getMainGoal) hints) cancel) }
   | "refute" => refuteGoal (← state) cancel
   | "cited_holes" =>
     let root := (← state).root

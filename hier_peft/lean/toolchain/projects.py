@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hier_peft.common.errors import HierPeftError
-from hier_peft.common.files import digest, read_text
+from hier_peft.common.files import read_text
 
 _LAKEFILES = ("lakefile.toml", "lakefile.lean")
 _MANIFEST = "lake-manifest.json"
@@ -108,12 +108,3 @@ def _lacking(project: Path) -> str | None:
         if _COMMIT.fullmatch(head) and head != commit:
             return f"its dependency {name} is not at the commit that {_MANIFEST} names"
     return None
-
-
-def build_fingerprint(project: Path | None) -> str:
-    """Changes whenever the project's options, or what its files import, may have."""
-    packages = [project, *(one.folder for one in _dependencies(project) if not one.clone)] if project else []
-    files = [file for package in packages for file in configuration_files(package)]
-    # A module's trace is there even where the module itself is in Lake's cache.
-    files += sorted(file for package in packages for file in package.glob(".lake/build/lib/**/*.trace"))
-    return digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()])

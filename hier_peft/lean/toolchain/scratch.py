@@ -35,22 +35,22 @@ class ScratchBuild:
         )
         self._lock = threading.Lock()
 
-    def compile(self, module: Module, content: bytes) -> Errors:
+    def compile(self, module: Module, content: bytes, *flags: str) -> Errors:
         """As if its file held `content`. Returns Lean's errors in that text, or raises `CompileLostError`."""
         try:
             self._folder.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                return self._compile_in(Path(scratch), module, content)
+                return self._compile_in(Path(scratch), module, content, flags)
         except OSError as error:
             raise CompileLostError(f"{self._folder} cannot be written: {error.strerror}") from error
 
-    def _compile_in(self, scratch: Path, module: Module, content: bytes) -> Errors:
+    def _compile_in(self, scratch: Path, module: Module, content: bytes, flags: tuple[str, ...]) -> Errors:
         assert module.source is not None
         *folders, stem = name_parts(module.name)
         copy = _among_its_neighbours(module.source, scratch / "source")
         copy.write_bytes(content)
         root, output = copy.parents[len(folders)], scratch / f"{stem}.olean"
-        done = module.run_lean(self.toolchain, copy, "--json", f"--root={root}", f"--o={output}")
+        done = module.run_lean(self.toolchain, copy, "--json", f"--root={root}", f"--o={output}", *flags)
         # On a full disk, Lean cuts its output short and says nothing.
         with tempfile.TemporaryFile(dir=scratch) as probe:
             probe.write(bytes(_PROBE_BYTES))

@@ -134,6 +134,8 @@ class Attempt:
             self._findings.errors[file] = f"{file.path}: {error}"
             return
         self._findings.holes[file], self._findings.own_errors[file] = holes, filler.own_errors
+        if file.places and not filler.has_selected:
+            self._findings.errors[file] = file.no_such_place
         if filler.unread_line:
             self._findings.unread_lines[file] = filler.unread_line
         if reason := self._withheld.files.get(file):

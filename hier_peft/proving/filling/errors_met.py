@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from hier_peft.common.errors import HierPeftError
 from hier_peft.lean.client import Lean
-from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.toolchain.modules import unbuilt_among
 from hier_peft.lean.worker import RequestError
 from hier_peft.proving.filling.files import SourceFile
-from hier_peft.proving.filling.hole_rounds import HoleRounds
 from hier_peft.proving.filling.walk import WalkingLean
+from hier_peft.proving.filling.workshop import Workshop
 
 
 class ErrorMet(NamedTuple):
@@ -27,17 +26,16 @@ def error_at(lean: WalkingLean) -> ErrorMet:
     return ErrorMet(str(lean.path), line, lean.command.name_in(lean.path.name), message)
 
 
-def errors_in(files: list[SourceFile], pool: LeanPool) -> list[ErrorMet]:
+def errors_in(files: list[SourceFile], workshop: Workshop) -> list[ErrorMet]:
     """For files with no hole. One that Lake has built has none, and one whose imports it has not is passed over."""
-    rounds = HoleRounds(pool)
 
     def look(file: SourceFile, worker: Lean) -> list[ErrorMet]:
         with suppress(HierPeftError, RequestError):
             if not file.module.is_in_lakefile or unbuilt_among(file.toolchain, [file.module.name]):
-                lean = rounds.lean_for(worker, file)
+                lean = workshop.lean_for(worker, file, WalkingLean)
                 return [error_at(lean) for _ in lean.walk() if lean.errors]
         return []
 
     found: list[ErrorMet] = []
-    pool.each(files, look, found.extend)
+    workshop.pool_for(files[0].toolchain).each(files, look, found.extend)
     return sorted(found)

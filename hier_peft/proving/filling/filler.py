@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
@@ -10,13 +11,13 @@ from typing import Any
 
 from hier_peft.data.step_rows import StepRow
 from hier_peft.lean.excerpts import column_of
-from hier_peft.lean.questions import Counterexample
-from hier_peft.lean.results import Closed, Failure
+from hier_peft.lean.questions import Counterexample, likely_lemmas
+from hier_peft.lean.results import Closed, Failure, TheoremError
 from hier_peft.proving.filling.errors_met import ErrorMet, error_at
 from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.goal_searches import PlacedGoal
 from hier_peft.proving.filling.hole_searches import HoleSearches
-from hier_peft.proving.filling.holes import Hole, HoleLean
+from hier_peft.proving.filling.holes import Hole, HoleGoal, HoleLean
 from hier_peft.proving.filling.patch import Edit, as_lean_reads
 from hier_peft.proving.filling.placement import Placement, write_in
 from hier_peft.proving.filling.walk import Replacement
@@ -55,6 +56,8 @@ class HoleResult:
     """If it is open: how many candidates of each source were run."""
     closest: dict[str, Any] | None = None
     """If it is open: the most promising `state` that was reached, and the `tactics` that lead there."""
+    lemmas: list[str] = field(default_factory=list)
+    """If it is open and was named by its place: the statements of those that are likely to help."""
     counterexample: Counterexample | None = None
     rests_on: list[str] = field(default_factory=list)
     """The declarations whose holes its proof needs."""
@@ -91,21 +94,27 @@ class Filler:
         """After `run`: those that are not due to this file's new proofs."""
         self.unread_line: int | None = None
         """And the first line that Lean cannot parse."""
+        self.has_selected = False
+        """And whether the file has any command that the job is about."""
 
     def run(self) -> list[HoleResult]:
-        lean, errors, unread, has_later_error = self._lean, {}, [], False
+        lean, errors, unread, selected, has_later_error = self._lean, {}, [], set(), False
+        lean.stops_after = None if self._searches.checks_the_rest or not self._file.places else self._file.last_line
         for command in lean.walk():
             unread += command.parse_errors
+            if is_selected := self._file.selects(lean):
+                selected.add(lean.position)
             if lean.errors:
                 errors[lean.position], has_later_error = error_at(lean), has_later_error or bool(lean.replacements)
-            if command.has_holes:
+            if command.has_holes and is_selected:
                 self._fill_command()
-        self.unread_line = next((line for line, _ in unread + lean.command.parse_errors), None)
+        unread += lean.command.parse_errors if lean.command.is_end else []
+        self.unread_line, self.has_selected = next((line for line, _ in unread), None), bool(selected)
         found = [(position, _ERROR.format(error.line, error.message)) for position, error in errors.items()]
         if misreading := self._misreading():
             found.append((lean.position, misreading))
         own = self._drop_what_breaks_later_commands(found) if has_later_error or misreading else errors.keys()
-        self.own_errors = [error for position, error in errors.items() if position in own]
+        self.own_errors = [error for position, error in errors.items() if position in own and position in selected]
         return list(self._results.values())
 
     def _fill_command(self) -> None:
@@ -156,9 +165,14 @@ class Filler:
             searches.append(searched)
             if not searched.proof:
                 result.leave(f"no proof was found ({searched.message})")
-                closest = {"tactics": searched.closest_tactics, "state": searched.closest_state}
+                closest = {
+                    "tactics": searched.closest_tactics,
+                    "state": searched.closest_state,
+                    "is_progress": searched.is_progress,
+                }
                 result.tried, result.closest = searched.tried, closest if searched.closest_state else None
                 result.needs_compiler = state.needs_compiler
+                result.lemmas = self._likely_lemmas(goal) if self._file.places else []
                 return False
         proofs, timeout = [one.written or one.proof for one in searches], self._searches.goals.settings.tactic_timeout
         written = proof_of_all(self._lean, hole.goals, proofs, timeout)
@@ -168,6 +182,13 @@ class Filler:
             found_steps(context, one.states, one.proof, one.contexts, hole.line) for one in searches if one.states
         ]
         return True
+
+    def _likely_lemmas(self, goal: HoleGoal) -> list[str]:
+        lean, lemmas = self._lean, []
+        with suppress(TheoremError):
+            state = lean.pose(goal)
+            lemmas = likely_lemmas(lean, state, lean.facts(state).mentions)
+        return [f"{lemma.name} {lemma.signature}" for lemma in lemmas]
 
     def _settle(self, parts: list[Placement]) -> None:
         """All at once if Lean accepts that, since each check elaborates the whole command."""

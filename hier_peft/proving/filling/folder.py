@@ -36,6 +36,10 @@ class Searched:
     closest_state: str = ""
     cited_holes: list[str] = field(default_factory=list)
     """The declarations with a `sorry` on which the proof rests."""
+    is_progress: bool = False
+    file_digest: str = ""
+    stamp: str = ""
+    """Of the file's text, and without a proof also of what that had for the goal."""
 
     @classmethod
     def of(cls, result: Result, trace: Trace, seconds: float) -> Self:
@@ -51,13 +55,14 @@ class Searched:
             rejected=dict(result.rejected),
             closest_tactics=list(trace.closest.tactics) if trace.closest else [],
             closest_state=trace.closest.text if trace.closest else "",
+            is_progress=trace.is_progress,
         )
 
     def after(self, earlier: "Searched | None") -> "Searched":
         """One account of two rounds, of which the earlier found no proof."""
         if earlier is None:
             return self
-        closer = self if self.proof or self.closest_state else earlier
+        closer = self if self.proof or self.is_progress or (self.closest_state and not earlier.is_progress) else earlier
         tried = dict(Counter(earlier.tried) + Counter(self.tried))
         return replace(closer, message=self.message, seconds=earlier.seconds + self.seconds, tried=tried)
 

@@ -14,8 +14,10 @@ from hier_peft.lean.toolchain.finding import MissingImportError, Toolchain
 from hier_peft.lean.worker import RequestError
 from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.holes import Hole, HoleLean
+from hier_peft.proving.filling.workshop import Workshop
 
 Visit = Callable[[SourceFile, HoleLean, Hole], None]
+Selects = Callable[[SourceFile, HoleLean], bool]
 
 
 def word_of(hole: Hole) -> int:
@@ -38,14 +40,20 @@ class _Progress:
 
 
 class HoleRounds:
-    def __init__(self, pool: LeanPool) -> None:
-        self._pool = pool
+    def __init__(self, workshop: Workshop, pool: LeanPool) -> None:
+        self._workshop, self._pool = workshop, pool
+        self.seconds_loading: dict[SourceFile, float] = {}
+        """What it took to get to each file's last hole."""
         self._progress: dict[SourceFile, _Progress] = {}
+        self._selects: Selects = SourceFile.selects
         self._last_files: dict[Lean, SourceFile] = {}
         self._lock = threading.Lock()
 
-    def run(self, title: str, wanted: Mapping[SourceFile, set[int]], visit: Visit) -> None:
-        """Visit each hole for a proof whose word is wanted, with Lean at its command."""
+    def run(
+        self, title: str, wanted: Mapping[SourceFile, set[int]], visit: Visit, selects: Selects = SourceFile.selects
+    ) -> None:
+        """Visit each hole for a proof whose word and command are wanted, with Lean at that command."""
+        self._selects = selects
         self._progress = {file: _Progress(words) for file, words in wanted.items()}
         if total := sum(map(len, wanted.values())):
             with progress(title, total) as advance:
@@ -53,9 +61,8 @@ class HoleRounds:
 
     def lean_for(self, worker: Lean, file: SourceFile, toolchain: Toolchain | None = None) -> HoleLean:
         """The file, in the worker's process."""
-        self._last_files[worker], toolchain = file, toolchain or file.toolchain
-        make = partial(HoleLean, toolchain, file.path, file.text.text, file.module)
-        return self._pool.for_file(worker, (file, id(toolchain)), make)  # A scratch build's is equal to the project's.
+        self._last_files[worker] = file
+        return self._workshop.lean_for(worker, file, HoleLean, toolchain)
 
     def _take(self, worker: Lean) -> SourceFile | None:
         """Its own file if nobody is at that, else a new one, else the one with the most left for each worker."""
@@ -78,11 +85,10 @@ class HoleRounds:
     def _walk(self, file: SourceFile, lean: HoleLean, visit: Visit) -> Iterator[None]:
         one = self._progress[file]
         wanted = sorted(one.wanted)
+        lean.stops_after = min(lean.data.count(b"\n", 0, wanted[-1]) + 1, file.last_line)
         for command in lean.walk():
-            if command.start > wanted[-1]:
-                break
             here = set(wanted[bisect_left(wanted, command.start) : bisect_left(wanted, command.stop)])
-            holes = lean.holes() if command.has_holes and not here <= one.claimed else []
+            holes = lean.holes() if command.has_holes and self._selects(file, lean) and not here <= one.claimed else []
             for hole in (hole for hole in holes if hole.goals and not hole.is_data):
                 with self._lock:
                     is_ours = word_of(hole) in one.wanted and word_of(hole) not in one.claimed
@@ -90,3 +96,4 @@ class HoleRounds:
                 if is_ours:
                     visit(file, lean, hole)
                     yield None
+        self.seconds_loading.setdefault(file, lean.seconds_loading)

@@ -1,21 +1,27 @@
 """What is tried for each hole, in rounds from cheap to dear, and what has come of it."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from hier_peft.common.terminal import note
+from hier_peft.lean.imports import nearest_imports
+from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.questions import Counterexample
 from hier_peft.proving.filling.files import SourceFile
-from hier_peft.proving.filling.folder import Searched
+from hier_peft.proving.filling.folder import FillFolder, Searched
 from hier_peft.proving.filling.goal_searches import GoalSearches, PlacedGoal
 from hier_peft.proving.filling.hole_rounds import HoleRounds, word_of
 from hier_peft.proving.filling.holes import Hole, HoleGoal, HoleLean
+from hier_peft.proving.filling.settings import FillSettings
+from hier_peft.proving.filling.workshop import Workshop
 from hier_peft.proving.search.scheduler import Round, rounds_of
 from hier_peft.proving.search.state import Check
 from hier_peft.proving.tactics.request import Stage
 
 _TITLES = {Stage.QUICK: "Trying quick tactics", Stage.LEMMAS: "Trying the project's lemmas and steps"}
+_SHARE_FOR_INDEX = 0.2
 
 
 @dataclass
@@ -48,8 +54,12 @@ class HoleState:
 
 
 class HoleSearches:
-    def __init__(self, goals: GoalSearches, rounds: HoleRounds, refutes: bool, trusts_compiler: bool) -> None:
-        self.goals, self.rounds, self._refutes, self.trusts_compiler = goals, rounds, refutes, trusts_compiler
+    def __init__(self, workshop: Workshop, job: FillSettings, folder: FillFolder, pool: LeanPool) -> None:
+        self.goals, self.rounds = (goals := GoalSearches(workshop, job, folder, pool)), HoleRounds(workshop, pool)
+        self._workshop, self._job, self._workers = workshop, job, len(pool.leans)
+        self._refutes, self.trusts_compiler = job.refutes, (trusts_compiler := job.trust_compiler)
+        self._needs_index = workshop.reads_imports and goals.source.uses_context
+        self.checks_the_rest = job.checks_importers
         self._tries_bv_decide = trusts_compiler or Stage.QUICK in goals.source.stages
         self._states: dict[SourceFile, dict[int, HoleState]] = {}
         """By where each hole starts."""
@@ -61,14 +71,19 @@ class HoleSearches:
         if self._refutes and first != (Stage.QUICK,) and not self.goals.source.is_instant:
             first, later = (), [first, *later]  # A false goal must not wait for a model.
         everywhere = {file: set(file.sorries) for file in files}
+        if first not in ((), (Stage.QUICK,)):
+            self._read_imports({file: len(file.places or file.sorries) for file in files}, seconds_saved=0.0)
         self.rounds.run(_title_of(first), everywhere, partial(self._first_visit, stages=first))
+        self.goals.seconds_owed = 0.0
         for stages in later:
+            self._read_imports(*self._holes_for_index(stages))
             wanted = self._words(lambda _, state: state.is_open)
             self.rounds.run(_title_of(stages), wanted, partial(self._later_visit, stages=stages))
-        unfinished = {file: self._unfinished(file) for file in files}
-        wanted = self._words(lambda file, state: state.has_proof and bool(state.cited_holes & unfinished[file]))
-        visit = partial(self._search_without, unfinished=unfinished)
-        self.rounds.run("Looking for proofs that cite no open hole", wanted, visit)
+            self.goals.seconds_owed = 0.0
+        self._refute_cited(files)
+        self._avoid_open_holes(files)
+        while self._refute_cited(files):
+            self._avoid_open_holes(files)
 
     def state_of(self, file: SourceFile, hole: Hole) -> HoleState:
         return self._states[file].setdefault(hole.start, HoleState(hole))
@@ -81,6 +96,62 @@ class HoleSearches:
     def search_in_place(self, placed: PlacedGoal, check: Check | None) -> Searched:
         """A new search with all stages at once, for a proof that passes `check` too."""
         return self.goals.search_anew(placed, self.goals.source.stages, self._refuted_for(placed.file), check=check)
+
+    def _avoid_open_holes(self, files: list[SourceFile]) -> None:
+        unfinished = {file: self._unfinished(file) for file in files}
+        wanted = self._words(lambda file, state: state.has_proof and bool(state.cited_holes & unfinished[file]))
+        visit = partial(self._search_without, unfinished=unfinished)
+        self.rounds.run("Looking for proofs that cite no open hole", wanted, visit)
+
+    def _refute_cited(self, files: list[SourceFile]) -> bool:
+        """Of the holes beside a file's places, those that a proof cites. Returns whether one more is false."""
+        known = len(self._refuted)
+        cited = {file: self._unfinished(file) - self._refuted_for(file) for file in files if file.places}
+
+        def is_cited(file: SourceFile, lean: HoleLean) -> bool:
+            name = lean.command.declaration and lean.command.declaration.name
+            return not file.selects(lean) and (name is None or name in cited[file])
+
+        def visit(file: SourceFile, lean: HoleLean, hole: Hole) -> None:
+            goals = (goal for goal in hole.goals if goal.owner in cited[file])
+            if any(self.goals.counterexample(PlacedGoal(file, lean, hole, goal)) for goal in goals):
+                self._refuted.append((file, hole.goals[0].owner))
+
+        wanted = {file: set(file.sorries) for file, names in cited.items() if names and self._refutes}
+        self.rounds.run("Looking for counterexamples", wanted, visit, is_cited)
+        return len(self._refuted) > known
+
+    def _holes_for_index(self, stages: Round) -> tuple[dict[SourceFile, int], float]:
+        """How many of each file's are still to be searched, and the seconds that the others have left unused."""
+        counts, saved = Counter[SourceFile](), 0.0
+        for file, states in self._states.items():
+            for state in states.values():
+                if not state.is_open:
+                    saved += max(
+                        self._job.seconds_without_model - sum(one.seconds for one in state.searched.values()), 0
+                    )
+                elif not all(self.goals.is_stored(file, goal, stages) for goal in state.hole.goals):
+                    counts[file] += 1
+        return counts, saved
+
+    def _read_imports(self, counts: Mapping[SourceFile, int], seconds_saved: float) -> None:
+        """Once, and within the run's time: what finished holes have saved, and a share of each open one's.
+
+        A process that reads a module must load its own file anew, which counts too.
+        """
+        if not (self._needs_index and (holes := sum(counts.values()))):
+            return
+        self._needs_index, busy = False, min(self._workers, holes)
+        reloading = sum(self.rounds.seconds_loading.get(file, 0.0) for file in counts if file.places)
+        seconds = (seconds_saved + _SHARE_FOR_INDEX * self._job.seconds_without_model * holes - reloading) / busy
+        spent = 0.0
+        for toolchain in dict.fromkeys(file.toolchain for file in counts):
+            files = [file for file in counts if file.toolchain == toolchain]
+            paths = [file.real_path for file in files if not file.places]
+            paths += nearest_imports([file.path for file in files], toolchain)
+            if seconds > spent:
+                spent += self._workshop.retriever_for(toolchain).index.read_for(dict.fromkeys(paths), seconds - spent)
+        self.goals.seconds_owed = max(spent * busy + reloading - seconds_saved, 0.0) / holes if spent else 0.0
 
     def _words(self, is_wanted: Callable[[SourceFile, HoleState], bool]) -> dict[SourceFile, set[int]]:
         return {

@@ -1,9 +1,11 @@
 """`HoleLean`: walk through a file, search each `sorry` where it stands, and check what is to replace it."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hier_peft.common.files import digest
 from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.lean import drafts
 from hier_peft.lean.results import Failure, ProofState, require_passed
@@ -24,6 +26,8 @@ class HoleGoal(FileTheorem):
     text: str = ""
     owner: str = ""
     """The name by which other proofs cite its declaration. An `example` has none."""
+    identity: str = field(default="", compare=False)
+    """It tells the hole from others with the same goal, and stays when the text around it changes."""
 
 
 Hole = drafts.Hole[HoleGoal]
@@ -51,10 +55,16 @@ class HoleLean(WalkingLean):
             line, counted = line + self.data.count(b"\n", counted, start), start
             lines[start] = line
         keyword, file = command.declaration and command.declaration.keyword, str(self.path.absolute())
+        opening, counts = self.text_of(self.position).partition(":=")[0], Counter[str]()
+        twins = self.data.count(opening.encode(), 0, command.start)
 
         def goal_for(start: int, visit: int, text: str, owner: str) -> HoleGoal:
             name = owner if keyword == "mutual" else command.name_in(self.path.name)
-            return HoleGoal(name, file, lines[start], (), start, visit, text, "" if keyword == "example" else owner)
+            identity = digest(opening, twins, counts[text])
+            counts[text] += 1
+            return HoleGoal(
+                name, file, lines[start], (), start, visit, text, "" if keyword == "example" else owner, identity
+            )
 
         holes = drafts.holes_in(reply, goal_for)
         for hole in holes:

@@ -9,19 +9,17 @@ from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import NamesPath
 from hier_peft.common.settings import job
 from hier_peft.data.step_rows import in_file, marked
-from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.results import FailureKind
 from hier_peft.lean.toolchain.modules import is_built_project
 from hier_peft.proving.filling.errors_met import ErrorMet, errors_in
-from hier_peft.proving.filling.files import SourceFile, may_have_holes, paths_below, source_files
+from hier_peft.proving.filling.files import SourceFile, may_have_holes, paths_of, source_files
 from hier_peft.proving.filling.filler import HoleResult, Status, edits_in
 from hier_peft.proving.filling.folder import FillFolder
-from hier_peft.proving.filling.goal_searches import GoalSearches
-from hier_peft.proving.filling.hole_rounds import HoleRounds
 from hier_peft.proving.filling.hole_searches import HoleSearches
-from hier_peft.proving.filling.patch import diff_root
+from hier_peft.proving.filling.patch import LeanText, diff_root
 from hier_peft.proving.filling.settings import FillSettings
 from hier_peft.proving.filling.settlement import Settlement
+from hier_peft.proving.filling.workshop import Workshop
 from hier_peft.proving.search.found_steps import is_benchmark_file
 from hier_peft.proving.tactics.chat import Usage
 
@@ -46,6 +44,8 @@ class FillOutcome(NamesPath):
     """The declarations in which Lean has met an error. `repair` mends those that are in a proof."""
     usage: Usage | None = None
     """What this run asked of a chat model."""
+    contents: dict[LeanText, bytes] = field(default_factory=dict, repr=False)
+    """What the diff makes of each file."""
 
     def count(self, status: Status) -> int:
         return sum(hole.status == status for hole in self.holes)
@@ -81,40 +81,39 @@ def fill(settings: FillSettings) -> FillOutcome:
         >>> hier_peft.fill("MyProject/", write=True).count("proved")
         1
     """
-    choice, search = settings.sources_and_search()
-    paths = paths_below(settings.roots)
-    files, errors = source_files(paths, settings.named_project, may_have_holes)
+    with Workshop(settings, settings.choice()) as workshop:
+        return fill_in(workshop, settings)
+
+
+def fill_in(workshop: Workshop, settings: FillSettings) -> FillOutcome:
+    choice, paths = workshop.choice, paths_of(settings.targets)
+    settings.search_for(choice)  # A mistake in them shows also where there is no hole.
+    files, errors = source_files(paths, settings.named_project, workshop.toolchain_of, may_have_holes)
     folder = FillFolder(settings.folder_for("fill"))
     outcome = FillOutcome(folder.steps_path, root=diff_root([file.path for file in files]), errors=errors)
     with folder.claimed():
         if files:
-            settlement, pool = Settlement(files, settings.check_importers), LeanPool(files[0].toolchain, settings)
-            with pool:
-                goals = GoalSearches(choice.source, search, settings.seconds_without_model, folder, pool)
-                searches = HoleSearches(goals, HoleRounds(pool), settings.refutes, settings.trust_compiler)
-                searches.search_all(files)
-                if choice.tactics:
-                    _require_tactics(searches)
-                found = settlement.settle(searches, pool, settings.write)
-            outcome.errors += goals.machine_faults + settlement.errors
+            settlement, pool = Settlement(files, settings.checks_importers), workshop.pool_for(files[0].toolchain)
+            searches = HoleSearches(workshop, settings, folder, pool)
+            searches.search_all(files)
+            if choice.tactics:
+                _require_tactics(searches)
+            found = settlement.settle(searches, pool, settings.write)
+            outcome.errors += workshop.lost_servers[:1] + searches.goals.faults + settlement.errors
             outcome.usage, outcome.broken = choice.usage, settlement.errors_met
             for file, holes in found.items():
                 _report(file, holes, settings.write, outcome)
         _keep_steps(folder, outcome)
     # A file with no hole is looked at if it is named, or if there was nothing else to do.
-    passed_over = {*paths} - {file.path for file in files}
-    outcome.broken += _errors_in(sorted(passed_over.intersection(settings.roots) if files else passed_over), settings)
-    return outcome
-
-
-def _errors_in(paths: list[Path], settings: FillSettings) -> list[ErrorMet]:
-    files: list[SourceFile] = []
+    passed_over, roots = paths.keys() - {file.path for file in files}, [target.root for target in settings.targets]
+    passed_over = passed_over.intersection(roots) if files else passed_over
     with suppress(HierPeftError):  # With no hole in them, that they cannot be read costs nothing.
-        files, _ = source_files(paths, settings.named_project)
-    if not files or all(map(is_built_project, settings.roots)):
-        return []
-    with LeanPool(files[0].toolchain, settings) as pool:
-        return errors_in(files, pool)
+        if passed_over and not all(map(is_built_project, roots)):
+            others, _ = source_files(
+                dict.fromkeys(sorted(passed_over), ()), settings.named_project, workshop.toolchain_of
+            )
+            outcome.broken += errors_in(others, workshop) if others else []
+    return outcome
 
 
 def _require_tactics(searches: HoleSearches) -> None:
@@ -131,6 +130,7 @@ def _report(file: SourceFile, holes: list[HoleResult], is_written: bool, outcome
     outcome.holes += holes
     if edits := edits_in(holes):
         outcome.diff += file.text.diff(edits, file.real_path.relative_to(outcome.root).as_posix())
+        outcome.contents[file.text] = file.text.edited(edits)
         if is_written:
             outcome.written.append(str(file.path))
 

@@ -15,7 +15,7 @@ from hier_peft.common.files import read_text
 from hier_peft.lean.toolchain.projects import project_around
 
 _CONTEXT_LINES = 3
-_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
 class Edit(NamedTuple):
@@ -65,7 +65,7 @@ class LeanText:
         hunks, added = [], 0
         for _, run in itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
             lines = [number for _, number in run]
-            more = sum(len(_LINE.findall(new[number])) - 1 for number in lines if number in new)
+            more = sum(len(LINE.findall(new[number])) - 1 for number in lines if number in new)
             hunks.append(b"@@ -%d,%d +%d,%d @@\n" % (lines[0] + 1, len(lines), lines[0] + 1 + added, len(lines) + more))
             for _, group in itertools.groupby(lines, key=new.__contains__):
                 alike = list(group)
@@ -76,7 +76,7 @@ class LeanText:
 
     def _lines(self, edits: Sequence[Edit]) -> tuple[list[bytes], dict[int, bytes]]:
         """The lines with their ends, and by its number what each edited one becomes."""
-        old, data = _LINE.findall(self.content), self.text.encode()
+        old, data = LINE.findall(self.content), self.text.encode()
         new: dict[int, bytes] = {}
         for edit in sorted(edits, reverse=True):
             number = edit.line - 1
@@ -97,7 +97,7 @@ def _offset(lines: list[bytes], data: bytes, number: int, position: int) -> int:
 
 def _changed(old: bytes, new: bytes) -> Iterator[bytes]:
     """An edit may start at the end of a line that it leaves as it is, or stop at the start of one."""
-    before, after = _LINE.findall(old), _LINE.findall(new)
+    before, after = LINE.findall(old), LINE.findall(new)
     first = _shared_start(before, after)
     last = _shared_start(before[first:][::-1], after[first:][::-1])
     for mark, lines in (
@@ -114,5 +114,5 @@ def _shared_start(first: list[bytes], second: list[bytes]) -> int:
 
 
 def _marked(mark: bytes, text: bytes) -> Iterator[bytes]:
-    for line in _LINE.findall(text):
+    for line in LINE.findall(text):
         yield mark + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n")

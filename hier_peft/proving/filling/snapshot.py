@@ -3,7 +3,9 @@
 import functools
 import hashlib
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from hier_peft.common.files import digest
@@ -11,6 +13,8 @@ from hier_peft.lean.extraction.lean_files import is_source_name
 from hier_peft.lean.imports import find_module, imported_modules, in_import_order
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.toolchain.projects import configuration_files, is_project, project_around
+
+_SECONDS_TO_SETTLE = 2.0
 
 
 class Snapshot:
@@ -63,9 +67,7 @@ class Snapshot:
             path = place.resolve()
             self.places.setdefault(path, set()).add(place.absolute())
             if path not in self.named_imports:
-                content = content_or_nothing(path)
-                modules = imported_modules(content.decode("utf-8-sig", "replace"))
-                self._digests[path] = _digest(content)
+                self._digests[path], modules = _digest_and_imports(path)
                 self.named_imports[path] = {module: file for module in modules if (file := file_of(module))}
 
 
@@ -91,6 +93,20 @@ def _is_part_of(project: Path, folder: Path) -> bool:
     if folder.is_symlink() and any(above.resolve() == folder.resolve() for above in folder.parents):
         return False  # It leads round in a circle.
     return not is_project(folder) or project_around(folder) == project
+
+
+def _digest_and_imports(path: Path) -> tuple[bytes, list[str]]:
+    """Mathlib's thousands are read once. A file that has just been saved may change again within its time stamp."""
+    with suppress(OSError):
+        if time.time() - (status := path.stat()).st_ctime > _SECONDS_TO_SETTLE:
+            return _read_once(path, status.st_ino, status.st_ctime_ns)
+    return _read_once.__wrapped__(path)
+
+
+@functools.lru_cache(maxsize=2**15)
+def _read_once(path: Path, *_version: int) -> tuple[bytes, list[str]]:
+    content = content_or_nothing(path)
+    return _digest(content), imported_modules(content.decode("utf-8-sig", "replace"))
 
 
 def content_or_nothing(path: Path) -> bytes:

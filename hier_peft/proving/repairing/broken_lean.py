@@ -2,12 +2,18 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from hier_peft.lean.drafts import Fault
 from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.results import ProofState
+from hier_peft.lean.source import Command, Source
 from hier_peft.lean.syntax_tree import Node
 from hier_peft.lean.theorems import FileTheorem, Theorem
+from hier_peft.lean.toolchain.finding import Toolchain
+from hier_peft.lean.toolchain.modules import Module
+from hier_peft.lean.worker import Reply, RequestError
 from hier_peft.proving.filling.walk import Replacement, WalkingLean
 
 _COMMENT = re.compile(rb" *--.*")
@@ -41,6 +47,21 @@ class StandIn(Replacement):
 
 class BrokenLean(WalkingLean):
     """A command's text starts with spaces up to its column, since Lean's syntax depends on columns."""
+
+    def __init__(self, toolchain: Toolchain, path: Path, text: str, module: Module, **limits: Any) -> None:
+        super().__init__(toolchain, path, text, module, **limits)
+        self._runaways: dict[str, str] = {}
+        """By their texts, the declarations that go over Lean's limit of time or memory, each with the cause."""
+
+    @property
+    def is_runaway(self) -> bool:
+        """If so, Lean has gone on from `with_sorry` in place of the command."""
+        return self.text_of(self.position) in self._runaways
+
+    def with_sorry(self, command: Command) -> str:
+        """Empty unless it is one declaration with a value."""
+        value = command.declaration and command.declaration.value_start
+        return f"{self.data[command.start : value].decode()}:= sorry" if value else ""
 
     @property
     def offset(self) -> int:
@@ -83,6 +104,26 @@ class BrokenLean(WalkingLean):
 
     def faults_with(self, stand_in: StandIn) -> list[Fault]:
         return list(map(Fault.read, self.replace(stand_in)["faults"]))
+
+    def _reach_command(self) -> None:
+        command = self.command
+        for is_fresh in (False, True):
+            faults = len(self.machine_faults)
+            try:
+                return super()._reach_command()
+            except RequestError as error:
+                if error.kind not in ("memory", "timeout") or self.process.is_late() or not self.with_sorry(command):
+                    raise
+                if is_fresh or len(self.machine_faults) == faults:  # Else earlier searches may have taken the memory.
+                    self._runaways[self.data[command.start : command.stop].decode()] = str(error)
+        return super()._reach_command()
+
+    def _elaborate(self, source: Source, position: int) -> Reply:
+        command = source.commands[-1]
+        if (cause := self._runaways.get(source.text(command.start, command.stop))) is None:
+            return source.elaborate_last()
+        fault = {"range": [command.start, command.stop], "message": cause}
+        return source.pass_last(self.with_sorry(command)) | {"errors": [(command.line, cause)], "faults": [fault]}
 
     def _pose(self, theorem: Theorem, block: int) -> ProofState:
         if isinstance(theorem, BrokenGoal):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hier_peft.lean import Failure, ProofState, TheoremError
 from hier_peft.lean.drafts import Fault
-from hier_peft.lean.questions import stated_holes
+from hier_peft.lean.questions import stamp_of, stated_holes
 from hier_peft.lean.results import require_passed
 from hier_peft.lean.syntax_tree import SEQUENCE, Node
 from hier_peft.lean.worker import RequestError
@@ -73,7 +73,7 @@ class CommandRepair:
         broken, olds = self._broken, sorted(growths)
         news = [_moved(old, growths) for old in olds]
         try:
-            reply = self._lean.replace(Mend(text, self._lean.text, olds, news, self._means.trusts_compiler))
+            reply = self._lean.replace(Mend(text, self._lean.text, olds, news, self._means.job.trust_compiler))
         except RequestError as error:
             broken.leave(f"a change was found, but {error}")
             return []
@@ -85,6 +85,13 @@ class CommandRepair:
         else:
             broken.status, broken.reason, broken.rests_on = RepairStatus.MENDED, None, reply["holes"]
         return []
+
+    def stamp(self) -> str:
+        """Of what the file has for the first broken proof."""
+        with suppress(RequestError):
+            if proof := self._proof_with(self._lean.faults, self._lean.text):
+                return stamp_of(self._lean, proof.state)
+        return ""
 
     def stand_in(self) -> str:
         """The command with a `sorry` for each broken proof. After some errors, Lean itself declares nothing."""

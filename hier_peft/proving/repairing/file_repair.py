@@ -10,13 +10,18 @@ from hier_peft.common.terminal import note
 from hier_peft.lean.excerpts import column_of
 from hier_peft.lean.source import Command
 from hier_peft.lean.worker import RequestError
-from hier_peft.proving.filling.patch import Edit
+from hier_peft.proving.filling.files import SourceFile
+from hier_peft.proving.filling.goal_searches import fault_at, identity_of
+from hier_peft.proving.filling.patch import LINE, Edit
 from hier_peft.proving.repairing.broken_lean import BrokenLean
 from hier_peft.proving.repairing.command_repair import CommandRepair
 from hier_peft.proving.repairing.folder import RepairFolder, Stored
-from hier_peft.proving.repairing.proof_repair import Means, ProofRepair, StepsAbove
+from hier_peft.proving.repairing.proof_repair import Means, ProofRepair
 from hier_peft.proving.repairing.results import Broken, LeanError, RepairStatus
-from hier_peft.proving.search.result import TRY_AGAIN
+from hier_peft.proving.search.result import Ending
+
+_VERSION = 1
+"""Raise it when the changes get better, so that what an earlier release gave up on is tried again."""
 
 
 @dataclass
@@ -30,7 +35,7 @@ class BrokenCommand:
         """Of the lines that a mend changes, so that all others keep their bytes."""
         if not (self.broken.is_mended and self.broken.new):
             return
-        old, new = (text.encode().splitlines(keepends=True) for text in (self.broken.old, self.broken.new))
+        old, new = (LINE.findall(text.encode()) for text in (self.broken.old, self.broken.new))
         starts = list(accumulate(map(len, old), initial=self.command.start))
         for tag, first, last, new_first, new_last in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
             if tag != "equal":
@@ -39,22 +44,32 @@ class BrokenCommand:
 
 
 class FileRepair:
-    """`key` stands for all that its outcomes depend on. Without one, the errors are only listed."""
+    """Unless the file `is_named`, its errors are only listed. With `lists_all`, so are those beside its places."""
 
-    def __init__(self, lean: BrokenLean, means: Means, folder: RepairFolder, key: str | None) -> None:
-        self._lean, self._means, self._folder, self._key = lean, means, folder, key
-        self._above = StepsAbove(lean)
+    def __init__(
+        self, lean: BrokenLean, file: SourceFile, means: Means, folder: RepairFolder, is_named: bool, lists_all: bool
+    ) -> None:
+        self._lean, self._file, self._means, self._folder = lean, file, means, folder
+        self._is_named, self._lists_all = is_named, lists_all
         self.commands: list[Command] = []
-        self.machine_faults: list[str] = []
+        self.faults: list[str] = []
+        """For each repair that says nothing, because Lean was lost or a server gave no answer."""
 
     def run(self) -> list[BrokenCommand]:
         """Raises `RequestError` or `MissingImportError` if Lean does not get through the file."""
-        lean, found = self._lean, []
+        lean, found, has_selected = self._lean, [], False
+        lean.stops_after = None if self._lists_all else self._file.last_line
         for command in lean.walk():
             self.commands.append(command)
-            if lean.errors:
-                found.append(self._repair_command())
-        if unread := lean.command.parse_errors:
+            is_selected = self._is_named and self._file.selects(lean)
+            has_selected |= is_selected
+            if lean.errors and (is_selected or self._lists_all):
+                found.append(self._repair_command(is_selected))
+            elif lean.errors:
+                self._means.unmended.update(lean.declared)
+        if self._file.places and not has_selected:
+            self.faults.append(self._file.no_such_place)
+        if lean.command.is_end and (unread := lean.command.parse_errors):
             self.commands.append(lean.command)
             errors = [LeanError(line, 0, message) for line, message in unread]
             found.append(BrokenCommand(lean.command, self.listed(lean.command, errors), ""))
@@ -65,7 +80,7 @@ class FileRepair:
         text = lean.data[command.start : command.stop].decode()
         return Broken(str(lean.path), command.line, command.name_in(lean.path.name), errors, old=text)
 
-    def _repair_command(self) -> BrokenCommand:
+    def _repair_command(self, is_selected: bool) -> BrokenCommand:
         lean, command = self._lean, self._lean.command
         positions = [(max(lean.offset + fault.start, 0), fault.message) for fault in lean.faults]
         errors = [
@@ -73,50 +88,56 @@ class FileRepair:
         ]
         broken = replace(self.listed(command, errors), old=lean.text.lstrip(" "))
         if command.parse_errors:
-            broken.reason = "Lean cannot read it"
-            value = command.declaration and command.declaration.value_start
-            stand_in = f"{lean.data[command.start : value].decode()}:= sorry" if value else ""
+            broken.reason, stand_in = "Lean cannot read it", lean.with_sorry(command)
+        elif lean.is_runaway:
+            broken.leave("Lean does not get through it")
+            stand_in = lean.with_sorry(command)
         else:
-            broken = self._outcome(broken)
-            stand_in = (
-                broken.old if broken.is_mended else CommandRepair(lean, self._means, broken).stand_in().lstrip(" ")
-            )
-            if not broken.is_mended and self._key is None and stand_in != broken.old:
-                broken.leave("its file is not among those to repair")
+            broken, stand_in = self._outcome(broken) if is_selected else broken, broken.old
+            if not broken.is_mended:
+                stand_in = CommandRepair(lean, self._means, broken).stand_in().lstrip(" ")
+            if not is_selected and stand_in != broken.old:
+                broken.leave("it is not among those to repair")
         self._remember(broken)
         return BrokenCommand(command, broken, stand_in)
 
-    def _outcome(self, listed: Broken) -> Broken:
-        """A mend of an earlier run is checked again. That there was none holds only while nothing has changed."""
-        if self._key is None:
-            return listed
-        lean, means, faults = self._lean, self._means, len(self._lean.machine_faults)
-        key_of_mend, key_of_failure = digest(listed.declaration, lean.text), digest(self._key, lean.command.start)
-        if (stored := self._folder.get(key_of_mend)) and stored.broken.new:
-            broken = replace(
-                listed, changes=stored.broken.changes, new=stored.broken.new, seconds=stored.broken.seconds
-            )
-            text = lean.text.removesuffix(listed.old) + stored.broken.new
-            CommandRepair(lean, means, broken).check(text, dict(stored.growths))
-            if broken.is_mended:
-                return broken
-        if (stored := self._folder.get(key_of_failure)) and not stored.broken.counterexample:
-            return replace(stored.broken, file=listed.file)
-        repair = CommandRepair(lean, means, listed)
+    def _outcome(self, broken: Broken) -> Broken:
+        """A mend of an earlier run is checked again. That there was none holds while the proof meets the same."""
+        lean, means = self._lean, self._means
+        key_of_mend = digest(broken.declaration, lean.text)
+        if (stored := self._folder.get(key_of_mend)) and (new := stored.broken.new):
+            mended = replace(broken, changes=stored.broken.changes, new=new, seconds=stored.broken.seconds)
+            CommandRepair(lean, means, mended).check(lean.text.removesuffix(broken.old) + new, dict(stored.growths))
+            if mended.is_mended:
+                return mended
+        repair, attempts = CommandRepair(lean, means, broken), ProofRepair(lean, means, self._file)
+        key_of_failure, faults = self._key_of_failure(broken, repair), len(lean.machine_faults)
+        if not self._file.places and (stored := self._folder.get(key_of_failure)) and not stored.broken.counterexample:
+            return replace(stored.broken, file=broken.file, line=broken.line, errors=broken.errors)
         try:
-            repair.mend(ProofRepair(lean, means, self._above))
+            repair.mend(attempts)
         except RequestError as error:
-            listed.leave(f"Lean could not run it: {error}")
+            broken.leave(f"Lean could not run it: {error}")
         lean.worker()  # It raises once the run has been stopped, and what was cut short says nothing.
-        if lean.machine_faults[faults:] and not listed.is_mended:
-            self.machine_faults.append(
-                f"{lean.path}, line {listed.line}: {lean.machine_faults[-1].rstrip('.')}. {TRY_AGAIN}"
-            )
-        else:
-            self._folder.add(
-                key_of_mend if listed.is_mended else key_of_failure, Stored(listed, list(repair.growths.items()))
-            )
-        return listed
+        if broken.is_mended:
+            self._folder.add(key_of_mend, Stored(broken, list(repair.growths.items())))
+        elif lean.machine_faults[faults:]:
+            self.faults.append(fault_at(lean.path, broken.line, Ending.MACHINE, lean.machine_faults[-1]))
+        elif attempts.unanswered:
+            broken.reason = f"the model was not heard: {attempts.unanswered}"
+            if attempts.unanswered not in means.workshop.lost_servers and not lean.is_late():
+                self.faults.append(fault_at(lean.path, broken.line, Ending.SERVER, broken.reason))
+        elif not lean.is_late():
+            self._folder.add(key_of_failure, Stored(broken, []))
+        return broken
+
+    def _key_of_failure(self, broken: Broken, repair: CommandRepair) -> str:
+        job, file = self._means.job, self._file
+        options = identity_of(job, self._means.workshop.choice), job.refutes, job.trust_compiler
+        said = [error.message for error in broken.errors]
+        return digest(
+            _VERSION, options, file.toolchain.version, file.imports_fingerprint, broken.old, said, repair.stamp()
+        )
 
     def _remember(self, broken: Broken) -> None:
         means = self._means

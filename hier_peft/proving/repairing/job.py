@@ -3,32 +3,32 @@
 import tempfile
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hier_peft.common.files import digest, writing
+from hier_peft.common.files import writing
 from hier_peft.common.settings import job
-from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.toolchain.modules import is_built_project
 from hier_peft.lean.toolchain.projects import is_project
 from hier_peft.proving.filling.build_check import ProjectState
-from hier_peft.proving.filling.files import SourceFile, paths_below, source_files
-from hier_peft.proving.filling.goal_searches import identity_of
+from hier_peft.proving.filling.files import SourceFile, paths_of, source_files
 from hier_peft.proving.filling.patch import Edit, LeanText, diff_root
+from hier_peft.proving.filling.places import Target
 from hier_peft.proving.filling.settings import FillSettings
 from hier_peft.proving.filling.snapshot import Snapshot
+from hier_peft.proving.filling.workshop import Workshop
 from hier_peft.proving.filling.write_together import NotWrittenError, write_together
 from hier_peft.proving.repairing.folder import RepairFolder
 from hier_peft.proving.repairing.plan import unbuilt_files
 from hier_peft.proving.repairing.project_repair import ProjectRepair, Run
 from hier_peft.proving.repairing.proof_repair import Means
 from hier_peft.proving.repairing.results import Broken, RepairStatus
+from hier_peft.proving.search.drafts.memory import Memory
 from hier_peft.proving.tactics.chat import Usage
 
 REPORT_FORMAT_VERSION = 1
-_REPAIR_VERSION = 1
-"""Raise it when the changes get better, so that what an earlier release gave up on is tried again."""
 
 
 @dataclass
@@ -47,6 +47,8 @@ class RepairOutcome:
     """The files that were not looked at, since they import one that could not be got through."""
     usage: Usage | None = None
     """What this run asked of a chat model."""
+    contents: dict[LeanText, bytes] = field(default_factory=dict, repr=False)
+    """What the diff makes of each file."""
 
     def count(self, status: RepairStatus) -> int:
         return sum(one.status == status for one in self.broken)
@@ -78,45 +80,46 @@ def repair(settings: FillSettings) -> RepairOutcome:
         >>> hier_peft.repair("MyProject/", write=True).count("mended")
         1
     """
-    choice, search = settings.sources_and_search()
-    if settings.roots and not (roots := [root for root in settings.roots if not is_built_project(root)]):
+    with Workshop(settings, settings.choice()) as workshop:
+        return repair_in(workshop, settings)
+
+
+def repair_in(workshop: Workshop, settings: FillSettings) -> RepairOutcome:
+    means = Means(workshop, settings, settings.search_for(workshop.choice), Memory(settings.hinted))
+    targets = [target for target in settings.targets if target.is_place or not is_built_project(target.root)]
+    if settings.targets and not targets:
         return RepairOutcome(root=Path.cwd())
-    files, errors = source_files(paths_below(roots if settings.roots else []), settings.named_project)
-    seconds, folder = settings.seconds_without_model, RepairFolder(settings.folder_for("repair"))
-    means = Means(choice.source, search, seconds, settings.refutes, settings.trust_compiler)
-    identity = digest(
-        _REPAIR_VERSION, identity_of(choice.source, search, seconds), means.refutes, means.trusts_compiler
-    )
-    run = Run(means, folder, identity, errors=errors)
-    with folder.claimed():
+    files, errors = source_files(paths_of(targets), settings.named_project, workshop.toolchain_of)
+    run = Run(means, RepairFolder(settings.folder_for("repair")), errors=errors)
+    with run.folder.claimed():
         for toolchain in dict.fromkeys(file.toolchain for file in files):
-            _repair_project(run, toolchain, [file for file in files if file.toolchain == toolchain], settings)
+            _repair_project(run, toolchain, [file for file in files if file.toolchain == toolchain], targets)
         if settings.write:
             _write(run)
-    return _outcome(run, settings.write, choice.usage)
+    run.errors += workshop.lost_servers[:1]
+    return _outcome(run, settings.write, workshop.choice.usage)
 
 
-def _repair_project(run: Run, toolchain: Toolchain, files: list[SourceFile], settings: FillSettings) -> None:
-    take_snapshot = lambda: Snapshot(toolchain, [file.path for file in files], settings.check_importers)  # noqa: E731
-    at_start, paths = take_snapshot(), {file.real_path for file in files}
-    with ExitStack() as stack:
-        graph, scratch = {path: set[Path]() for path in sorted(paths)}, None
-        if toolchain.project:
-            parts = [root for root in settings.roots if not is_project(root)]
-            named = paths & {path.resolve() for path in paths_below(parts)} if parts else set()
-            graph = unbuilt_files(toolchain, at_start, named, paths - named, settings.check_importers)
+def _repair_project(run: Run, toolchain: Toolchain, files: list[SourceFile], targets: list[Target]) -> None:
+    checks_importers, paths = run.means.job.checks_importers, {file.real_path for file in files}
+    take_snapshot = partial(Snapshot, toolchain, [file.path for file in files], checks_importers)
+    at_start, pool = take_snapshot(), run.means.workshop.pool_for(toolchain)
+    parts = [target for target in targets if target.is_place or not is_project(target.root)]
+    named = paths & {path.resolve() for path in paths_of(parts)} if parts else set()
+    state = ProjectState(toolchain, at_start)
+    is_one_file = len(paths) == 1 and named == paths and not checks_importers
+    if toolchain.project is None or (is_one_file and run.means.workshop.can_load(files[0])):
+        ProjectRepair(run, state, files, None).go_through({path: set() for path in sorted(paths)}, pool)
+    else:
+        graph = unbuilt_files(toolchain, at_start, named, paths - named, checks_importers)
+        with ExitStack() as stack:
             with writing(Path(tempfile.gettempdir())):
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        pool = stack.enter_context(LeanPool(toolchain, settings))
-        ProjectRepair(run, ProjectState(toolchain, at_start), files, scratch).go_through(graph, pool)
+            ProjectRepair(run, state, files, scratch).go_through(graph, pool)
     for changed in take_snapshot().changes_since(at_start):
-        outdated = (
-            at_start.depending_on(changed) if changed in at_start.imports or changed.name.startswith("lake") else ()
-        )
-        for text in [text for text in _edits(run) if text.path.resolve() in outdated]:
-            _leave_alone(
-                run, text, f"{text.path} is left alone, since {changed} has changed meanwhile. Run this again."
-            )
+        for text in [text for text in _edits(run) if text.path.resolve() in at_start.depending_on(changed)]:
+            cause = f"{changed} has changed meanwhile"
+            _leave_alone(run, text, f"{text.path} is left alone, since {cause}. Run this again.")
 
 
 def _edits(run: Run) -> dict[LeanText, list[Edit]]:
@@ -147,4 +150,5 @@ def _outcome(run: Run, is_written: bool, usage: Usage | None) -> RepairOutcome:
     broken = sorted((one.broken for found in run.found.values() for one in found), key=lambda one: (one.file, one.line))
     diff = "".join(text.diff(own, text.path.resolve().relative_to(root).as_posix()) for text, own in edits.items())
     written = [str(text.path) for text in edits] if is_written else []
-    return RepairOutcome(broken, diff, root, written, run.errors, sorted(run.hidden), usage)
+    contents = {text: text.edited(own) for text, own in edits.items()}
+    return RepairOutcome(broken, diff, root, written, run.errors, sorted(run.hidden), usage, contents)

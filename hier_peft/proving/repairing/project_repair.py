@@ -2,18 +2,18 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 from hier_peft.common.errors import HierPeftError
-from hier_peft.common.files import digest
 from hier_peft.common.terminal import progress
 from hier_peft.lean.client import Lean
 from hier_peft.lean.pool import LeanPool
-from hier_peft.lean.toolchain.modules import Module, module_of
-from hier_peft.lean.toolchain.scratch import Errors, ScratchBuild
+from hier_peft.lean.toolchain.modules import Module
+from hier_peft.lean.toolchain.scratch import CompileLostError, Errors, ScratchBuild
 from hier_peft.lean.worker import RequestError
 from hier_peft.proving.filling.build_check import ProjectState
 from hier_peft.proving.filling.files import SourceFile
@@ -33,7 +33,6 @@ class Run:
 
     means: Means
     folder: RepairFolder
-    identity: str
     found: dict[LeanText, list[BrokenCommand]] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     """For each file that Lean did not get through, and each repair that the machine cut short."""
@@ -81,25 +80,28 @@ class ProjectRepair:
             self._run.hidden.append(str(shown))
             return
         try:
-            if errors := self._repair(named.text if named else LeanText(path), path, worker, pool):
+            if errors := self._repair(named or SourceFile(LeanText(path), self._state.toolchain), worker):
                 raise HierPeftError("line {}: {}".format(*errors[0]))
         except (HierPeftError, RequestError, OSError) as error:
             pool.clock()
             self._failed.add(path)
             self._run.errors.append(str(error) if str(error).startswith(str(shown)) else f"{shown}: {error}")
 
-    def _repair(self, text: LeanText, path: Path, worker: Lean, pool: LeanPool) -> Errors:
+    def _repair(self, file: SourceFile, worker: Lean) -> Errors:
         """Returns the errors for which its importers cannot be compiled."""
-        run, build, toolchain = self._run, self._build, self._state.toolchain
-        modules = self._state.prerequisites(path).modules if build else [module_of(toolchain, text.path)]
-        if build and not self._compile(modules, worker, text.content):
-            return []
-        make = partial(BrokenLean, build.toolchain if build else toolchain, text.path, text.text, modules[0])
-        key = digest(run.identity, toolchain.version, self._state.snapshot.digest_of([path]))
-        with pool.beside(worker, make) as lean:
-            repair = FileRepair(lean, run.means, run.folder, key if path in self._named else None)
-            found = repair.run()
-        run.errors += repair.machine_faults
+        run, build, text = self._run, self._build, file.text
+        modules = self._state.prerequisites(file.real_path).modules if build else []
+        if build:
+            # After an upgrade, one proof may take all memory. Going through the commands shows which.
+            with suppress(CompileLostError):
+                if not self._compile(modules, worker, text.content, f"--memory={run.means.job.memory_limit}"):
+                    return []
+            file.module = modules[0]  # Lake describes no file whose imports it has not built.
+        lean = run.means.workshop.lean_for(worker, file, BrokenLean, build.toolchain if build else None)
+        is_named, lists_all = file.real_path in self._named, build is not None or not file.places
+        repair = FileRepair(lean, file, run.means, run.folder, is_named, lists_all)
+        found = repair.run()
+        run.errors += repair.faults
         errors = compile_repaired(text, repair, found, partial(self._compile, modules, worker)) if build else []
         if errors:
             for one in (one for one in found if one.broken.is_mended):
@@ -107,7 +109,7 @@ class ProjectRepair:
         run.found[text] = found
         return errors
 
-    def _compile(self, modules: list[Module], worker: Lean, content: bytes) -> Errors:
+    def _compile(self, modules: list[Module], worker: Lean, content: bytes, *flags: str) -> Errors:
         assert self._build is not None
         worker.close()  # The compilation takes its place.
-        return next(filter(None, (self._build.compile(module, content) for module in modules)), [])
+        return next(filter(None, (self._build.compile(module, content, *flags) for module in modules)), [])

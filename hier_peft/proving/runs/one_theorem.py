@@ -61,7 +61,7 @@ def prove(settings: ProveSettings) -> Result:
         theorem = statement
     else:
         raise HierPeftError("statement is text, with its header; or a Statement or a FileTheorem, which has its own.")
-    choice = SourceChoice(**(replace(settings, prompt_format=None) if tactics else settings).part(SourceChoice))
+    choice = SourceChoice(**(replace(settings, prompt_format=None) if tactics else settings).for_choice())
     chosen = settings.for_source(choice, settings.k)
     if project is None and isinstance(theorem, FileTheorem):
         project = project_around(Path(theorem.path))

@@ -24,7 +24,7 @@ from hier_peft.proving.runs.metrics import tally
 from hier_peft.proving.runs.problems import Problem, digests_of
 from hier_peft.proving.runs.results import Summary
 from hier_peft.proving.runs.workers import Contender, search_all, sharing_cores
-from hier_peft.proving.search.result import FORMAT_VERSION, TRY_AGAIN, Ending, Result, TrainingRows
+from hier_peft.proving.search.result import FORMAT_VERSION, TRY_AGAIN, UNSTORED, Ending, Result, TrainingRows
 from hier_peft.proving.search.settings import WHOLE_PROOF, SearchSettings
 from hier_peft.proving.tactics.automation.source import AUTOMATION
 from hier_peft.proving.tactics.source import TacticSource
@@ -133,7 +133,7 @@ class SearchRun:
 
             def record(result: Result, rows: TrainingRows) -> None:
                 result.seen = result.name in seen
-                if result.failure == Ending.MACHINE:
+                if result.failure in UNSTORED:
                     self.machine_faults[result.name] = str(result.message)
                 else:
                     self.folder.add(result, rows, numbers[result.name], manifest)
@@ -189,7 +189,7 @@ def execute(runs: Sequence[tuple[SearchRun, TacticSource]], rank: Rank, retrieve
             search_all(share, first.pool, provers, retriever)
     if faults := {name: cause for run, _ in runs for name, cause in run.machine_faults.items()}:
         raise HierPeftError(
-            f"The machine cut the search short for {len(faults):,} of {len(share):,} theorems ({listed(faults)}): "
+            f"The search was cut short for {len(faults):,} of {len(share):,} theorems ({listed(faults)}): "
             f"{next(iter(faults.values())).rstrip('.')}. They have no result, so there is no pass rate yet. {TRY_AGAIN}"
         )
 

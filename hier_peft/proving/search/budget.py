@@ -28,6 +28,12 @@ class TimeBudget:
             raise OutOfTime
         return seconds
 
+    def extend_if_used_up(self, seconds: float) -> bool:
+        """Whether it was, in which case the present stage has so many more."""
+        if is_used_up := self.used >= self._stage_end:
+            self._stage_end = self.used + seconds
+        return is_used_up
+
     def charge(self, seconds: float) -> None:
         """For work that was done earlier, and is taken over."""
         self._charged += seconds

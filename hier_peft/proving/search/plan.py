@@ -26,6 +26,10 @@ class SearchPlan:
     refuses_warnings: bool = False
     """Whether a tidy search leaves a step that it cannot write quietly. That decides what counts as proved, so it is
     the job's choice and never follows from the sources."""
+    pays_for_loading: bool = False
+    """Whether Lean's indexes are built within the time limit, as when somebody waits for this one goal."""
+    lost_servers: list[str] | None = None
+    """If a search is to go on without a server that is down: where the run's searches note that, and ask no more."""
     seconds_without_model: float | None = None
     """The time limit that the other sources would have alone, if a model has raised it."""
 

@@ -29,6 +29,8 @@ class Ending(StrEnum):
     """Every reply reached its limit of tokens."""
     MACHINE = "machine"
     """Lean was killed or ran short of memory. That says nothing of the prover, so no run stores it."""
+    SERVER = "server"
+    """A model's server gave no answer. No run stores that either."""
 
     @classmethod
     def of(cls, error: TheoremError) -> "Ending":
@@ -36,6 +38,7 @@ class Ending(StrEnum):
 
 
 UNPOSED = (Ending.STATEMENT, Ending.RESTS_ON_SORRY)
+UNSTORED = (Ending.MACHINE, Ending.SERVER)
 
 
 @dataclass
@@ -100,6 +103,8 @@ class Trace:
     """How many candidates of each source were run."""
     closest: ProofState | None = None
     """Without a proof: the most promising state that was reached."""
+    is_progress: bool = False
+    """Whether the steps to that state close all goals but one."""
     states: list[str] = field(default_factory=list)
     """The state before each tactic of the proof, unless that was written whole."""
     contexts: list[str] = field(default_factory=list)

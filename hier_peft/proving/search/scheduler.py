@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from hier_peft.common.lean_text.goals import Goal
 from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.lean import Failure, Lean, ProofState, Proved, TheoremError
 from hier_peft.lean.drafts import DraftGoal
 from hier_peft.lean.results import Closed
 from hier_peft.proving.search.budget import OutOfTime
+from hier_peft.proving.search.closest import closest_state
 from hier_peft.proving.search.goal_by_goal import goal_by_goal
 from hier_peft.proving.search.pairs import failed_steps, preference_pairs
 from hier_peft.proving.search.plan import SearchPlan
@@ -59,10 +59,14 @@ def run(search: Search, lean: Lean, check: Check, stages: Round | None = None) -
     seconds_before = search.budget.used
     for _ in range(2):
         faults = len(lean.machine_faults)
-        _run_stages(search, lean, check, stages or search.plan.stages)
+        with lean.searching():
+            _run_stages(search, lean, check, stages or search.plan.stages)
         result, search.scope = search.result, None  # A hole that waits for its next round must not hold the index.
-        if result.proof or len(lean.machine_faults) == faults:
+        if result.proof:
             return result
+        if len(lean.machine_faults) == faults:
+            cause = f"the model was not heard: {search.unanswered}"
+            return replace(result, failure=Ending.SERVER, message=cause) if search.unanswered else result
         search.start_again(seconds_before)
     return replace(result, failure=Ending.MACHINE, message=lean.machine_faults[-1])
 
@@ -134,7 +138,16 @@ def _search_part(trials: Trials, goal: DraftGoal, seconds: float) -> Search:
     plan = SearchPlan(stages, find_scope, is_tidy=True, refuses_warnings=whole.plan.refuses_warnings)
     settings = replace(whole.settings, time_limit=seconds)
     context = whole.trace.context
-    part = Search(goal, whole.generator, settings, plan, surroundings=context, avoided=whole.avoided, clock=whole.clock)
+    part = Search(
+        goal,
+        whole.generator,
+        settings,
+        plan,
+        surroundings=context,
+        avoided=whole.avoided,
+        hints=whole.hints,
+        clock=whole.clock,
+    )
     if stages:
         run(part, trials.lean, Closed)
     return part
@@ -168,17 +181,9 @@ def _record_failure(search: Search, root: ProofState, ending: Ending) -> None:
     result = search.result
     if ending != Ending.TIME and result.rejected.keys() == {Ending.CUT} and len(search.reached(root)) == 1:
         ending = Ending.CUT
-    result.failure, result.message, search.trace.closest = ending, _MESSAGES[ending], _closest(search, root)
+    result.failure, result.message = ending, _MESSAGES[ending]
+    search.trace.closest, search.trace.is_progress = closest_state(search.reached(root))
+    if (facts := search.facts.get(())) and (unknown := [one for one in search.hints if one not in facts.hints]):
+        result.message += f"; the hint `{unknown[0]}` names nothing that is in scope"
     if result.was_never_asked:
         result.message = f"every prompt was too long: {result.reasons[PROMPT_TOO_LONG]}"
-
-
-def _closest(search: Search, root: ProofState) -> ProofState | None:
-    """Of the states that were reached, the one with the least left to prove. `False` is short, but no progress."""
-
-    def size(state: ProofState) -> int:
-        conclusions = (Goal.read(goal).conclusion for goal in state.goals)
-        return sum(len(root.text if conclusion == "False" else conclusion) for conclusion in conclusions)
-
-    reached = [one for one in search.outcomes.values() if isinstance(one, ProofState) and one.goals != root.goals]
-    return min(reached, key=lambda state: (size(state), len(state.tactics)), default=None)

@@ -145,7 +145,7 @@ class _Shortening:
         needed: set[str] = set()  # What a step cannot do without, it seldom can once more is gone.
         while True:
             step = self._steps[at]
-            for dropped, tactic in _simpler(step.tactic) if COMMENT not in mask(step.tactic) else ():
+            for dropped, tactic in simpler_forms(step.tactic):
                 if dropped not in needed:
                     if self._take([*self._steps[:at], step._replace(tactic=tactic), *self._steps[at + 1 :]]):
                         break
@@ -197,8 +197,10 @@ def _lists_in(tactic: str) -> Iterator[tuple[int, int, list[str]]]:
             yield found.end() - 2, found.end() + length + 1, items
 
 
-def _simpler(tactic: str) -> Iterator[tuple[str, str]]:
-    """Each with what it has dropped."""
+def simpler_forms(tactic: str) -> Iterator[tuple[str, str]]:
+    """Each after what it has dropped."""
+    if COMMENT in mask(tactic):
+        return
     if "\n" not in tactic:
         for at in outside_brackets(tactic, " <;> "):
             yield f"all before {tactic[at:]}", tactic[at + len(" <;> ") :]

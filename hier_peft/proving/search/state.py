@@ -52,6 +52,8 @@ class Search:
     """The lemmas that automation is not told of."""
     broken: tuple[str, str] | None = None
     """If the goal is a part of a proof that no longer works: that proof, and Lean's error."""
+    hints: tuple[str, ...] = ()
+    """The lemmas that the user suspects."""
     shared: SharedWork = field(default_factory=SharedWork)
     clock: Callable[[], float] = time.monotonic
 
@@ -63,6 +65,8 @@ class Search:
         self.budget = TimeBudget(self.settings.time_limit, self.clock)
         self.budget.charge(seconds_used)
         self.scope: Scope | None = None
+        self.unanswered: str | None = None
+        """Why a model's server gave no answer, if it once did not."""
         self.statement = ""
         """That of the last request for whole proofs."""
         # Samples repeat, within an attempt and across them, and Lean would only give the same answer again.
@@ -101,4 +105,5 @@ class Search:
         before = self.result.load_seconds
         with self.timed("load_seconds"):
             yield
-        self.budget.refund(self.result.load_seconds - before)
+        if not self.plan.pays_for_loading:
+            self.budget.refund(self.result.load_seconds - before)

@@ -8,13 +8,21 @@ from hier_peft.data.prompts.questions import Code
 from hier_peft.lean import Failure, Lean, ProofState
 from hier_peft.lean.facts import Fit
 from hier_peft.lean.index.scope import Offer
-from hier_peft.lean.questions import fits_of, index_theorems
+from hier_peft.lean.questions import fits_of, index_theorems, likely_lemmas
 from hier_peft.lean.results import CUT, FailureKind
 from hier_peft.proving.search.result import PROMPT_TOO_LONG
 from hier_peft.proving.search.settings import WHOLE_PROOF
 from hier_peft.proving.search.state import Answer, Check, Outcome, Search, Tried
 from hier_peft.proving.search.tidy_proofs import tidy_step
-from hier_peft.proving.tactics.request import Candidate, PromptTooLongError, Request, Situation, Stage
+from hier_peft.proving.tactics.request import (
+    Candidate,
+    NoAnswerError,
+    PromptTooLongError,
+    Request,
+    ServerError,
+    Situation,
+    Stage,
+)
 
 
 def _answer_of(candidate: Candidate) -> Answer:
@@ -58,10 +66,12 @@ class Trials:
         text, first_state = (statement, state.text) if statement else (state.text, "")
         waits: list[float] = []
         request = Request(
-            text, count, seed, search.settings, context, first_state, on_wait=waits.append, situation=situation
+            text, count, seed, search.settings, context, first_state, "", self.lean.is_late, waits.append, situation
         )
         before = result.model_seconds
         try:
+            if search.plan.lost_servers and self.stage.may_ask_model:
+                raise NoAnswerError(search.plan.lost_servers[0])
             with search.timed("model_seconds"):
                 answers = search.generator.generate(request)
             result.cut_replies += sum(answer.is_cut for answer in answers)
@@ -69,6 +79,15 @@ class Trials:
         except PromptTooLongError as error:
             search.reject(PROMPT_TOO_LONG)
             result.reasons.setdefault(PROMPT_TOO_LONG, str(error))
+            if search.plan.lost_servers is not None and self.stage == Stage.WHOLE:
+                search.unanswered = f"the prompt is too long: {error}"
+            return []
+        except ServerError as error:
+            if not isinstance(error, NoAnswerError):
+                if search.plan.lost_servers is None:
+                    raise
+                search.plan.lost_servers.append(str(error))
+            search.unanswered = str(error)
             return []
         finally:
             search.budget.refund(min(sum(waits), result.model_seconds - before))
@@ -79,11 +98,14 @@ class Trials:
             return situation
         if state.tactics not in search.facts:
             with search.timed("lean_seconds"):
-                search.facts[state.tactics] = self.lean.facts(state)
+                search.facts[state.tactics] = self.lean.facts(state, search.hints)
         situation = replace(situation, facts=(facts := search.facts[state.tactics]))
         if self.stage == Stage.QUICK:
             return situation
         offer = self.offer(state, facts.mentions)
+        if self.stage.may_ask_model and not offer.is_whole:  # Automation has its own lemmas from Lean.
+            with search.loading():
+                offer = offer.with_lemmas(likely_lemmas(self.lean, state, facts.mentions))
         return replace(situation, offer=offer, fits=self._fits(state) if search.plan.has_automation else ())
 
     def _fits(self, state: ProofState) -> tuple[Fit, ...]:
@@ -92,7 +114,7 @@ class Trials:
             with search.loading():
                 index_theorems(self.lean, state)
             with search.timed("lean_seconds"):
-                search.fits[state.tactics] = fits_of(self.lean, state)
+                search.fits[state.tactics] = fits_of(self.lean, state, search.hints)
         return tuple(fit for fit in search.fits[state.tactics] if fit.declaration not in search.avoided)
 
     def offer(self, state: ProofState, mentions: Sequence[str]) -> Offer:

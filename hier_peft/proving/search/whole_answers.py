@@ -20,7 +20,7 @@ from hier_peft.proving.tactics.automation.source import AUTOMATION
 from hier_peft.proving.tactics.request import Candidate
 
 SearchOfPart = Callable[[DraftGoal, float], Search]
-_SECONDS_TO_MEND, _SECONDS_FOR_A_HOLE = 15.0, 30.0
+_SECONDS_TO_MEND, _SECONDS_FOR_A_HOLE, _SECONDS_FOR_A_LATE_ANSWER = 15.0, 30.0, 30.0
 
 
 def answer_and_repair(trials: Trials, root: ProofState, search_part: SearchOfPart) -> Closed | Ending:
@@ -30,12 +30,18 @@ def answer_and_repair(trials: Trials, root: ProofState, search_part: SearchOfPar
         if not (answers := trials.ask(root, trials.search.settings.samples, position, failures=failures)):
             break
         trials.search.result.expansions += 1
+        # One that has been paid for is worth checking, unless the time limit is to measure the model.
+        is_late = trials.search.plan.lost_servers is not None and trials.search.budget.extend_if_used_up(
+            _SECONDS_FOR_A_LATE_ANSWER
+        )
         for answer, _ in trials.ranked(answers):
             if isinstance(outcome := _try(trials, root, answer, search_part), Closed):
                 return outcome
             said = outcome.message if isinstance(outcome, Failure) else f"unsolved goals\n{outcome.text}"
             failures += ((answer.text, said),)
             trials.search.result.reasons[answer.source] = said
+        if is_late:
+            return Ending.TIME
     return Ending.BUDGET
 
 

@@ -90,8 +90,8 @@ def ask (question : Json) : CoreM (Array String) := do
   | _, .ok error => throwError "The server at {url} refused: {error}"
   | _, _ => throwError "What answers at {url} is not `hier-peft serve`."
 
-/-- How many goals the tactic leaves, if it changes them and hides no `sorry` or further axiom. -/
-def goalsAfter (tactic : Syntax) : TacticM (Option Nat) := do
+/-- The goals that the tactic leaves, if it changes them and hides no `sorry` or further axiom. -/
+def goalsAfter (tactic : Syntax) : TacticM (Option (List String)) := do
   let (goals, env) := (← getUnsolvedGoals, ← getEnv)
   let shown (goals : List MVarId) : MetaM (List String) := goals.mapM fun goal => toString <$> Meta.ppGoal goal
   let before ← shown goals
@@ -101,12 +101,12 @@ def goalsAfter (tactic : Syntax) : TacticM (Option Nat) := do
     if proof.hasSorry then return none
     for name in proof.getUsedConstants do
       if !env.contains name && (← getEnv).find? name matches some (.axiomInfo _) then return none
-  let left ← getUnsolvedGoals
+  let left ← shown (← getUnsolvedGoals)
   let isWarned := (← Core.getMessageLog).toList.any (·.severity matches .warning)
-  return if (← Core.getMessageLog).hasErrors || isWarned || (← shown left) == before then none else some left.length
+  return if (← Core.getMessageLog).hasErrors || isWarned || left == before then none else some left
 
 /-- It runs on a copy of the state, in a thread of its own, so that one which never ends can be left behind. -/
-def attempt (text : String) : TacticM (Option Nat) := do
+def attempt (text : String) : TacticM (Option (List String)) := do
   let input := Parser.mkInputContext s!"({text.replace "\n" "\n "}\n )" "suggestion"
   let options := (← getOptions).setBool `Elab.async false
   let context : Parser.ParserModuleContext :=
@@ -133,6 +133,18 @@ def attempt (text : String) : TacticM (Option Nat) := do
   finally
     cancel.set
 
+/-- The tactic without what it can do without and still leave the goals `left`. The server says what to try. -/
+partial def shortened (text : String) (left : List String) (deadline : Nat) (needed : List String := []) : TacticM String := do
+  if (← IO.monoMsNow) > deadline then return text
+  let (_, reply, _) ← post (hierSuggest.url.get (← getOptions) ++ "/simpler") (Json.mkObj [("tactic", toJson text)]).compress
+  let forms := (Json.parse reply >>= (·.getObjValAs? (Array (String × String)) "simpler")).toOption.getD #[]
+  let mut needed := needed
+  for (dropped, simpler) in forms do
+    if needed.contains dropped || (← IO.monoMsNow) > deadline then continue
+    if (← attempt simpler) == some left then return ← shortened simpler left deadline needed
+    needed := dropped :: needed
+  return text
+
 /-- Automation has dozens of suggestions, and many of them do the same. -/
 def mostShown := 8
 
@@ -144,17 +156,19 @@ elab "hier_suggest" start?:(ppSpace colGt str)? : tactic => do
   let asked := [("state", toJson ("\n\n".intercalate goals)), ("prefix", toJson ((start?.map (·.getString)).getD ""))]
   let suggestions ← ask (Json.mkObj (asked ++ (← surroundings here)))
   let deadline := (← IO.monoMsNow) + 5 * hierSuggest.timeLimit.get (← getOptions)
-  let mut working := #[]
+  let mut working : Array (String × List String) := #[]
   for text in suggestions do
-    if (working.filter (·.2 == 0)).size == mostShown / 2 || !working.isEmpty && (← IO.monoMsNow) > deadline then break
+    if (working.filter (·.2.isEmpty)).size == mostShown / 2 || !working.isEmpty && (← IO.monoMsNow) > deadline then break
     if let some left ← attempt text then working := working.push (text, left)
   if working.isEmpty then
     throwError "None of the server's {suggestions.size} suggestions works here."
   let column := ((← getFileMap).toPosition (here.getPos?.getD 0)).column
   let rank (left : Nat) := if left == 0 then 0 else if left < goals.length then 1 else 2
   let ranked := [(0, " -- closes all goals"), (1, " -- closes a goal"), (2, "")].flatMap fun (wanted, remark) =>
-    (working.toList.filter (rank ·.2 == wanted)).map (·.1, remark)
-  for (text, remark) in ranked.take mostShown do
+    (working.toList.filter (rank ·.2.length == wanted)).map (·, remark)
+  let deadline := (← IO.monoMsNow) + hierSuggest.timeLimit.get (← getOptions)
+  let shown ← (ranked.take mostShown).mapM fun ((text, left), remark) => return (← shortened text left deadline, remark)
+  for (text, remark) in shown.eraseDups do
     let suggestion := .string (text.replace "\n" ("\n".pushn ' ' column))
     Meta.Tactic.TryThis.addSuggestion here { suggestion, postInfo? := some remark }
 

@@ -5,6 +5,7 @@ import ipaddress
 import secrets
 from collections.abc import Callable
 from http import HTTPStatus
+from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, FastAPI, Request
@@ -14,6 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from hier_peft.data.prompts.context import completed, context_from_text
 from hier_peft.lean.facts import Facts
+from hier_peft.proving.search.shortening import simpler_forms
 from hier_peft.proving.serving import limits
 from hier_peft.proving.serving.suggester import Place, Refusal, Suggester, Suggestion
 
@@ -57,7 +59,11 @@ class OwnQuestion(EditorRequest):
         return self.name, self.header, self.declaration, self.proof_so_far
 
 
-Asked = TypeVar("Asked", bound=EditorRequest)
+class TacticToShorten(BaseModel):
+    tactic: Annotated[str, StringConstraints(max_length=limits.MAX_TACTIC_CHARACTERS)]
+
+
+Asked = TypeVar("Asked", bound=BaseModel)
 
 
 def is_loopback(host: str) -> bool:
@@ -95,6 +101,11 @@ def make_app(suggester: Suggester, key: str | None, is_local: bool) -> FastAPI:
     @app.post("/suggest")
     async def for_our_tactic(request: Request) -> dict[str, Any]:
         return {"suggestions": [one.tactic for one in await suggestions(request, OwnQuestion)]}
+
+    @app.post("/simpler")
+    async def for_shortening(request: Request) -> dict[str, Any]:
+        tactic = (await _read(request, TacticToShorten)).tactic
+        return {"simpler": list(islice(simpler_forms(tactic), limits.MAX_SIMPLER_FORMS))}
 
     @app.get("/health")
     async def health() -> dict[str, Any]:

@@ -2,15 +2,17 @@
 
 import os
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import is_lean_file, read_text
-from hier_peft.lean.index.cache import ContextError
+from hier_peft.lean.client import Lean
+from hier_peft.lean.index.background import BackgroundReading
+from hier_peft.lean.index.outline import Lemma
 from hier_peft.lean.index.reader import Reader
-from hier_peft.lean.index.retriever import Retriever
-from hier_peft.lean.index.scope import Scope
-from hier_peft.lean.pool import LeanPool, PoolOptions
+from hier_peft.lean.index.scope import Offer, Searchable
+from hier_peft.lean.pool import PoolOptions
 from hier_peft.lean.theorems import clean_text
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.worker import RequestError
@@ -24,16 +26,17 @@ class EditedProject:
         self._start()
 
     def _start(self) -> None:
-        self._pool = LeanPool(self._toolchain, self._options)
-        self._reader, self._retriever = Reader(self._pool.leans[0]), Retriever(self._toolchain, self._pool)
+        self._lean = Lean(self._toolchain, memory_limit_mb=self._options.memory_limit)
+        self._reader, self._imports = Reader(self._lean), BackgroundReading(self._toolchain, self._options)
         self._saved_at: dict[Path, int] = {}
-        self._last: tuple[Path, str, Scope] | None = None
+        self._own: Searchable | None = None
 
     def close(self) -> None:
-        self._pool.close()
+        self._imports.close()
+        self._lean.close()
 
-    def scope(self, file: str, above: str) -> Scope:
-        """For a goal in the declaration that follows the text `above`."""
+    def offer(self, file: str, above: str, state: str, mentions: Sequence[str]) -> Offer:
+        """For a goal in the declaration that follows the text `above`. It waits for none of the file's imports."""
         path, project = Path(file.replace("\0", "")).resolve(), self._toolchain.project
         if not (project and path.is_relative_to(project) and is_lean_file(path)):
             raise HierPeftError(f"{file} is not in the server's project, {project}. Start it with another --project.")
@@ -44,19 +47,28 @@ class EditedProject:
             if any(_saved_at(imported) != time for imported, time in self._saved_at.items()):
                 self.close()
                 self._start()
-            if self._last is None or self._last[:2] != (path, text):
-                self._last = path, text, self._read(path, text)
-            return self._last[2]
+            try:
+                return self._offer(path, text, state, mentions)
+            except RequestError as error:
+                raise HierPeftError(f"{path}: {error}") from None
 
-    def _read(self, path: Path, text: str) -> Scope:
-        try:
-            imports = self._retriever.imports_of(self._reader.open_file(path, text, str(path)), path)
-            self._saved_at |= {imported: _saved_at(imported) for imported in imports}
-            return self._retriever.after(self._reader.read_rest(), imports)
-        except (RequestError, ContextError) as error:
-            self.close()
-            self._start()  # An error stops a pool for good, and the server must go on.
-            raise HierPeftError(f"{path}: {error}") from None
+    def _offer(self, path: Path, text: str, state: str, mentions: Sequence[str]) -> Offer:
+        source, retriever = self._reader.open_file(path, text, str(path)), self._imports.retriever
+        imports = retriever.imports_of(source, path)
+        self._saved_at |= {imported: _saved_at(imported) for imported in imports}
+        self._imports.read_imports_of(path)
+        offer = retriever.at_hand(self._own_part(), imports).offer(state, mentions)
+        if offer.is_whole:
+            return offer
+        reply = source.worker.request("lemmas", source.timeout, place=source.commands[-1].place, mentions=mentions)[1]
+        return offer.with_lemmas([Lemma(0, **one) for one in reply["lemmas"]])
+
+    def _own_part(self) -> Searchable:
+        """Most questions in a row are about one declaration."""
+        outline = self._reader.read_rest()
+        if self._own is None or self._own.outline != outline:
+            self._own = Searchable.of(outline)
+        return self._own
 
 
 def _saved_at(path: Path) -> int:

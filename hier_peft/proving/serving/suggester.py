@@ -15,7 +15,7 @@ from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.lean.facts import Facts
 from hier_peft.proving.search.settings import SearchSettings
 from hier_peft.proving.serving.project import EditedProject
-from hier_peft.proving.tactics.request import Candidate, PromptTooLongError, Request, Situation, Stage
+from hier_peft.proving.tactics.request import Candidate, PromptTooLongError, Request, ServerError, Situation, Stage
 from hier_peft.proving.tactics.source import TacticSource
 
 
@@ -97,7 +97,7 @@ class Suggester:
         if self._project is None or request.context is None:
             return request
         try:
-            offer = self._project.scope(place.file, place.above).offer(request.text, place.facts.mentions)
+            offer = self._project.offer(place.file, place.above, request.text, place.facts.mentions)
         except HierPeftError as error:
             if self._source.shows_context:
                 raise
@@ -112,7 +112,12 @@ class Suggester:
             source = self._source if place else self._source.for_bare_state
             candidates: list[Candidate] = []
             for stage in dict.fromkeys(Stage.WHOLE if one == Stage.WHOLE else Stage.DEEP for one in source.stages):
-                candidates += source.generate(replace(request, situation=replace(request.situation, stage=stage)))
+                try:
+                    candidates += source.generate(replace(request, situation=replace(request.situation, stage=stage)))
+                except (PromptTooLongError, ServerError) as error:
+                    if source.stages == (Stage.WHOLE,) or stage != Stage.WHOLE:
+                        raise
+                    warn(f"A goal gets no suggestion from the chat model: {error}")
         except HierPeftError as error:
             is_long = isinstance(error, PromptTooLongError)
             status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE if is_long else HTTPStatus.INTERNAL_SERVER_ERROR

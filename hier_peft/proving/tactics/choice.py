@@ -19,7 +19,7 @@ from hier_peft.data.prompts.formats import get_prompt_format, is_chat_format
 from hier_peft.data.prompts.published import PUBLISHED, SLOWEST_TOKENS_A_SECOND, published_format
 from hier_peft.data.prompts.tokenizer import load_tokenizer
 from hier_peft.models.seen import SEEN_NAME
-from hier_peft.proving.tactics.chat import ChatGenerator, Usage
+from hier_peft.proving.tactics.chat import CHAT_SECONDS, ChatGenerator, Usage
 from hier_peft.proving.tactics.endpoint import API_KEY_VARIABLE, Endpoint
 from hier_peft.proving.tactics.fixed_list import FixedTactics
 from hier_peft.proving.tactics.goal_as_theorem import GoalAsTheorem
@@ -44,6 +44,7 @@ class SourceChoice(SourceOptions):
     """The choice is checked at once. A local model is loaded only when `source` is first asked for."""
 
     poses_goals: Annotated[bool, Option("The model writes whole proofs, and each goal is posed as a theorem.")] = False
+    sampling: Annotated[dict[str, int | float] | None, Option("What the user has given of a chat's options.")] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -124,8 +125,9 @@ class SourceChoice(SourceOptions):
         if self.server and self.chat:
             endpoint = Endpoint(self.server, os.environ.get(API_KEY_VARIABLE))
             note(f"Goals, their declarations and related parts of your project are sent to {endpoint.url}.")
-            served = ServedModel(endpoint, str(self.model), self.server_timeout or SERVER_SECONDS, self.server_retries)
-            return ChatGenerator(served, self.chat_rounds)
+            timeout = self.server_timeout or CHAT_SECONDS
+            served = ServedModel(endpoint, str(self.model), timeout, self.server_retries, is_hosted=True)
+            return ChatGenerator(served, self.chat_rounds, self.sampling or {})
         if self.server:
             return self._on_server(self.server, str(self.model))
         return as_source(self.model) if isinstance(self.model, Generator) else self._local()
@@ -185,7 +187,7 @@ def named_sources(provers: "Provers | None", options: SourceOptions) -> dict[str
     Anything else is a model, to which `options` apply. With no provers, the options name the one source, whose
     name is empty.
     """
-    keywords = options.part(SourceOptions)
+    keywords = options.for_choice()
     if not provers:
         return {"": SourceChoice(**keywords)}
     if options.model is not None or options.tactics:

@@ -4,21 +4,25 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple, TypeVar, cast
 
 import httpx2
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from hier_peft import USER_AGENT
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.terminal import printable
-from hier_peft.proving.tactics.request import PromptTooLongError
+from hier_peft.proving.tactics.request import NoAnswerError, PromptTooLongError, ServerError
 
 API_KEY_VARIABLE = "HIER_PEFT_API_KEY"
 MAX_REPLY_BYTES = 256 * 2**20
 _MAX_PAUSE = 60.0
-_PASSING_STATUSES = (408, 409, 429)
+MAX_WAIT_FOR_A_RATE_LIMIT = 900.0
+_SECONDS_BETWEEN_LOOKS = 0.1
+_PASSING_STATUSES = (408, 409)
+_WAIT_IN_BODY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
+_SECONDS = re.compile(r"\d{1,9}(?:\.\d+)?")
 _CONTEXT_IS_FULL = re.compile(r"context.(length|size|window)|maximum model length", re.IGNORECASE)
 
 Outcome = TypeVar("Outcome")
@@ -30,7 +34,15 @@ class TryAgain(Exception):
         self.pause = pause
 
 
-class BadRequest(HierPeftError):
+class RateLimited(TryAgain):
+    """It is waited out, and counts as no failed try."""
+
+
+class Unfinished(TryAgain):
+    """The server has the request, and may be at work on it."""
+
+
+class BadRequest(ServerError):
     pass
 
 
@@ -39,6 +51,10 @@ class Reply(NamedTuple):
     body: bytes
     pause: float
     """The seconds that the server asks us to wait before another try."""
+
+
+def _never() -> bool:
+    return False
 
 
 class Endpoint:
@@ -58,7 +74,9 @@ class Endpoint:
         except (ImportError, ValueError) as error:
             raise HierPeftError(f"The proxy that the environment names cannot be used: {error}") from error
 
-    def send(self, route: str, body: dict[str, Any] | None, timeout: float) -> Reply:
+    def send(
+        self, route: str, body: dict[str, Any] | None, timeout: float, is_given_up: Callable[[], bool] = _never
+    ) -> Reply:
         """A POST, or with no body a GET. Raises `TryAgain` unless a whole reply comes within `timeout` seconds."""
         reply: Future[Reply] = Future()
 
@@ -70,10 +88,11 @@ class Endpoint:
 
         # The client's timeout starts again with every byte, so a reply that drips would never reach it.
         threading.Thread(target=exchange, daemon=True).start()
+        _wait(timeout, is_given_up, reply)
         try:
-            return reply.result(timeout)
-        except TimeoutError:
-            raise TryAgain("timed out") from None
+            return reply.result(0)
+        except (TimeoutError, httpx2.ReadTimeout):
+            raise Unfinished("timed out") from None
         except httpx2.HTTPError as error:
             raise TryAgain(self.quote(str(error))) from None
 
@@ -81,23 +100,48 @@ class Endpoint:
         """What to raise for a status of 300 or more."""
         status, text = reply.status, reply.body[: 2**16].decode(errors="replace")
         cause = f"status {status}, {self.quote(text) or 'no message'}"
+        if status == 429 and "insufficient_quota" not in text:
+            in_body = _WAIT_IN_BODY.search(text)
+            return RateLimited(cause, float(in_body[1]) if in_body else reply.pause)
         if status >= 500 or status in _PASSING_STATUSES:
             return TryAgain(cause, reply.pause)
         if status == 413 or _CONTEXT_IS_FULL.search(text):
             return PromptTooLongError(cause)
+        if status == 403 and "flagged" in text:  # So OpenRouter answers a prompt that its filter has stopped.
+            return BadRequest(f"{self.url}/{route} answered {cause}.")
         hint = f" Put the API key in {API_KEY_VARIABLE}." if status in (401, 403) else ""
-        return (BadRequest if status in (400, 422) else HierPeftError)(f"{self.url}/{route} answered {cause}.{hint}")
+        return (BadRequest if status in (400, 422) else ServerError)(f"{self.url}/{route} answered {cause}.{hint}")
 
-    def retrying(self, attempt: Callable[[], Outcome], retries: int, first_pause: float) -> Outcome:
+    def retrying(
+        self,
+        attempt: Callable[[], Outcome],
+        retries: int,
+        first_pause: float,
+        is_given_up: Callable[[], bool] = _never,
+    ) -> Outcome:
+        failures: list[TryAgain] = []
+
+        def is_over(tries: RetryCallState) -> bool:
+            failures.append(last := cast(TryAgain, tries.outcome and tries.outcome.exception()))
+            if isinstance(last, RateLimited):
+                return tries.idle_for + tries.upcoming_sleep > MAX_WAIT_FOR_A_RATE_LIMIT
+            return sum(not isinstance(one, RateLimited) for one in failures) > retries
+
         def pause(tries: RetryCallState) -> float:
-            asked_for = getattr(tries.outcome and tries.outcome.exception(), "pause", 0.0)
-            return min(max(asked_for, wait_exponential(first_pause)(tries)), _MAX_PAUSE)
+            last = cast(TryAgain, tries.outcome and tries.outcome.exception())
+            own = wait_exponential(first_pause, _MAX_PAUSE)(tries)
+            return max(own, last.pause if isinstance(last, RateLimited) else min(last.pause, _MAX_PAUSE))
 
-        limit = stop_after_attempt(retries + 1)
+        def sleep(seconds: float) -> None:
+            _pause(seconds, is_given_up)
+
         try:
-            return Retrying(retry=retry_if_exception_type(TryAgain), stop=limit, wait=pause, reraise=True)(attempt)
+            return Retrying(sleep, is_over, pause, retry_if_exception_type(TryAgain), reraise=True)(attempt)
+        except RateLimited as error:
+            minutes = MAX_WAIT_FOR_A_RATE_LIMIT / 60
+            raise ServerError(f"{self.url} has a rate limit that lasts over {minutes:g} minutes: {error}.") from None
         except TryAgain as error:
-            raise HierPeftError(f"{self.url} gave no answer in {retries + 1} tries: {error}.") from None
+            raise ServerError(f"{self.url} gave no answer in {retries + 1} tries: {error}.") from None
 
     def quote(self, text: str) -> str:
         """What a server said, fit to be printed."""
@@ -112,9 +156,21 @@ class Endpoint:
                 if time.monotonic() > deadline:
                     raise TimeoutError
                 if len(content) > MAX_REPLY_BYTES:
-                    raise HierPeftError(f"{self.url} sent more than {MAX_REPLY_BYTES // 2**20} MB in one reply.")
+                    raise ServerError(f"{self.url} sent more than {MAX_REPLY_BYTES // 2**20} MB in one reply.")
         pause = response.headers.get("Retry-After", "")
-        return Reply(response.status_code, bytes(content), float(pause) if pause.isdecimal() else 0.0)
+        return Reply(response.status_code, bytes(content), float(pause) if _SECONDS.fullmatch(pause) else 0.0)
+
+
+def _pause(seconds: float, is_given_up: Callable[[], bool]) -> None:
+    _wait(seconds, is_given_up, Future())
+
+
+def _wait(seconds: float, is_given_up: Callable[[], bool], for_reply: "Future[Reply]") -> None:
+    deadline = time.monotonic() + seconds
+    while not for_reply.done() and (left := deadline - time.monotonic()) > 0:
+        if is_given_up():
+            raise NoAnswerError("nobody waits for the model's answer any more")
+        wait([for_reply], min(left, _SECONDS_BETWEEN_LOOKS))
 
 
 def _base_url(url: str) -> str:

@@ -56,6 +56,8 @@ class Merged(TacticSource):
         try:
             candidates = self.sources[place].generate(replace(request, situation=situation))
         except PromptTooLongError:
+            if request.situation.stage == Stage.WHOLE:
+                raise
             return []  # The others can still answer.
         return sorted(candidates, key=lambda one: -one.log_probability) if is_ranked else candidates
 

@@ -63,14 +63,20 @@ class SourceOptions(Settings):
     ] = None
     server_timeout: Annotated[
         Annotated[float, Field(gt=0, le=86400)] | None,
-        _option(f"Seconds for a whole reply. Default: {SERVER_SECONDS:g}, or more for a published prover."),
+        _option(f"Seconds for a whole reply. Default: {SERVER_SECONDS:g}, or more for a chat or published prover."),
     ] = None
-    server_retries: Annotated[int, Field(ge=0, le=100), _option("Further tries before the run stops.")] = 4
+    server_retries: Annotated[int, Field(ge=0, le=100), _option("Further tries before a server is given up.")] = 4
+
+    def for_choice(self) -> dict[str, Any]:
+        """The keywords of `SourceChoice`. A search fills in what is not given, which a chat model must not be sent."""
+        given = {name: vars(self).get(name) for name in ("temperature", "top_p", "max_new_tokens")}
+        sampling = {name: value for name, value in given.items() if value is not None}
+        return self.part(SourceOptions) | {"sampling": sampling}
 
     def helping_sources(self) -> dict[str, Any]:
         """For the jobs that help and do not measure: the built-in sources are on, unless there is a fixed list."""
         unset = [name for name in BUILT_IN if getattr(self, name) is None]
-        return self.part(SourceOptions) | dict.fromkeys(unset, not self.tactics)
+        return self.for_choice() | dict.fromkeys(unset, not self.tactics)
 
 
 BUILT_IN: dict[str, Callable[[], TacticSource]] = {

@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable
 from typing import Any
 
 from hier_peft.common.errors import HierPeftError
@@ -14,7 +13,7 @@ from hier_peft.data.prompts.questions import Question
 from hier_peft.models.seen import SeenTheorems
 from hier_peft.proving.tactics import ollama
 from hier_peft.proving.tactics.endpoint import BadRequest, Endpoint, TryAgain
-from hier_peft.proving.tactics.request import Candidate, Request
+from hier_peft.proving.tactics.request import Candidate, Request, ServerError
 from hier_peft.proving.tactics.served_names import ServedModel
 from hier_peft.proving.tactics.settings import BEAM
 from hier_peft.proving.tactics.source import TacticSource, Turns
@@ -101,7 +100,7 @@ class ServerGenerator(TacticSource):
             body = self._body(request, question) | {"n": count, "seed": request.seed + len(drawn)}
             body = {name: value for name, value in body.items() if name not in self._refused}
             try:
-                drawn = drawn + self._complete(body, question, request.on_wait)[: 1 if at_once == 1 else missing]
+                drawn = drawn + self._complete(body, question, request)[: 1 if at_once == 1 else missing]
             except BadRequest as refusal:
                 self._give_way(body, refusal)
         self._say_what_is_lacking()
@@ -150,9 +149,9 @@ class ServerGenerator(TacticSource):
         if self._most_at_once and "n" not in self._refused:
             warn(f"The server refused a larger n, so it is asked for {self._most_at_once} at a time.")
 
-    def _complete(self, body: dict[str, Any], question: Question, on_wait: Callable[[float], None]) -> list[Candidate]:
+    def _complete(self, body: dict[str, Any], question: Question, request: Request) -> list[Candidate]:
         route, body = (ollama.ROUTE, ollama.as_request(body)) if self._is_ollama else ("completions", body)
-        return self._served.ask(route, body, lambda reply: self._candidates(reply, question), on_wait)
+        return self._served.ask(route, body, lambda reply: self._candidates(reply, question), request)
 
     def _candidates(self, reply: bytes, question: Question) -> list[Candidate]:
         try:
@@ -167,7 +166,7 @@ class ServerGenerator(TacticSource):
             raise TryAgain(f"the server broke a completion off ({broken[0]})")
         for text in (choice["text"] or "" for choice in choices):
             if " " not in text and _UNDECODED_SPACE.search(text) and not _UNDECODED_SPACE.search(question.text):
-                raise HierPeftError(
+                raise ServerError(
                     f"{self.url} garbles spaces, as in {self._endpoint.quote(text)[:60]!r}: it has loaded a byte-level "
                     "tokenizer as another kind. Start it with a tokenizer that hier_peft has saved, such as that in an "
                     "adapter's folder, or with the result of hier_peft.data.load_tokenizer(NAME).save_pretrained(DIR)."

@@ -119,3 +119,11 @@ class Candidate:
 
 class PromptTooLongError(HierPeftError):
     """The model cannot read this one text. The search goes on without it."""
+
+
+class ServerError(HierPeftError):
+    """A model's server is down, or refuses every request. That says nothing of a goal, so no run stores it."""
+
+
+class NoAnswerError(ServerError):
+    """The server has failed on this one prompt, and may well answer the next."""

@@ -13,6 +13,7 @@ import pytest
 import hier_peft
 from hier_peft.data import prepare_dataset
 from hier_peft.lean import find_toolchain, read_held_out
+from hier_peft.lean.index.background import BackgroundReading
 from hier_peft.lean.index.cache import Index
 from hier_peft.lean.pool import LeanPool, PoolOptions
 from hier_peft.proving.serving.project import EditedProject
@@ -20,6 +21,7 @@ from hier_peft.proving.tactics.local import LocalGenerator
 from hier_peft.proving.tactics.request import Candidate
 from tests.data.samples import write_rows
 from tests.lean.index.projects import above, build, make_project, numbers
+from tests.proving.filling.test_fill import Watched
 from tests.proving.serving.test_server import in_process
 from tests.tiny import make_model, make_tokenizer
 
@@ -141,11 +143,28 @@ def test_the_editor_gives_it_too_and_runs_only_what_is_saved(edited, tmp_path):
 
         written = tmp_path / "written"
         unsaved = edited.before.rpartition("theorem")[0] + f'\n#eval IO.FS.writeFile "{written}" ""\n'
-        assert project.scope(str(edited.file), unsaved).own.outline.steps
+        assert project.offer(str(edited.file), unsaved, edited.steps[0]["state"], []).steps
         shutil.copy(edited.file, tmp_path)
         with pytest.raises(hier_peft.HierPeftError, match="is not in the server's project"):
-            project.scope(str(tmp_path / "Top.lean"), unsaved)
+            project.offer(str(tmp_path / "Top.lean"), unsaved, "⊢ True", [])
     assert not written.exists()
+
+
+def test_two_suggestions_in_a_saved_file_get_answers_before_any_import_is_indexed(edited, monkeypatch, tmp_path):
+    monkeypatch.setattr("hier_peft.lean.index.cache.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(BackgroundReading, "read_imports_of", lambda *_: None)
+    toolchain, offers = find_toolchain(edited.folder), []
+    source = Watched(["rfl"], lambda request: offers.append(request.situation.offer))
+    with (
+        closing(EditedProject(toolchain, PoolOptions(workers=1))) as project,
+        in_process(source, project=project) as port,
+    ):
+        header = "".join(line for line in edited.before.splitlines(keepends=True) if line.startswith("import"))
+        asks = "example : fun0 1 = fun0 1 := by hier_suggest\n"
+        edited.file.write_text(f'{header}set_option hierSuggest.url "http://127.0.0.1:{port}"\n{asks * 2}')
+        said = subprocess.run([toolchain.lean, edited.file], env=toolchain.environment, capture_output=True, text=True)
+    assert (said.stdout.count("Try this"), [offer.is_whole for offer in offers]) == (2, [False, False])
+    assert any("fun0" in lemma.signature for lemma in offers[0].lemmas)
 
 
 def test_an_edit_has_only_its_own_file_read_again(edited, monkeypatch):
@@ -155,7 +174,7 @@ def test_an_edit_has_only_its_own_file_read_again(edited, monkeypatch):
         [edited.folder / f"P/{name}.lean" for name in ("Base", "Middle")],
     )
     really_read = Index._read
-    monkeypatch.setattr(Index, "_read", lambda self, path, lean: (read.append(path), really_read(self, path, lean)))
+    monkeypatch.setattr(Index, "_read", lambda self, path, *rest: (read.append(path), really_read(self, path, *rest)))
     original = files[0].read_text()
     with LeanPool(toolchain, PoolOptions(workers=1)) as pool:
         first = Index(toolchain, pool).outlines(files)

@@ -231,9 +231,9 @@ def test_an_open_hole_shows_its_goal_what_was_tried_and_how_far_that_got(capfd):
     Path("A.lean").write_text("theorem t (n : Nat) : n ≤ n + 1 ∧ n = 7 := sorry\n")
     Path("list.txt").write_text("constructor\nomega\nnot a tactic (\n")
     with pytest.raises(SystemExit):
-        main(["fill", "A.lean", "--tactics", "list.txt", "--output", "run"])
+        main(["fill", "A.lean", "--tactics", "list.txt", "--output", "run", "--verbose"])
     assert re.search(
-        r"⊢ n ≤ n \+ 1 ∧ n = 7\n +Tried: \d+ from tactics\n +Closest, after `constructor; omega`:\n.*⊢ n = 7\n",
+        r"⊢ n ≤ n \+ 1 ∧ n = 7\n +After `constructor; omega`, this is left:\n.*⊢ n = 7\n +Tried: \d+ from tactics",
         capfd.readouterr().err,
         re.DOTALL,
     )

@@ -57,6 +57,14 @@ def test_what_cannot_be_mended_hides_no_later_file(opening):
     assert errors_of_lake() == []
 
 
+def test_a_proof_that_takes_all_memory_hides_no_later_file():
+    greedy = "theorem greedy : (List.range 100000000).length = 100000000 := by decide +kernel\n"
+    files = {"P/A.lean": f"set_option maxHeartbeats 0\nset_option maxRecDepth 1000000000\n{greedy}{EASY.format('a')}"}
+    write({"lakefile.toml": LAKEFILE, "P.lean": "import P.A\n" + EASY.format("b")} | files)
+    outcome = repair(memory_limit=600)
+    assert (statuses(outcome), outcome.errors) == ({"greedy": "open", "a": "mended", "b": "mended"}, [])
+
+
 def test_only_named_files_change_and_a_file_with_no_way_through_names_what_it_hides():
     files = {"P/A.lean": EASY.format("a"), "P/B.lean": "import P.A\n" + EASY.format("b")}
     files |= {"P/C.lean": "import Gone\n", "P/D.lean": "import P.C\n", "P.lean": "import P.B\nimport P.D\n"}

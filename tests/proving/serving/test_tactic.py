@@ -59,6 +59,12 @@ def test_with_no_model_automation_answers_in_any_kind_of_file(lean, opening):
     assert len(others) < 8
 
 
+def test_a_suggestion_is_shortened(lean):
+    text = "example (a b : Nat) : a + 0 + b = b + a := by hier_suggest\n"
+    with in_process(FixedTactics(["simp +arith only [Nat.mul_one, Nat.zero_mul]", "rw [Nat.add_zero]"])) as port:
+        assert offered(lean(port, text)) == ["simp +arith only -- closes all goals", "rw [Nat.add_zero]"]
+
+
 def test_only_what_works_is_offered_and_closing_ones_come_first(lean, tmp_path):
     written = tmp_path / "written"
     tactics = [

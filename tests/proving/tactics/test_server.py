@@ -41,7 +41,6 @@ def test_the_request_and_the_reply(path):
     ("trouble", "message"),
     [
         ((503, b"\x1b[2Jloading"), r"status 503, \\x1b\[2Jloading"),
-        ((429, b""), "status 429"),
         ((200, b""), "no completion: empty"),
         ((200, b"<html>"), "no completion: <html>"),
         ((200, {"choices": []}), "no completion"),
@@ -69,7 +68,7 @@ def test_a_server_that_hangs_or_is_not_there():
 
 def test_pauses_double_and_obey_the_server(monkeypatch):
     pauses = []
-    monkeypatch.setattr("time.sleep", pauses.append)
+    monkeypatch.setattr("hier_peft.proving.tactics.endpoint._pause", lambda seconds, _: pauses.append(seconds))
     with in_turn((500, b""), (429, b"", {"Retry-After": "9"}), (500, b""), completions("rfl")) as (url, _):
         generator = ServerGenerator(url, "prover", get_prompt_format("llmstep"))
         generator.generate(Request("⊢ True", 1, 0, SearchSettings(decoding="sample")))

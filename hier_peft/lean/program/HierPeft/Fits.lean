@@ -139,7 +139,11 @@ def isPlumbing (env : Environment) (name : Name) : Bool :=
   [``Eq, ``Iff, ``Not, ``Ne, ``And, ``Or, ``True, ``False, ``Bool, ``Bool.true, ``Bool.false, ``Nat, ``OfNat.ofNat].contains name ||
     isClass env name
 
-def fitsOf (goal : MVarId) : MetaM (Array Fit) := goal.withContext <| withAllNamed fun _ => do
+/-- The constant that a user's hint names here. -/
+def hinted? (hint : String) : MetaM (Option Name) :=
+  return (← resolveGlobalName hint.toName).findSome? fun (name, fields) => if fields.isEmpty then some name else none
+
+def fitsOf (goal : MVarId) (hints : Array String) : MetaM (Array Fit) := goal.withContext <| withAllNamed fun _ => do
   let (env, target) := (← getEnv, (← instantiateMVars (← goal.getType)).cleanupAnnotations)
   let locals := (← hypotheses).reverse
   let (parts, concluded) := (← partsOfGoal target, allParts #[target])
@@ -164,8 +168,11 @@ def fitsOf (goal : MVarId) : MetaM (Array Fit) := goal.withContext <| withAllNam
   let rules := match (← orElseSoon target (whnf target)).getAppFn.constName?.bind env.find? with
     | some (.inductInfo info) => if info.ctors.length > 1 then info.ctors.toArray else #[]
     | _ => #[]
-  let lemmas ← (← relevantTheorems goal 70 40).filterMapM fun name =>
-    ofConstant (if isOwn env name then "own" else "library") name
+  let hinted ← hints.filterMapM hinted?
+  let relevant ← relevantTheorems target.getUsedConstants (← constantsOf goal) 70 40
+  let lemmas ← (distinct (hinted ++ relevant)).filterMapM fun name =>
+    if hinted.contains name then (·.map ({ · with foreign := 0 })) <$> ofConstant "own" name
+    else ofConstant (if isOwn env name then "own" else "library") name
   return own ++ (← rules.filterMapM (ofConstant "rule")) ++ lemmas
 
 end HierPeft

@@ -91,12 +91,11 @@ def mostRelevant (shelves : List Shelf) (wanted : Array (Name × Float)) (count 
           least := (best.getLast?.map (·.2)).getD least
   return (highest best).map (·.1)
 
-/-- So many of the project's own, and then so many of the large libraries', each with the most relevant first. -/
-def relevantTheorems (goal : MVarId) (ownCount libraryCount : Nat) : MetaM (Array Name) := do
+/-- For a goal with these constants: so many of the project's own, and then so many of the large libraries', each with the most relevant first. -/
+def relevantTheorems (concluded direct : Array Name) (ownCount libraryCount : Nat) : MetaM (Array Name) := do
   let env ← getEnv
   let (imported, above) := (← shelvesOfImports env, env.constants.foldStage2 (Shelf.add env) {})
   let weight := weightAmong [imported.own, imported.library, above]
-  let (concluded, direct) := ((← instantiateMVars (← goal.getType)).getUsedConstants, ← constantsOf goal)
   let wanted := (constantsBehind env direct).map fun name =>
     (name, weight name * if concluded.contains name then 1.0 else if direct.contains name then 0.85 else 0.5)
   let best := mostRelevant [imported.own, above.weighed weight] wanted ownCount ++ mostRelevant [imported.library] wanted libraryCount

@@ -77,9 +77,15 @@ def exceptSorry (log : MessageLog) : MessageLog :=
   log.toList.foldl (init := {}) fun kept message =>
     kept.add (if message.data.hasTag (· == `hasSorry) then { message with severity := .warning } else message)
 
+/-- Our editor's tactic leaves its goal as it is. To run it would be to ask a server, which may be waiting for us. -/
+def withoutSuggestions (command : Syntax) : Syntax :=
+  let asks (stx : Syntax) := stx[0].getAtomVal == "hier_suggest"
+  if (command.find? asks).isNone then command else command.replaceM (m := Id) fun stx =>
+    if stx.isQuot then some stx else if asks stx then some (mkNode ``Parser.Tactic.skip #[mkAtomFrom stx "skip"]) else none
+
 def Place.elaborate (place : Place) (command : Syntax) (cancel : IO.CancelToken) : RequestM Command.State := do
   -- Unlike `elabCommandTopLevel`, this runs no linters.
-  let (_, after) ← place.run (withLogging (Command.elabCommand command)) cancel
+  let (_, after) ← place.run (withLogging (Command.elabCommand (withoutSuggestions command))) cancel
   return { after with messages := place.parseErrors ++ exceptSorry after.messages }
 
 /-- What `lake build` holds against the command, of which `log` is what was said without the linters.
@@ -88,7 +94,7 @@ def Place.withLints (place : Place) (log : MessageLog) (cancel : IO.CancelToken)
   unless warningAsError.get place.state.scopes.head!.opts do return log
   let lint : Command.CommandElabM Unit := do
     modify ({ · with infoState := { enabled := true } })
-    withLogging (Command.elabCommandTopLevel place.command)
+    withLogging (Command.elabCommandTopLevel (withoutSuggestions place.command))
   let said := place.parseErrors ++ exceptSorry (← place.run lint cancel).2.messages
   return if said.hasErrors then said else log
 

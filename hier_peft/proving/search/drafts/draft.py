@@ -46,7 +46,7 @@ class Draft:
     def root(self) -> Node:
         """The whole proof: a sequence of tactics, or a term."""
         proof = self.tree.proof_after(self.ran.run.after)
-        return proof.parts[1] if proof.kind == "byTactic" and proof.parts[1:] else proof
+        return proof.parts[1] if proof.kind == "byTactic" and proof.parts[1:] and proof.parts[1].steps else proof
 
     @property
     def first_step(self) -> Node:
@@ -131,7 +131,7 @@ class Draft:
 
     @cached_property
     def _blocks(self) -> dict[int, Node]:
-        return {one.start: one for one in (self.root, *self.root.walk()) if one.role == SEQUENCE}
+        return {one.start: one for one in (self.root, *self.root.walk()) if one.role == SEQUENCE and one.steps}
 
     @cached_property
     def _marks(self) -> dict[tuple[int, int], Mark]:

@@ -11,7 +11,9 @@ _LATEST = 6
 class Memory:
     """Threads may share one."""
 
-    def __init__(self) -> None:
+    def __init__(self, hints: tuple[str, ...] = ()) -> None:
+        self.hints = hints
+        """The lemmas that the user suspects."""
         self._rules: dict[Rule, None] = {}
         self._lock = threading.Lock()
 

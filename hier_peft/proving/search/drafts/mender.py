@@ -88,7 +88,7 @@ class Mender:
     def mend(self, draft: Draft, budget: TimeBudget, cuts_of: Callable[[Draft], Iterable[Cut]]) -> Draft:
         """As far as it gets in the budget's present stage. If that is not the end, the last doubtful changes go."""
         self._budget, self._seen, first, settled = budget, {draft.text}, draft, draft
-        with suppress(OutOfTime, TheoremError):
+        with suppress(OutOfTime, TheoremError), self._lean.searching():
             while not draft.works:
                 if not (further := self._by_changes(draft) or self._by_search(draft, cuts_of(draft))):
                     break

@@ -99,7 +99,7 @@ class Proposals:
     def _remembered(self) -> Iterator[Change]:
         memory = self._memory
         for old in self._old_names:
-            yield from old.renamed(memory.arguments(old.words))
+            yield from old.renamed([*memory.hints, *memory.arguments(old.words)])
         yield from (change for change in self._variants() if change.rule in memory)
 
     def _suggested_names(self) -> Iterator[Change]:
@@ -118,7 +118,8 @@ class Proposals:
         yield from variants_of(self._failing)
         yield from turned_round(self._failing, draft.fault.start)
         yield from term_variants(draft.wrong_terms, draft.root)
-        yield from self._with_more(memory.arguments(ADD_TO_LIST))
+        yield from self._with_more([*memory.hints, *memory.arguments(ADD_TO_LIST)])
+        yield from self._steps_before(f"rw [{hint}]" for hint in memory.hints)
         yield from self._steps_before(memory.arguments(_BEFORE))
         yield from self._finishes([*_CLOSERS, *memory.arguments(FINISH_WITH)])
 

@@ -8,6 +8,18 @@ from hier_peft.proving.tactics.automation.goal import LONGER, LONGEST, KnownGoal
 _MOST_RULES = 30
 
 
+def hinted(goal: KnownGoal) -> Iterator[Move]:
+    """With the user's hints. As fitting lemmas, they get their other uses in the later stages."""
+    if hints := goal.facts.hints:
+        yield from (Move(0.05, f"exact {hint} ..") for hint in hints)
+        yield from (Move(0.05, given(tactic, hints)) for tactic in ("simp", "simp_all", "solve_by_elim"))
+        yield from (Move(0.3, given("simp_all", goal.direct, hints)), Move(0.4, given("grind +lax", hints), LONGER))
+        yield Move(0.6, given("grind +lax", goal.direct, goal.predicates, hints), LONGER)
+        for hint in hints:
+            yield from (Move(0.7, step) for step in (f"apply {hint}", f"rw [{hint}]", f"simp only [{hint}] at *"))
+            yield from (Move(1.2, step) for step in (f"rw [← {hint}]", f"have := @{hint}"))
+
+
 def plain_closers(goal: KnownGoal) -> Iterator[Move]:
     yield from (Move(0.0, tactic) for tactic in ("rfl", "assumption", "contradiction", "omega"))
     yield from (Move(0.1, given("simp", goal.direct)), Move(0.1, given("simp_all", goal.own)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hier_peft.proving.tactics.automation.closing import closers_with_lemmas, lean_searches, plain_closers
+from hier_peft.proving.tactics.automation.closing import closers_with_lemmas, hinted, lean_searches, plain_closers
 from hier_peft.proving.tactics.automation.goal import LONGER, KnownGoal, Move, given
 from hier_peft.proving.tactics.automation.reducing import by_conclusion, by_lemmas, introduction, unfoldings
 from hier_peft.proving.tactics.automation.splitting import case_splits, inductions, loop_conditions
@@ -36,7 +36,7 @@ def _moves(goal: KnownGoal, situation: Situation) -> Iterator[Move]:
     if goal.facts.is_general and not situation.is_for_editor:  # All else does as well after an `intro`.
         yield from (*introduction(goal), *loop_conditions(goal))
         return
-    yield from (*plain_closers(goal), *closers_with_lemmas(goal))
+    yield from (*hinted(goal), *plain_closers(goal), *closers_with_lemmas(goal))
     if situation.stage == Stage.DEEP and not situation.is_for_editor:
         return  # A model chooses the steps.
     splits = [*inductions(goal), *case_splits(goal), *loop_conditions(goal)]
