@@ -38,6 +38,7 @@ def job(name, folder, paths, arguments):
     if not report.exists():
         options = ["--output", arguments.output / name, "--time-limit", str(arguments.seconds), "--no-check-importers"]
         options += ["--workers", str(arguments.workers)] if arguments.workers else []
+        options += ["--memory-limit", str(arguments.memory_limit)] if arguments.memory_limit else []
         command, start = [sys.executable, "-m", "hier_peft", name, *paths, *options, "--json"], time.monotonic()
         done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=False)
         report.write_text(json.dumps(json.loads(done.stdout) | {"seconds": time.monotonic() - start}))
@@ -114,6 +115,7 @@ def main():
     parser.add_argument("--output", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--seconds", type=float, default=15)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--memory-limit", type=int)
     arguments = parser.parse_args()
     project, copy = arguments.project, arguments.output / "project"
     arguments.output.mkdir(parents=True, exist_ok=True)
@@ -123,7 +125,7 @@ def main():
         shutil.copytree(project, copy, symlinks=True)
     build_baseline(project, copy, broken)
     theorems = [one for one in broken if one["sorry"]]
-    proofs = [one for one in theorems if not re.match("it needs|its file is not", one["reason"] or "")]
+    proofs = [one for one in theorems if not re.match("it needs|it is not among", one["reason"] or "")]
     filled = job("fill", copy, sorted({one["place"][0] for one in proofs}), arguments)
     closed = [(hole["file"], hole["line"]) for hole in filled["holes"] if hole["text"]]
     by_fill = [one for one in proofs if any(at(one["place"], *hole) for hole in closed)]
