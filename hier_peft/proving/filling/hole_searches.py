@@ -1,12 +1,11 @@
 """What is tried for each hole, in rounds from cheap to dear, and what has come of it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from hier_peft.common.terminal import note
-from hier_peft.lean.imports import nearest_imports
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.questions import Counterexample
 from hier_peft.proving.filling.files import SourceFile
@@ -14,6 +13,7 @@ from hier_peft.proving.filling.folder import FillFolder, Searched
 from hier_peft.proving.filling.goal_searches import GoalSearches, PlacedGoal
 from hier_peft.proving.filling.hole_rounds import HoleRounds, word_of
 from hier_peft.proving.filling.holes import Hole, HoleGoal, HoleLean
+from hier_peft.proving.filling.index_share import IndexShare
 from hier_peft.proving.filling.settings import FillSettings
 from hier_peft.proving.filling.workshop import Workshop
 from hier_peft.proving.search.scheduler import Round, rounds_of
@@ -21,7 +21,6 @@ from hier_peft.proving.search.state import Check
 from hier_peft.proving.tactics.request import Stage
 
 _TITLES = {Stage.QUICK: "Trying quick tactics", Stage.LEMMAS: "Trying the project's lemmas and steps"}
-_SHARE_FOR_INDEX = 0.2
 
 
 @dataclass
@@ -55,12 +54,11 @@ class HoleState:
 
 class HoleSearches:
     def __init__(self, workshop: Workshop, job: FillSettings, folder: FillFolder, pool: LeanPool) -> None:
-        self.goals, self.rounds = (goals := GoalSearches(workshop, job, folder, pool)), HoleRounds(workshop, pool)
-        self._workshop, self._job, self._workers = workshop, job, len(pool.leans)
-        self._refutes, self.trusts_compiler = job.refutes, (trusts_compiler := job.trust_compiler)
-        self._needs_index = workshop.reads_imports and goals.source.uses_context
-        self.checks_the_rest = job.checks_importers
-        self._tries_bv_decide = trusts_compiler or Stage.QUICK in goals.source.stages
+        self.goals, self.rounds = GoalSearches(workshop, job, folder, pool), HoleRounds(workshop, pool)
+        self.trusts_compiler, self.checks_the_rest = job.trust_compiler, job.checks_importers
+        self._workshop, self._job, self._workers, self._refutes = workshop, job, len(pool.leans), job.refutes
+        self._needs_index = workshop.reads_imports and self.goals.source.uses_context
+        self._tries_bv_decide = job.trust_compiler or Stage.QUICK in self.goals.source.stages
         self._states: dict[SourceFile, dict[int, HoleState]] = {}
         """By where each hole starts."""
         self._refuted: list[tuple[SourceFile, str]] = []
@@ -72,11 +70,12 @@ class HoleSearches:
             first, later = (), [first, *later]  # A false goal must not wait for a model.
         everywhere = {file: set(file.sorries) for file in files}
         if first not in ((), (Stage.QUICK,)):
-            self._read_imports({file: len(file.places or file.sorries) for file in files}, seconds_saved=0.0)
+            counts = {file: len(file.places or file.sorries) for file in files}
+            self._index_once(IndexShare(counts, self._job.seconds_without_model))
         self.rounds.run(_title_of(first), everywhere, partial(self._first_visit, stages=first))
         self.goals.seconds_owed = 0.0
         for stages in later:
-            self._read_imports(*self._holes_for_index(stages))
+            self._index_once(self._share_before(stages))
             wanted = self._words(lambda _, state: state.is_open)
             self.rounds.run(_title_of(stages), wanted, partial(self._later_visit, stages=stages))
             self.goals.seconds_owed = 0.0
@@ -121,37 +120,20 @@ class HoleSearches:
         self.rounds.run("Looking for counterexamples", wanted, visit, is_cited)
         return len(self._refuted) > known
 
-    def _holes_for_index(self, stages: Round) -> tuple[dict[SourceFile, int], float]:
-        """How many of each file's are still to be searched, and the seconds that the others have left unused."""
-        counts, saved = Counter[SourceFile](), 0.0
+    def _share_before(self, stages: Round) -> IndexShare:
+        limit, counts, saved = self._job.seconds_without_model, Counter[SourceFile](), 0.0
         for file, states in self._states.items():
             for state in states.values():
                 if not state.is_open:
-                    saved += max(
-                        self._job.seconds_without_model - sum(one.seconds for one in state.searched.values()), 0
-                    )
+                    saved += max(limit - sum(searched.seconds for searched in state.searched.values()), 0)
                 elif not all(self.goals.is_stored(file, goal, stages) for goal in state.hole.goals):
                     counts[file] += 1
-        return counts, saved
-
-    def _read_imports(self, counts: Mapping[SourceFile, int], seconds_saved: float) -> None:
-        """Once, and within the run's time: what finished holes have saved, and a share of each open one's.
-
-        A process that reads a module must load its own file anew, which counts too.
-        """
-        if not (self._needs_index and (holes := sum(counts.values()))):
-            return
-        self._needs_index, busy = False, min(self._workers, holes)
         reloading = sum(self.rounds.seconds_loading.get(file, 0.0) for file in counts if file.places)
-        seconds = (seconds_saved + _SHARE_FOR_INDEX * self._job.seconds_without_model * holes - reloading) / busy
-        spent = 0.0
-        for toolchain in dict.fromkeys(file.toolchain for file in counts):
-            files = [file for file in counts if file.toolchain == toolchain]
-            paths = [file.real_path for file in files if not file.places]
-            paths += nearest_imports([file.path for file in files], toolchain)
-            if seconds > spent:
-                spent += self._workshop.retriever_for(toolchain).index.read_for(dict.fromkeys(paths), seconds - spent)
-        self.goals.seconds_owed = max(spent * busy + reloading - seconds_saved, 0.0) / holes if spent else 0.0
+        return IndexShare(counts, limit, saved, reloading)
+
+    def _index_once(self, share: IndexShare) -> None:
+        if self._needs_index and share.open_holes:
+            self._needs_index, self.goals.seconds_owed = False, share.spend(self._workshop, self._workers)
 
     def _words(self, is_wanted: Callable[[SourceFile, HoleState], bool]) -> dict[SourceFile, set[int]]:
         return {

@@ -9,6 +9,7 @@ from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import is_lean_file, read_text
 from hier_peft.common.lean_text.syntax import mask_code
 from hier_peft.lean.source import Command
+from hier_peft.lean.toolchain.projects import project_around
 
 NAME = re.compile(r"(?:«[^«»\n]+»|[^\W\d][\w'!?]*)(?:\.(?:«[^«»\n]+»|[\w'!?]+))*")
 _WITH_PLACE = re.compile(rf"(.+?):(?:(\d{{1,9}})(?::\d+)?|({NAME.pattern}))")
@@ -41,7 +42,9 @@ class Target(NamedTuple):
         if found := _WITH_PLACE.fullmatch(str(given)):
             return cls(Path(found[1]), int(found[2]) if found[2] else None, found[3] or "")
         is_name = NAME.fullmatch(str(given)) and not is_lean_file(given)
-        return cls(Path(), name=str(given)) if is_name else cls(given)
+        # Elsewhere it is a mistyped folder, for which nobody wants all below the current one searched.
+        is_among_lean_files = is_name and (project_around(Path()) or any(Path().glob("*.lean")))
+        return cls(Path(), name=str(given)) if is_among_lean_files else cls(given)
 
     @property
     def is_place(self) -> bool:
