@@ -23,7 +23,7 @@ from tests.serving import hub_handler, serving
 from tests.tiny import make_model
 
 THEOREMS = "".join(f"theorem mine{n} (a : Nat) : a < a + {n} := by omega\n" for n in range(1, 40))
-NEED_LEAN = ("extract", "fill", "prove", "prove_all", "check", "LeanReward", "compare_sources")
+NEED_LEAN = ("extract", "fill", "repair", "prove", "prove_all", "check", "LeanReward", "compare_sources")
 
 
 def examples():
@@ -71,6 +71,8 @@ def test_the_example_runs(example, files, tiny_base, tmp_path, monkeypatch):
             path.unlink()
     if "install_tactic" in source:
         Path("MyProject/lakefile.toml").write_text('name = "mine"\n[[lean_lib]]\nname = "MyProject"\n')
+    if "repair" in source:
+        Path("MyProject/MyProject.lean").write_text("example : True := by trivial; rfl\n")
     if "compare_sources" in source:
         Path("MyProject/MyProject.lean").write_text(THEOREMS.partition("\n")[0])
     elif "compare" in source:
@@ -85,6 +87,7 @@ def test_the_example_runs(example, files, tiny_base, tmp_path, monkeypatch):
     monkeypatch.setattr(hier_peft, "train", functools.partial(hier_peft.train, **small))
     monkeypatch.setattr(hier_peft, "serve", functools.partial(hier_peft.serve, port=0))
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    monkeypatch.setattr("mcp.server.MCPServer.run", lambda *_: None)
     tokens = torch.tensor([ROWS[0]["input_ids"]])
     example.globs |= {
         "hier_peft": hier_peft,

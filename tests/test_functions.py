@@ -22,8 +22,8 @@ from hier_peft.training.trainer import StepTrainer
 from tests.conftest import ROOT
 from tests.launching import ENVIRONMENT
 
-FUNCTION_OF = {"inspect": "inspect_data", "prove": "prove_all", "study": "run_study"}
-FUNCTION_OF |= {name: name for name in ("extract", "fill", "serve", "compare", "analyze")}
+FUNCTION_OF = {"inspect": "inspect_data", "prove": "prove_all", "study": "run_study", "mcp": "serve_mcp"}
+FUNCTION_OF |= {name: name for name in ("extract", "fill", "repair", "serve", "compare", "analyze")}
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_each_public_name_is_documented_and_typed(name):
 @pytest.mark.parametrize("command", FUNCTION_OF)
 def test_a_functions_keywords_are_its_commands_flags(command):
     flags = {parameter.name for parameter in typer.main.get_command(build_app()).commands[command].params}
-    assert flags - {"as_json", "markdown"} == set(
+    assert flags - {"as_json", "markdown", "verbose", "fail_on_open"} == set(
         inspect.signature(getattr(hier_peft, FUNCTION_OF[command])).parameters
     )
 

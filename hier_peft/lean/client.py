@@ -17,6 +17,7 @@ from hier_peft.lean.answers import check_pieces, check_tactics, request_answer
 from hier_peft.lean.drafts import DraftGoal, DraftRun, Ran
 from hier_peft.lean.excerpts import step_text
 from hier_peft.lean.facts import Facts
+from hier_peft.lean.handles import Handles
 from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_declaration, open_declarations
 from hier_peft.lean.process import LeanProcess
 from hier_peft.lean.results import (
@@ -48,8 +49,6 @@ _WARM_UPS = {
 }
 """Tactics that make Lean build an index, each with a pattern of those that need it. A cancelled build is lost."""
 _POSING_ERRORS: dict[str, type[TheoremError]] = {"not_theorem": NotATheoremError, "rests_on_sorry": RestsOnSorryError}
-
-StateKey = tuple[Theorem | DraftRun, int, tuple[str, ...]]
 
 
 class Lean:
@@ -83,14 +82,13 @@ class Lean:
         self.tactic_timeout = tactic_timeout
         self.check_timeout = check_timeout
         self.load_timeout = load_timeout
-        self.max_states = max_states
         self.trust_remote_code = trust_remote_code
         self.process = process or LeanProcess(memory_limit_mb, stop or threading.Event())
         self.machine_faults = self.process.machine_faults
         self._worker: Worker | None = None
         """The one that holds our sources and states."""
         self._sources: OrderedDict[Statement | str, Source] = OrderedDict()
-        self._states: OrderedDict[StateKey, int] = OrderedDict()
+        self._states = Handles(max_states)
 
     def pose(self, theorem: Theorem, block: int = 0) -> ProofState:
         """The theorem's first state, or that of a `by` block nested in the file's own proof of it.
@@ -233,12 +231,10 @@ class Lean:
 
     def release(self, theorem: Theorem | DraftRun) -> None:
         """Free the memory of a theorem's states now. They stay usable, at the cost of being rebuilt."""
-        for key in [key for key in self._states if key[0] == theorem]:
-            self._forget(key)
+        self._states.free_all_of(theorem)
 
     def release_all(self) -> None:
-        for key in list(self._states):
-            self._forget(key)
+        self._states.free_all()
 
     def clock(self) -> float:
         return self.process.clock()
@@ -293,7 +289,7 @@ class Lean:
         """The running process, for requests that have no method here. It is started if there is none."""
         if (worker := self.process.running(self.toolchain)) is not self._worker:
             self._sources.clear()
-            self._states.clear()
+            self._states.free_all()
             self._worker = worker
         return worker
 
@@ -380,9 +376,9 @@ class Lean:
         return self._new_state(key, "run", timeout, {"state": handle, "text": tactic})
 
     def _run_draft(self, run: DraftRun, timeout: float) -> Reply:
-        state = self._handle(run.state)
-        handle, reply = self.worker().request("draft", timeout, state=state, draft=run.fields())
-        self._keep((run, 0, ()), handle)
+        state, worker = self._handle(run.state), self.worker()
+        handle, reply = worker.request("draft", timeout, state=state, draft=run.fields())
+        self._states.keep((run, 0, ()), worker, handle)
         return reply
 
     def _new_state(
@@ -393,21 +389,10 @@ class Lean:
         if sum(map(len, reply["goals"])) > MAX_STATE_CHARS:
             self._worker.free(handle)
             raise RequestError(FailureKind.TOO_LARGE, f"the goals are longer than {MAX_STATE_CHARS:,} characters")
-        self._keep(key, handle)
+        self._states.keep(key, self._worker, handle)
         theorem, block, tactics = key
         remarks = (Remark(one["is_warning"], one["text"], tuple(one["range"])) for one in reply.get("remarks", ()))
         return ProofState(theorem, tactics, tuple(reply["goals"]), block, tuple(remarks))
-
-    def _keep(self, key: StateKey, handle: int) -> None:
-        if key in self._states:
-            self._forget(key)
-        self._states[key] = handle
-        if len(self._states) > self.max_states:
-            self._forget(next(iter(self._states)))
-
-    def _forget(self, key: StateKey) -> None:
-        assert self._worker is not None
-        self._worker.free(self._states.pop(key))
 
     def _handle(self, state: ProofState) -> int:
         """Lean's handle on a state, after rebuilding it from its nearest ancestor that Lean still has."""
@@ -423,7 +408,6 @@ class Lean:
             for tactic in state.tactics[len(ancestor.tactics) :]:
                 # These ran before. A machine that is busier now must not lose the state to the tactic limit.
                 ancestor = self._step(ancestor, self._handle(ancestor), tactic, self.check_timeout)
-        self._states.move_to_end(key)
         return self._states[key]
 
 

@@ -99,7 +99,7 @@ class BrokenLean(WalkingLean):
         handle, reply = self._here().worker.request(
             "pose_broken", self.load_timeout, place=self.command.place, text=text, after=after
         )
-        self._keep((goal, 0, ()), handle)
+        self._states.keep((goal, 0, ()), self._here().worker, handle)
         return ProofState(goal, (), tuple(reply["goals"])), list(map(Fault.read, reply["faults"]))
 
     def faults_with(self, stand_in: StandIn) -> list[Fault]:

@@ -62,7 +62,7 @@ SMALLEST = {
   · rw [twice_eq]
 «    simp only
 →»    exact h""",
-    "no step at all": ": 1 = 1 := «by {}→by rfl»",
+    "no step at all": ": 1 = 1 := «by {}→by omega»",
     "recursion": """: ∀ n, P 0 → (∀ k, P k → P (k + 1)) → P n
   | 0, h, _ => h
   | n + 1, h, step => by

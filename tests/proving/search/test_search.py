@@ -1,6 +1,7 @@
 """Worked cases on a made-up Lean, whose states are letters. The command's tests use the real one."""
 
 import math
+from contextlib import nullcontext
 
 import pytest
 
@@ -26,6 +27,11 @@ class World:
     def __init__(self, suggestions, model_seconds=0, lean_seconds=0):
         self.suggestions, self.model_seconds, self.lean_seconds = suggestions, model_seconds, lean_seconds
         self.requests, self.tried, self.timeouts, self.now = [], [], [], 0
+
+    searching = nullcontext
+
+    def is_late(self):
+        return False
 
     def pose(self, theorem):
         self.now += 1000

@@ -255,11 +255,12 @@ class Mender:
 def _judged(draft: Draft, change: Change, ran: Ran, failing_stop: int) -> _Tried | None:
     """None unless the change gets further than the draft, and draws no warning."""
     start, stop = change.start, change.stop + change.growth
-    if any(start <= one.start and one.stop <= stop and one.message not in _warnings_of(draft) for one in ran.warnings):
+    if any(one.start < stop and start < one.stop and one.message not in _warnings_of(draft) for one in ran.warnings):
         return None
     if ran.fault is None:
         return _Tried(change, ran, True, 0)
-    position = ran.fault.position - change.growth if ran.fault.position >= stop else min(ran.fault.position, start)
+    reached = ran.fault.position
+    position = reached - change.growth if reached >= stop else min(reached, start, draft.fault.position)
     is_other = change.is_called_for and ran.fault.message != draft.fault.message
     if position <= draft.fault.position and not is_other:
         return None
