@@ -87,6 +87,8 @@ class FileRepair:
             LeanError(lean.data.count(b"\n", 0, at) + 1, column_of(lean.data, at), said) for at, said in positions
         ]
         broken = replace(self.listed(command, errors), old=lean.text.lstrip(" "))
+        if lean.declared and not (command.declaration and command.declaration.name):  # As in a `mutual` block.
+            broken.declaration = ", ".join(sorted(lean.declared))
         if command.parse_errors:
             broken.reason, stand_in = "Lean cannot read it", lean.with_sorry(command)
         elif lean.is_runaway:

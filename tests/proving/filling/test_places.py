@@ -53,6 +53,7 @@ def test_only_the_declaration_at_a_place_is_repaired_and_a_wrong_place_is_named(
     outcome = hier_peft.repair("A.lean:broken", write=True, **OPTIONS)
     assert [(one.declaration, one.status) for one in outcome.broken] == [("broken", "mended")]
     assert Path("A.lean").read_text() == TEXT.removesuffix("; rfl\n") + "\n"
+    assert [one.declaration for one in hier_peft.repair("A.lean:9", **OPTIONS).broken] == ["left, right"]
     assert "no declaration at line 40" in hier_peft.fill("A.lean:40", **OPTIONS).errors[0]
     assert "no declaration `C.same`" in hier_peft.repair("A.lean:C.same", **OPTIONS).errors[0]
     for place, cause in (
