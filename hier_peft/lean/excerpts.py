@@ -7,6 +7,12 @@ def column_of(data: bytes, position: int) -> int:
     return len(data[data.rfind(b"\n", 0, position) + 1 : position].decode())
 
 
+def past_comment(data: bytes, position: int) -> int:
+    """The end of the line, if only a comment follows the position there; otherwise the position."""
+    rest_of_line = data[position:].partition(b"\n")[0]
+    return position + len(rest_of_line) if rest_of_line.lstrip().startswith(b"--") else position
+
+
 def step_text(data: bytes, step: dict[str, Any]) -> str:
     """A tactic as it would stand on its own: its `lead`, then its `range` with `?_` for each of its `holes`."""
     start, stop = step["range"]

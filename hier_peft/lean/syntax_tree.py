@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-TOKEN, TERM, TACTIC, SEQUENCE = "token", "term", "tactic", "sequence"
+TERM, TACTIC, SEQUENCE = "term", "tactic", "sequence"
 _BEFORE_A_VALUE = (":=", "=>", "↦", "from")
 
 

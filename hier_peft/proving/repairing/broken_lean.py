@@ -1,12 +1,11 @@
 """`BrokenLean`: walk through a file, pause at the proofs of a command with errors, and check what is to replace it."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hier_peft.lean.drafts import Fault
-from hier_peft.lean.excerpts import column_of
+from hier_peft.lean.excerpts import column_of, past_comment
 from hier_peft.lean.results import ProofState
 from hier_peft.lean.source import Command, Source
 from hier_peft.lean.syntax_tree import Node
@@ -15,8 +14,6 @@ from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.toolchain.modules import Module
 from hier_peft.lean.worker import Reply, RequestError
 from hier_peft.proving.filling.walk import Replacement, WalkingLean
-
-_COMMENT = re.compile(rb" *--.*")
 
 
 @dataclass(frozen=True)
@@ -72,8 +69,7 @@ class BrokenLean(WalkingLean):
     def text(self) -> str:
         """With a comment that ends its last line, which a change to that line must not take for another step's."""
         command = self.command
-        comment = _COMMENT.match(self.data, command.stop)
-        stop = comment.end() if comment else command.stop
+        stop = past_comment(self.data, command.stop)
         return " " * (command.start - self.offset) + self.data[command.start : stop].decode()
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hier_peft.common.lean_text.syntax import COMMENT, mask_code
-from hier_peft.lean.excerpts import column_of
+from hier_peft.lean.excerpts import column_of, past_comment
 from hier_peft.lean.syntax_tree import Node
 
 _GAP = re.compile(rb"[\s;]*")
@@ -105,8 +105,7 @@ def after_step(rule: Rule, step: Node, tactics: str) -> Change:
         return Change(rule, step, step.stop, step.stop, f" <;> {tactics}")
     if not ("\n" in sequence.text or starts_line(sequence) or "\n" in tactics):
         return Change(rule, step, step.stop, step.stop, f"; {tactics}")
-    rest_of_line = step.data[step.stop :].partition(b"\n")[0]
-    end = step.stop + (len(rest_of_line) if rest_of_line.lstrip().startswith(b"--") else 0)
+    end = past_comment(step.data, step.stop)
     return Change(rule, step, end, end, f"\n{tactics}".replace("\n", _line_break(sequence)), follows_node=True)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from hier_peft.lean.excerpts import column_of
+from hier_peft.lean.excerpts import column_of, past_comment
 from hier_peft.lean.syntax_tree import SEQUENCE, TACTIC, Node
 from hier_peft.proving.search.drafts.changes import Change, Rule, after_step, in_place_of, is_aligned, rewritten
 from hier_peft.proving.search.drafts.draft import Draft
@@ -104,8 +104,6 @@ def _missing_arm(draft: Draft) -> Change | None:
     arms = [one for one in draft.failing.walk(enters=()) if one.kind == "inductionAlt"]
     if not (missing and arms):
         return None
-    end = arms[-1].stop
-    rest_of_line = draft.data[end:].partition(b"\n")[0]
-    end += len(rest_of_line) if rest_of_line.lstrip().startswith(b"--") else 0
+    end = past_comment(draft.data, arms[-1].stop)
     text = f"\n{' ' * column_of(draft.data, arms[0].start)}| {missing[1]} => sorry"
     return Change(Rule("add the arm {}", missing[1]), draft.failing, end, end, text, is_called_for=True)

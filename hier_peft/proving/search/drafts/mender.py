@@ -146,10 +146,10 @@ class Mender:
                 break
             further = self._take(draft, change)
             if further and not (steps_passed or further.works):
-                seconds: list[_Tried] = []
+                second_tries: list[_Tried] = []
                 first, changes = further, self._proposals(further).at_the_error()
-                further = self._by_one_of(first, changes, deadline, seconds) or self._by_two(
-                    first, [one for one in seconds if one.change.is_called_for], deadline
+                further = self._by_one_of(first, changes, deadline, second_tries) or self._by_two(
+                    first, [one for one in second_tries if one.change.is_called_for], deadline
                 )
             if further:
                 return further

@@ -82,7 +82,7 @@ def with_lemmas(tactic: Node, lemmas: Iterable[str]) -> Iterator[Change]:
 
 
 def turned_round(tactic: Node, position: int) -> Iterator[Change]:
-    """The rewriting rule at a position, in the other direction or with its arguments left to Lean."""
+    """The rewriting rule at a position, in the other direction."""
     for rule in (one for one in tactic.walk(enters=()) if one.kind in ("rwRule", "simpLemma")):
         if rule.start <= position < rule.stop:
             turned = rule.text.removeprefix("←").lstrip() if rule.text.startswith("←") else f"← {rule.text}"
