@@ -14,6 +14,7 @@ COLUMNS_BY_ROLE = {
     "steps": ("traced_tactics",),
     "transitions": ("translations", "transitions"),
     "problems": ("problems",),
+    "proof_trees": ("theorems",),
     "state": ("state_before", "state", "tactic_state", "proof_state", "goal", "goals"),
     "tactic": ("tactic", "next_tactic", "step", "proof_step"),
     "theorem": ("full_name", "theorem_name", "theorem", "decl_id", "decl", "name", "problem_id", "id", "theory"),
@@ -58,6 +59,7 @@ _LAYOUTS = (
     ("PISA theories", ("transitions",), ()),
     ("PISA problems", ("problems",), ()),
     ("LLMSTEP text", ("text",), ()),
+    ("LeanTree files", ("proof_trees",), ()),
 )
 # In steps from `hier-peft extract`, these give each step its place in the proof.
 _OUR_OWN_COLUMNS = {"format_version", "file", "line", "block", "position", "proof", "rows"}

@@ -9,7 +9,7 @@ from hier_peft.common.errors import HierPeftError
 from hier_peft.common.lean_text.syntax import COMMENT, mask
 from hier_peft.common.terminal import printable
 from hier_peft.common.user_files.opening import DataSource, open_source
-from hier_peft.common.user_files.report import BadRow, Report
+from hier_peft.common.user_files.report import BadRow, LeftOut, Report
 from hier_peft.data.held_out import is_held_out
 from hier_peft.data.layouts import Columns, Fields, Layout
 from hier_peft.data.prompts.examples import MAX_EXAMPLE_CHARACTERS, Example
@@ -85,7 +85,10 @@ def _items(fields: Fields, layout: Layout, report: Report, convert: Convert) -> 
         return [fault]
     if not items:
         report.leave_out("theorem with no tactics")
-    return items
+    for item in items:
+        if isinstance(item, LeftOut):
+            report.leave_out(str(item))
+    return [item for item in items if not isinstance(item, LeftOut)]
 
 
 def _usable(examples: Iterator[Placed], reader: RowReader) -> Iterator[Placed]:

@@ -22,11 +22,13 @@ from hier_peft.data.prompts.answers import code_in_answer, statement_in_prompt
 from hier_peft.data.prompts.background import as_entry
 from hier_peft.data.prompts.context import context_from_text
 from hier_peft.data.prompts.examples import REASONING_KEYS, Example, ProofContext
+from hier_peft.data.proof_trees import steps_in_trees
 
 _ROLE_ALIASES = {"human": "user", "gpt": "assistant"}
 _PREMISE_MARK = re.compile(r"<a>([^<>\s]++)</a>")
 _END_TOKEN = "<|endoftext|>"
 _PRINTED_GOAL_KEYS = ("pp", "ppgoal", "goalstate", "pretty")
+_SUGGESTED = (("state", "tactic"), ("statement",), ("statement", "proof"), ("prompt", "completion"))
 _STEP_KEYS = {"statebefore": "state_before", "tactic": "tactic"}
 
 
@@ -36,7 +38,7 @@ def examples_of(fields: Fields, layout: Layout) -> Iterator[Example | BadRow]:
         raise BadRow(
             f"its columns {list(fields.row)!r:.300} fit no known layout. It needs a state and a tactic, a statement "
             "and a proof, a prompt and a completion, or messages; name yours, perhaps as in "
-            + suggested_columns(fields, [("state", "tactic"), ("statement", "proof"), ("prompt", "completion")])
+            + suggested_columns(fields, _SUGGESTED)
         )
     return _BY_MAIN_ROLE[layout.main_role](fields)
 
@@ -272,6 +274,7 @@ _BY_MAIN_ROLE: dict[str, Callable[[Fields], Iterator[Example | BadRow]]] = {
     "steps": _traced_steps,
     "transitions": extracted_steps,
     "problems": steps_by_problem,
+    "proof_trees": steps_in_trees,
     "state": _step,
     "messages": _chat,
     "prompt": _completion,

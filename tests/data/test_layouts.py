@@ -72,6 +72,19 @@ def test_the_columns_that_an_error_suggests_do(row, columns):
     assert [example.target.strip() for example in read_examples([row], columns=columns)] == ["simp"]
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"prop_loc": "Lists/Facts.lean:4", "deps": "import Std"},
+        {"proof_url": "https://example.org/p", "proof_line": "12", "commit": "45f65c8b"},
+        {"proof_files": [["Facts.lean", 4]]},
+    ],
+)
+def test_no_column_that_says_where_a_theorem_is_from_is_suggested_as_its_proof(others):
+    with pytest.raises(HierPeftError, match=r"--columns statement=prop_defn\."):
+        list(read_examples([{"full_name": "t", "prop_defn": "theorem t : p := by sorry", **others}]))
+
+
 def test_pisas_files_give_the_steps_inside_proofs_by_lemma():
     state = "proof (prove)\ngoal (1 subgoal):\n 1. {}".format
     first = [["", 'lemma a:\n  "P"', 0, ""], [state("P"), "(* easy *)", 1, ""], [state("P"), "by simp", 1, ""]]

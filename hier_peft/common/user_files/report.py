@@ -16,6 +16,10 @@ class BadRow(Exception):
     """A row that cannot be read. It says why; whoever knows the file and the row adds them."""
 
 
+class LeftOut(BadRow):
+    """A part of a row that is as it should be, but has nothing to train on. It is counted under this reason."""
+
+
 @dataclass
 class Report:
     source: str = ""

@@ -14,7 +14,7 @@ from hier_peft.data.row_examples import as_whole_proof, examples_of
 
 Prompt = str | list[dict[str, str]]
 """As TRL takes it."""
-_OF_STEPS = ("steps", "transitions", "problems", "state")
+_OF_STEPS = ("steps", "transitions", "problems", "proof_trees", "state")
 _STAND_IN = "stand-in answer"
 
 
