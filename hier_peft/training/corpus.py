@@ -14,7 +14,7 @@ from hier_peft.common.errors import HierPeftError, require_counts
 from hier_peft.common.levels import AUTO
 from hier_peft.common.terminal import warn
 from hier_peft.common.user_files.archives import is_archive
-from hier_peft.common.user_files.download import is_url
+from hier_peft.common.user_files.download import is_url, without_secrets
 from hier_peft.common.user_files.files import is_data_file
 from hier_peft.common.user_files.folders import evaluation_split
 from hier_peft.common.user_files.opening import first_columns
@@ -66,7 +66,7 @@ def fit_splits(settings: LayeredSettings) -> None:
 
 def _is_plain_file(source: str) -> bool:
     if is_url(source):
-        return is_data_file(source.partition("?")[0])
+        return is_data_file(without_secrets(source))
     return Path(source).is_file() and not is_archive(Path(source))
 
 
@@ -182,7 +182,7 @@ def fit_tagger(
 
 
 def _public_name(source: str) -> str:
-    return source if is_hub_name(source) else Path(source.partition("?")[0]).name
+    return source if is_hub_name(source) else Path(without_secrets(source)).name
 
 
 def _joined(parts: list[Prepared]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from hier_peft.common.errors import HierPeftError, MissingLibraryError, import_extra
 from hier_peft.common.user_files.archives import is_archive, open_archive
-from hier_peft.common.user_files.download import download, is_url
+from hier_peft.common.user_files.download import download, is_url, without_secrets
 from hier_peft.common.user_files.files import DATA_SUFFIXES, Opener, Row, file_rows
 from hier_peft.common.user_files.folders import FileChoice, choose_files, is_split_name, listed, name_words, same_split
 from hier_peft.common.user_files.report import OTHER_SPLIT, Report
@@ -40,7 +40,7 @@ def open_source(source: Any, split: str | None) -> DataSource:
     if not str(source):
         raise HierPeftError("The data's path is empty. Name a file, a folder or a data set on the hub.")
     if is_url(str(source)):
-        return replace(open_source(download(str(source)), split), name=str(source).partition("?")[0])
+        return replace(open_source(download(str(source)), split), name=without_secrets(str(source)))
     path = Path(source).expanduser()
     try:
         if path.is_dir():

@@ -9,7 +9,7 @@ from typing import Annotated
 from hier_peft.common.files import NamesPath, PathLike, as_name, as_path
 from hier_peft.common.settings import Count, Option, job
 from hier_peft.common.terminal import note
-from hier_peft.common.user_files.download import local_source
+from hier_peft.common.user_files.download import local_source, without_secrets
 from hier_peft.common.user_files.report import Report
 from hier_peft.lean import find_toolchain
 from hier_peft.lean.extraction.settings import TheoremRowOptions
@@ -91,7 +91,7 @@ def prove_all(settings: ProveAllSettings) -> SearchOutcome:
     ]
     rank, report, outcome = Rank.from_environment(), Report(), SearchOutcome(as_path(settings.output), [], [])
     given = as_name(theorems) if isinstance(theorems, str | os.PathLike) else theorems
-    location = given.partition("?")[0] if isinstance(given, str) else ""  # A URL's query may hold a key.
+    location = without_secrets(given) if isinstance(given, str) else ""
     given = local_source(given, settings.trust_remote_code) if isinstance(given, str) else given
     toolchain = find_toolchain(settings.project or project_of(given))
     with LeanPool(toolchain, settings, trust_remote_code=settings.trust_remote_code) as pool:

@@ -1,4 +1,5 @@
 import runpy
+import traceback
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -23,7 +24,7 @@ def flaky(starts, bytes_a_request, takes_ranges=True):
             start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if takes_ranges else 0
             starts.append(start)
             sent = CONTENT[start:][: bytes_a_request(len(starts))]
-            self.reply(206 if start else 200, sent, Content_Length=len(CONTENT) - start)
+            self.reply(206 if start else 200, sent, Content_Length=len(CONTENT) - start, ETag='"1"')
 
     return Handler
 
@@ -74,12 +75,43 @@ def test_a_part_that_the_server_cannot_continue_is_dropped():
         def do_GET(self):
             ranges.append(self.headers["Range"])
             if len(ranges) == 1:
-                return self.reply(200, CONTENT[:1000], Content_Length=len(CONTENT))
+                return self.reply(200, CONTENT[:1000], Content_Length=len(CONTENT), ETag='"1"')
             self.reply(*((416, b"") if ranges[-1] else (200, b"shorter")))
 
     with serving(Handler) as address:
         assert downloading.download(f"{address}/data").read_bytes() == b"shorter"
     assert ranges == [None, "bytes=1000-", None]
+
+
+@pytest.mark.parametrize("header", ["ETag", "Last_Modified", "Unrelated"])
+@pytest.mark.parametrize("heeds_if_range", [True, False])
+def test_a_file_that_changes_between_two_tries_is_not_joined_to_its_old_start(header, heeds_if_range):
+    new, requests = CONTENT[::-1], []
+
+    class Handler(QuietHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            if len(requests) == 1:
+                return self.reply(200, CONTENT[:1000], Content_Length=len(CONTENT), **{header: "old"})
+            is_outdated = heeds_if_range and self.headers["If-Range"] == "old"
+            start = 0 if is_outdated else int(self.headers.get("Range", "bytes=0-")[6:-1])
+            self.reply(206 if start else 200, new[start:], **{header: "new"})
+
+    with serving(Handler) as address:
+        assert downloading.download(f"{address}/data").read_bytes() == new
+
+
+@pytest.mark.parametrize("path", ["data.jsonl?key=SECRET", "moved", "page?key=SECRET", "data.jsonl#SECRET"])
+def test_no_error_shows_a_key_or_a_password(path):
+    class Handler(QuietHandler):
+        def do_GET(self):
+            if self.path == "/moved":
+                return self.reply(302, Location="/stored?signature=SECRET")
+            self.reply(200 if self.path.startswith("/page") else 403, b"<html>", Content_Type="text/html")
+
+    with serving(Handler) as address, pytest.raises(HierPeftError, match="could not be downloaded") as raised:
+        downloading.download(f"{address.replace('//', '//user:SECRET@')}/{path}")
+    assert "SECRET" not in "".join(traceback.format_exception(raised.type, raised.value, None))
 
 
 @pytest.mark.parametrize("first", range(4))
