@@ -141,15 +141,16 @@ def merge_adapter(
         raise HierPeftError(f"{adapter} is a whole model already, not an adapter.")
     prover = load_prover(adapter, check_precision=False, **options)
     model: Any = prover.model
-    if model.active_peft_config.is_prompt_learning:
+    if model.active_peft_config.is_prompt_learning or model.active_peft_config.is_adaption_prompt:
         raise HierPeftError(f"{adapter} learnt a prompt and changes no weights, so it cannot be merged.")
     if getattr(model.get_base_model(), "is_quantized", False):
         # Merging into 4-bit weights would round most of the adapter away.
         model = saved.with_adapter(model.unload().dequantize())
     try:
         model = merged(model)
-    except ValueError as error:
-        raise HierPeftError(f"{adapter} cannot be merged: {error}") from error
+    except (ValueError, RuntimeError, AttributeError) as error:  # PEFT's methods differ in how they refuse.
+        cause = str(error) or "PEFT has no way to merge its kind of adapter."
+        raise HierPeftError(f"{adapter} cannot be merged: {cause}") from error
     with writing(output):
         output.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output) as scratch:

@@ -6,10 +6,18 @@ import random
 
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
+from peft import (
+    AdaptionPromptConfig,
+    AutoPeftModelForCausalLM,
+    LoraConfig,
+    PeftModel,
+    PolyConfig,
+    PromptTuningConfig,
+    get_peft_model,
+)
 from transformers import AutoModelForCausalLM
 
-from hier_peft import add_hierarchy_loss, load_prover, merge_adapter
+from hier_peft import HierPeftError, add_hierarchy_loss, load_prover, merge_adapter
 from hier_peft.cli import main
 from tests.regularizer.setups import ROWS, make_trainer
 from tests.tiny import VOCABULARY, make_model, make_tokenizer
@@ -68,6 +76,29 @@ def test_trained_loaded_stock_and_merged_models_give_the_same_logits(tmp_path, s
             torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
     if choices[0] == "none":
         assert merged.config.tie_word_embeddings == choices[1]
+
+
+@pytest.mark.filterwarnings("ignore::peft.PeftWarning")
+@pytest.mark.parametrize(
+    "config",
+    [
+        LoraConfig(target_modules=["q_proj"], lora_bias=True),
+        LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], alora_invocation_tokens=[1, 2]),
+        AdaptionPromptConfig(task_type="CAUSAL_LM", adapter_len=2, adapter_layers=1),
+        PolyConfig(target_modules=["q_proj"]),
+        PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2),
+    ],
+    ids=["a bias", "activated", "adaption prompt", "poly", "prompt"],
+)
+def test_an_adapter_that_cannot_be_merged_gets_one_line(tmp_path, config):
+    make_model().save_pretrained(tmp_path / "base")
+    make_tokenizer().save_pretrained(tmp_path / "base")
+    base = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    get_peft_model(base, config).save_pretrained(tmp_path / "adapter")
+    with pytest.raises(HierPeftError, match=r"cannot be merged(\.|: \w)") as raised:
+        merge_adapter(tmp_path / "adapter", tmp_path / "merged")
+    assert "\n" not in str(raised.value)
+    assert not (tmp_path / "merged").exists()
 
 
 def test_the_merge_command(tmp_path, capsys):
