@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from hier_peft.proving.agents.server import serve_mcp as serve_mcp
     from hier_peft.proving.checking.job import check as check
     from hier_peft.proving.checking.reward import LeanReward as LeanReward
+    from hier_peft.proving.checking.verdict import Verdict as Verdict
     from hier_peft.proving.filling.job import fill as fill
     from hier_peft.proving.repairing.job import repair as repair
     from hier_peft.proving.runs.all_theorems import prove_all as prove_all

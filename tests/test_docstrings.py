@@ -23,7 +23,7 @@ from tests.serving import hub_handler, serving
 from tests.tiny import make_model
 
 THEOREMS = "".join(f"theorem mine{n} (a : Nat) : a < a + {n} := by omega\n" for n in range(1, 40))
-NEED_LEAN = ("extract", "fill", "repair", "prove", "prove_all", "check", "LeanReward", "compare_sources")
+NEED_LEAN = ("extract", "fill", "repair", "prove", "prove_all", "check", "LeanReward", "verdicts", "compare_sources")
 
 
 def examples():

@@ -24,10 +24,14 @@ class Backlog(Generic[Worker, Job]):
         worth_loading: int = 1,
     ) -> None:
         self._groups: dict[Hashable, deque[Job]] = {}
-        for job in jobs:
-            self._groups.setdefault(needs(job), deque()).append(job)
-        self._loaded, self._worth_loading = loaded, worth_loading
+        self._needs, self._loaded, self._worth_loading = needs, loaded, worth_loading
         self._lock = threading.Lock()
+        self.add(jobs)
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        with self._lock:
+            for job in jobs:
+                self._groups.setdefault(self._needs(job), deque()).append(job)
 
     def take(self, worker: Worker) -> Job | None:
         """None once there is nothing more for this worker to do."""

@@ -15,7 +15,7 @@ PROGRAM = Path(__file__).parent / "program"
 # Each imports only from those before it.
 _PARTS = (
     *("Goals", "Basic", "Source", "Declaration", "Last", "Refusals", "Allowed", "Kernel", "Gate", "Step", "Pose"),
-    *("Compare", "Repeats", "Readings", "Answer", "Outline", "Record", "Holes", "Parts", "Resting", "Fill"),
+    *("Compare", "Repeats", "Site", "Readings", "Answer", "Outline", "Record", "Holes", "Parts", "Resting", "Fill"),
     *("Facts", "Relevance", "Fits", "Values", "Refute", "Tree", "Draft", "Names", "Mend", "Surroundings"),
 )
 MODULES = (*(f"HierPeft/{part}" for part in _PARTS), "Main")

@@ -80,11 +80,25 @@ class FailureKind(StrEnum):
 
 
 @dataclass(frozen=True)
+class Site:
+    """A stretch of `code`, counted as in Lean's messages, and the goals that are open there."""
+
+    code: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    goals: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Failure:
     """A tactic or a proof that did not work. Every state is still usable. In an `if`, it is false."""
 
     kind: FailureKind
     message: str
+    site: Site | None = field(default=None, compare=False, repr=False)
+    """For a final check: where its first error is, or else its first `sorry`."""
 
     def __bool__(self) -> bool:
         return False

@@ -18,7 +18,7 @@ import psutil
 from hier_peft.lean.build import build_program
 from hier_peft.lean.deadline import TOO_LATE
 from hier_peft.lean.memory import private_megabytes
-from hier_peft.lean.results import Failure, FailureKind
+from hier_peft.lean.results import Failure, FailureKind, Site
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.toolchain.processes import ProcessGroup
 from hier_peft.lean.work import Work
@@ -39,14 +39,14 @@ Reply = dict[str, Any]
 class RequestError(Exception):
     """A request failed. The worker may have ended with it: see `Worker.has_ended`."""
 
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: str, message: str, site: Site | None = None) -> None:
         if len(message) > MAX_MESSAGE_CHARS:
             message = message[:MAX_MESSAGE_CHARS] + " […]"
         super().__init__(message)
-        self.kind = kind
+        self.kind, self.site = kind, site
 
     def as_failure(self) -> Failure:
-        return Failure(FailureKind(self.kind), str(self))
+        return Failure(FailureKind(self.kind), str(self), self.site)
 
 
 class Worker:
@@ -136,7 +136,8 @@ class Worker:
             self.free(handle)
             raise self._timed_out(timeout)
         if "failure" in reply:
-            raise RequestError(reply["failure"], reply["message"])
+            site = reply.get("site") and Site(**reply["site"] | {"goals": tuple(reply["site"]["goals"])})
+            raise RequestError(reply["failure"], reply["message"], site)
         return handle, reply
 
     def _exchange(self, handle: int, unsent: bytes, timeout: float, work: Work) -> tuple[bytearray, bool]:

@@ -15,6 +15,11 @@ def turn(role: str, content: str, reasoning: str = "") -> dict[str, str]:
     return message
 
 
+def opens_reasoning(prompt: object) -> bool:
+    """Whether the prompt is text that has begun the model's reasoning for it, as some chat templates do."""
+    return isinstance(prompt, str) and prompt.rstrip().endswith(THINK)
+
+
 def _render_chat(tokenizer: Any, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
     from jinja2 import TemplateError
 
@@ -42,7 +47,7 @@ def chat_completion(tokenizer: Any, messages: list[dict[str, str]], answer: str,
     prompt = chat_prompt(tokenizer, messages)
     whole = _render_chat(tokenizer, [*messages, turn("assistant", answer, reasoning)], add_generation_prompt=False)
     thought, _, said = answer.rpartition(END_OF_THINK)
-    is_thinking = prompt.rstrip().endswith(THINK)
+    is_thinking = opens_reasoning(prompt)
     if whole.startswith(prompt):
         written = whole[len(prompt) :].rstrip()
         is_whole = all(part.strip() in written for part in (reasoning, thought.replace(THINK, "")))

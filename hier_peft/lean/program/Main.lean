@@ -183,7 +183,7 @@ def main (arguments : List String) : IO UInt32 := do
       store.modify fun s => { s with places := s.places.erase freed, states := s.states.erase freed, pauses := s.pauses.erase freed }
     let reply := match ← (answer store id request cancel).run.toBaseIO with
       | .ok (.ok reply) => reply
-      | .ok (.error { kind, message }) => json% { failure: $kind, message: $message }
+      | .ok (.error { kind, message, site }) => json% { failure: $kind, message: $message, site: $site }
       | .error error => json% { failure: "error", message: $(toString error) }
     replies.putStrLn reply.compress
     replies.flush

@@ -17,8 +17,9 @@ from hier_peft.common.user_files.opening import Data
 from hier_peft.common.user_files.report import Report
 from hier_peft.lean.extraction.settings import TheoremRowOptions
 from hier_peft.lean.toolchain.projects import project_around
-from hier_peft.proving.checking.judge import Judge, JudgeOptions, Verdict
+from hier_peft.proving.checking.judge import Judge, JudgeOptions
 from hier_peft.proving.checking.rows import Attempt, read_attempts
+from hier_peft.proving.checking.verdict import Verdict
 from hier_peft.proving.runs.folder import RunFolder
 from hier_peft.proving.runs.problems import Problem, digests_of
 from hier_peft.proving.runs.results import ANSWERS, read_answers, read_manifest
@@ -85,7 +86,7 @@ def check(settings: CheckSettings) -> Checked:
 
             def record(index: int, verdict: Verdict) -> None:
                 name, number, _ = pending[index]
-                result = Result(name, bool(verdict.proof), list(verdict.proof), *verdict[1:], attempt=number)
+                result = Result(name, verdict.proved, list(verdict.proof), verdict.failure, verdict.message, number)
                 folder.journal.add(_row(result))
                 done[name, number] = result
                 advance()

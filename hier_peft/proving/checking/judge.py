@@ -1,26 +1,25 @@
 """Verdicts on whole answers, from Lean processes that stay warm between calls."""
 
-import contextlib
+import threading
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import as_completed
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Annotated, Any
 
-from hier_peft.common.errors import HierPeftError
-from hier_peft.common.files import PathLike, digest
+from hier_peft.common.files import PathLike, as_path, digest
 from hier_peft.common.settings import Option, Positive
-from hier_peft.data.prompts.answers import with_first_line_aligned
-from hier_peft.lean import Failure, Lean, Proved, Statement, TheoremError, find_toolchain
+from hier_peft.lean import Lean, Toolchain, find_toolchain
+from hier_peft.lean.dispatcher import Dispatcher
 from hier_peft.lean.pool import LeanPool, PoolOptions
-from hier_peft.lean.results import CUT, FailureKind
 from hier_peft.lean.theorems import imports_of
-from hier_peft.proving.search.result import UNPOSED, Ending
+from hier_peft.proving.checking.verdict import Answer, Verdict, verdict_in_new_process, verdict_on
 
 _REMEMBERED = 20_000
 _ANSWERS_WORTH_A_START = 8
 """A process can import only once. It is started again to help with other imports only if so many answers wait."""
-_TRIES_ALONE = 2
-_MISREAD = (FailureKind.SYNTAX, FailureKind.ERROR)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,132 +29,94 @@ class JudgeOptions(PoolOptions):
     trust_remote_code: Annotated[bool, Option("Let headers and statements run code. An answer never may.")] = False
 
 
-class Answer(NamedTuple):
-    theorem: Statement
-    code: tuple[str, ...]
-    """What `code_in_answer` gives."""
-    is_cut: bool = False
-    """Whether it stopped at its limit of tokens, and so is no proof whatever it holds."""
+class _KnownVerdicts:
+    """The latest ones. A statement that cannot be posed has one verdict for all its answers."""
 
+    def __init__(self) -> None:
+        self._verdicts: OrderedDict[str, Verdict] = OrderedDict()
+        self._lock = threading.Lock()
 
-class Verdict(NamedTuple):
-    """Either the steps of the proof; or the kind of failure, and why."""
+    def get(self, answer: Answer) -> Verdict | None:
+        keys = _key(answer), digest(answer.theorem.text())
+        with self._lock:
+            return next((self._verdicts[key] for key in keys if key in self._verdicts), None)
 
-    proof: tuple[str, ...] = ()
-    failure: str | None = None
-    message: str | None = None
-
-    @property
-    def is_unposed(self) -> bool:
-        return self.failure in UNPOSED
+    def add(self, answer: Answer, verdict: Verdict) -> None:
+        key = digest(answer.theorem.text()) if verdict.is_unposed else _key(answer)
+        with self._lock:
+            self._verdicts[key] = verdict
+            self._verdicts.move_to_end(key)
+            if len(self._verdicts) > _REMEMBERED:
+                self._verdicts.popitem(last=False)
 
 
 class Judge:
-    """For one thread at a time. After `close`, or an error, the next call starts new processes."""
+    """Any number of threads may call it at once. A copy or a pickle has the options, and processes of its own."""
 
     def __init__(self, options: JudgeOptions) -> None:
-        self.options, self.toolchain = options, find_toolchain(options.project)
-        self._pool: LeanPool | None = None
-        self._known: OrderedDict[str, Verdict] = OrderedDict()
+        # A copy may be in a process with another working folder.
+        self.options = replace(options, project=options.project and as_path(options.project).absolute())
+        self._known, self._lock = _KnownVerdicts(), threading.Lock()
+        self._dispatcher: Dispatcher | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.options,)
+
+    @cached_property
+    def toolchain(self) -> Toolchain:
+        return find_toolchain(self.options.project)
 
     def judge(self, answers: Sequence[Answer], on_verdict: Callable[[int, Verdict], object]) -> None:
         """`on_verdict` gets each answer's index, in any order. Raises if the machine keeps one from being judged."""
         places: dict[str, list[int]] = {}
-        for index, (theorem, code, is_cut) in enumerate(answers):
-            places.setdefault(digest(theorem.text(), () if is_cut else code), []).append(index)
-
-        def report(key: str, verdict: Verdict) -> None:
-            self._known[key] = verdict
-            self._known.move_to_end(key)
-            if len(self._known) > _REMEMBERED:
-                self._known.popitem(last=False)
-            for index in places.pop(key):
+        for index, answer in enumerate(answers):
+            if (verdict := self._known.get(answer)) is None:
+                places.setdefault(_key(answer), []).append(index)
+            else:
                 on_verdict(index, verdict)
-
-        for key in [key for key in places if key in self._known]:
-            report(key, self._known[key])
+        # Neighbours then share their header and statement.
+        groups = sorted(places.values(), key=lambda indices: answers[indices[0]].theorem.text())
+        dispatcher = self._open_dispatcher()
+        judge_one = partial(_judge_one, self.options, self._known, dispatcher)
+        new = (answers[indices[0]] for indices in groups)
+        futures = dispatcher.submit((imports_of(one.theorem.text()), partial(judge_one, one)) for one in new)
+        places_of = dict(zip(futures, groups, strict=True))
         try:
-            self._judge_new({key: answers[indices[0]] for key, indices in places.items()}, report)
-        except BaseException:
-            self.close()
-            raise
+            for future in as_completed(futures):
+                for index in places_of[future]:
+                    on_verdict(index, future.result())
+        finally:
+            for future in futures:
+                future.cancel()
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.close()
-        self._pool = None
+        """A call that another thread is making fails. A later one starts new processes."""
+        if self._dispatcher is not None:
+            self._dispatcher.close()
 
-    def _judge_new(self, answers: dict[str, Answer], report: Callable[[str, Verdict], None]) -> None:
-        if self._pool is None:
-            self._pool = LeanPool(self.toolchain, self.options, trust_remote_code=self.options.trust_remote_code)
-        disturbed: list[str] = []
-        unposed: dict[Statement, Verdict | None] = {}
+    def _open_dispatcher(self) -> Dispatcher:
+        with self._lock:
+            if self._dispatcher is None or not self._dispatcher.is_open:
+                pool = LeanPool(self.toolchain, self.options, trust_remote_code=self.options.trust_remote_code)
+                self._dispatcher = Dispatcher(pool, _ANSWERS_WORTH_A_START)
+                weakref.finalize(self, self._dispatcher.close)
+            return self._dispatcher
 
-        texts = {key: answer.theorem.text() for key, answer in answers.items()}
-        # Neighbours then share their header and statement.
-        keys = sorted(answers, key=texts.__getitem__)
-        backlog = self._pool.backlog(keys, lambda key: imports_of(texts[key]), _ANSWERS_WORTH_A_START)
 
-        def judge(lean: Lean) -> Iterator[tuple[str, Verdict | None]]:
-            while key := backlog.take(lean):
-                lean.machine_faults.clear()
-                verdict = self._verdict(answers[key], lean, unposed)
-                yield key, None if lean.machine_faults else verdict
+def _key(answer: Answer) -> str:
+    return digest(answer.theorem.text(), () if answer.is_cut else answer.code)
 
-        def take(outcome: tuple[str, Verdict | None]) -> None:
-            key, verdict = outcome
-            if verdict is None:
-                disturbed.append(key)
-            else:
-                report(key, verdict)
 
-        self._pool.run(judge, take)
-        for key in disturbed:
-            report(key, self._verdict_alone(answers[key]))
-
-    def _verdict(self, answer: Answer, lean: Lean, unposed: dict[Statement, Verdict | None]) -> Verdict:
-        """`unposed` keeps, for each statement that has been posed, the verdict on all its answers if that failed."""
-        theorem = answer.theorem
-        if known := unposed.get(theorem):
-            return known
-        try:
-            outcome = CUT if answer.is_cut else self._check(theorem, answer.code, lean)
-            if isinstance(outcome, Failure) and theorem not in unposed and (lean.pid or answer.is_cut):
-                lean.pose(theorem)  # The fault may be the statement's.
-                unposed[theorem] = None
-        except TheoremError as error:
-            verdict = Verdict((), Ending.of(error).value, str(error).removeprefix(f"{theorem.name}: "))
-            if not lean.machine_faults:
-                unposed[theorem] = verdict
-            return verdict
-        finally:
-            lean.release(theorem)
-        if isinstance(outcome, Failure):
-            return Verdict((), outcome.kind.value, outcome.message)
-        return Verdict(outcome.tactics)
-
-    def _check(self, theorem: Statement, code: tuple[str, ...], lean: Lean) -> Proved | Failure:
-        lean.prepare(theorem, "".join(code))
-        outcome = lean.check_answer(theorem, code, self.options.timeout)
-        if isinstance(outcome, Failure) and outcome.kind in _MISREAD and (aligned := with_first_line_aligned(code[-1])):
-            return lean.check_answer(theorem, (*code[:-1], aligned), self.options.timeout) or outcome
-        return outcome
-
-    def _verdict_alone(self, answer: Answer) -> Verdict:
-        """In a new process, while no other works. If memory then runs out that was free before it, it is to blame."""
-        assert self._pool is not None
-        for _ in range(_TRIES_ALONE):
-            lean = self._pool.leans[0]
-            lean.close()
-            lean.machine_faults.clear()
-            with contextlib.suppress(TheoremError):
-                lean.pose(answer.theorem)
-            has_room = not lean.machine_faults and lean.memory_mb() < self.options.memory_limit / 2
-            verdict = self._verdict(answer, lean, {})
-            is_greedy = verdict.failure == FailureKind.MEMORY or "out of memory" in str(verdict.message)
-            if not lean.machine_faults or (has_room and is_greedy):
-                return verdict
-        raise HierPeftError(
-            f"The machine kept an answer to {answer.theorem.name} from being judged: "
-            f"{lean.machine_faults[-1].rstrip('.')}. If memory was short, raise memory_limit or use fewer workers."
-        )
+def _judge_one(
+    options: JudgeOptions, known: _KnownVerdicts, dispatcher: Dispatcher, answer: Answer, lean: Lean
+) -> Verdict:
+    """It has no hold on the `Judge`, whose processes end when it is dropped."""
+    if (verdict := known.get(answer)) is not None:  # It may have come while this answer waited.
+        return verdict
+    verdict = verdict_on(answer, lean, options.timeout)
+    if lean.machine_faults:
+        with dispatcher.alone():
+            verdict = verdict_in_new_process(answer, lean, options.timeout, options.memory_limit)
+    if dispatcher.is_open:
+        known.add(answer, verdict)
+    return verdict

@@ -1,29 +1,25 @@
-"""`LeanReward`: Lean's verdict as the reward of a TRL trainer."""
+"""`LeanReward`: Lean's verdict as the reward of a trainer."""
 
-import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, Self, cast
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
-from hier_peft.common.errors import HierPeftError
 from hier_peft.common.files import PathLike
 from hier_peft.common.terminal import warn
-from hier_peft.common.user_files.report import BadRow, Report
-from hier_peft.data.layouts import Fields, recognise
-from hier_peft.data.prompts.chat import THINK
-from hier_peft.lean import Statement
-from hier_peft.proving.checking.judge import Answer, Judge, JudgeOptions, Verdict
-from hier_peft.proving.checking.rows import CUT_REASON, answer_code
-from hier_peft.proving.runs.problems import ROLES, problem_in
+from hier_peft.proving.checking.columns import answers_in
+from hier_peft.proving.checking.judge import Judge, JudgeOptions
+from hier_peft.proving.checking.verdict import FAILURES, Verdict
 
-_ROLES = {role: ROLES[role] for role in ("theorem", "statement", "header", "finish_reason")}
 _WARNINGS = 10
 
 
 class LeanReward:
-    """A reward function for TRL's `GRPOTrainer`: 1.0 for an answer that Lean accepts, and 0.0 for any other.
+    """A reward function, as TRL's `GRPOTrainer` takes it: 1.0 for an answer that Lean accepts, and 0.0 for any other.
 
-    The rows need the column `formal_statement`, and `header` for imports. An answer that was cut at its limit of
-    tokens gets 0.0. A fault of the machine raises `HierPeftError`, so it never counts as a wrong answer.
+    The rows need the column `formal_statement`, and `header` for imports. A row with no statement gets None. An answer
+    that was cut at its limit of tokens gets 0.0. A fault of the machine raises `HierPeftError`, so it never counts as
+    a wrong answer. Threads may share a reward, and a pickled copy starts Lean processes of its own.
 
     Args:
         workers: The most Lean processes alive. Default: by this rank's share of the cores and memory, 8 at most.
@@ -34,7 +30,7 @@ class LeanReward:
 
     Example:
         >>> with hier_peft.LeanReward(workers=8) as reward:
-        ...     reward(completions=["trivial", "sorry"], formal_statement=["theorem t : True := by"] * 2)
+        ...     reward(completions=["trivial", "sorry"], formal_statement="theorem t : True := by")
         [1.0, 0.0]
     """
 
@@ -50,29 +46,41 @@ class LeanReward:
         self.__name__ = "lean"  # TRL logs a reward under this.
         limits: dict[str, Any] = {"workers": workers, "timeout": timeout, "memory_limit": memory_limit}
         self._judge = Judge(JudgeOptions(project=project, trust_remote_code=trust_remote_code, **limits))
-        self._warned_of: set[str] = set()
-        weakref.finalize(self, self._judge.close)
+        self._judge.toolchain  # noqa: B018 - A missing Lean is reported now, and not after the first sampling.
+        self._warned_of: frozenset[str] = frozenset()
 
-    def __call__(
-        self, prompts: Sequence[Any] | None = None, completions: Sequence[Any] = (), **columns: Any
-    ) -> list[float]:
-        """A completion is text, or a list of chat messages. Each column has a value for each completion."""
-        cut = _cut_by_trainer(columns)
-        columns = {name: values for name, values in columns.items() if isinstance(values, list | tuple)}
-        answers = [self._answer(place, prompts, completions, columns) for place in range(len(completions))]
-        answers = [answer._replace(is_cut=True) if place in cut else answer for place, answer in enumerate(answers)]
-        rewards = [0.0] * len(answers)
+    def __call__(self, prompts: Any = None, completions: Any = None, **columns: Any) -> list[float | None]:
+        """The number for each of the `verdicts`."""
+        verdicts = self.verdicts(prompts, completions, **columns)
+        return [None if verdict is None else float(verdict.proved) for verdict in verdicts]
+
+    def verdicts(self, prompts: Any = None, completions: Any = None, **columns: Any) -> list[Verdict | None]:
+        """Lean's verdict on each completion, or None if its row has no statement.
+
+        Args:
+            prompts: What the model has read. It matters only if it ends by opening the model's reasoning.
+            completions: Each is text, or a list of chat messages.
+            columns: Each is a list or an array with a value for each completion, or one value for all.
+
+        Example:
+            >>> verdict = hier_peft.LeanReward().verdicts(completions="skip", formal_statement="example : True")[0]
+            >>> verdict.failure, verdict.goals
+            ('error', ('⊢ True',))
+        """
+        start, answers = time.perf_counter(), answers_in(prompts, completions, columns)
+        posed = [(place, answer) for place, answer in enumerate(answers) if answer is not None]
+        verdicts: list[Verdict | None] = [None] * len(answers)
 
         def take(index: int, verdict: Verdict) -> None:
-            rewards[index] = float(bool(verdict.proof))
-            name = answers[index].theorem.name
-            if verdict.is_unposed and name not in self._warned_of and len(self._warned_of) < _WARNINGS:
-                self._warned_of.add(name)
-                last = " Further such statements get no warning." if len(self._warned_of) == _WARNINGS else ""
-                warn(f"No answer to {name} can earn a reward, since Lean cannot pose it: {verdict.message}{last}")
+            place, answer = posed[index]
+            verdicts[place] = verdict
+            if verdict.is_unposed:
+                self._warn_of(answer.theorem.name, verdict)
 
-        self._judge.judge(answers, take)
-        return rewards
+        self._judge.judge([answer for _, answer in posed], take)
+        if callable(log_metric := columns.get("log_metric")) and verdicts:
+            self._log(log_metric, verdicts, time.perf_counter() - start)
+        return verdicts
 
     def close(self) -> None:
         """End the Lean processes. A later call starts new ones."""
@@ -84,32 +92,15 @@ class LeanReward:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @staticmethod
-    def _answer(
-        place: int, prompts: Sequence[Any] | None, completions: Sequence[Any], columns: Mapping[str, Sequence[Any]]
-    ) -> Answer:
-        row = {name: values[place] for name, values in columns.items() if len(values) == len(completions)}
-        prompt = prompts[place] if prompts else None
-        try:
-            fields = Fields(row, recognise(tuple(row), {}, _ROLES).column_of)
-            if "statement" not in fields.column_of:
-                raise BadRow(f"its row needs the column formal_statement, and has only {list(row)!r:.200}")
-            opening = THINK if isinstance(prompt, str) and prompt.rstrip().endswith(THINK) else ""
-            theorem = cast(Statement, problem_in(fields, None, Report()).theorem)
-            return Answer(
-                theorem, answer_code(completions[place], opening), fields.value("finish_reason") == CUT_REASON
-            )
-        except BadRow as fault:
-            raise HierPeftError(f"LeanReward cannot judge completion {place + 1}: {fault}.") from None
+    def _warn_of(self, name: str, verdict: Verdict) -> None:
+        if name not in self._warned_of and len(self._warned_of) < _WARNINGS:
+            self._warned_of |= {name}
+            last = " Further such statements get no warning." if len(self._warned_of) == _WARNINGS else ""
+            warn(f"No answer to {name} can earn a reward, since Lean cannot pose it: {verdict.message}{last}")
 
-
-def _cut_by_trainer(keywords: Mapping[str, Any]) -> set[int]:
-    """The places of the completions that reached the limit of a TRL trainer without ending."""
-    # TRL gives a reward neither its limit nor a `finish_reason`, but it does give it a method of the trainer.
-    trainer: Any = getattr(keywords.get("log_metric"), "__self__", None)
-    if (limit := getattr(trainer, "max_completion_length", None)) is None:
-        return set()
-    endings = set(getattr(trainer.processing_class, "tokenizer", trainer.processing_class).all_special_ids)
-    return {
-        place for place, ids in enumerate(keywords["completion_ids"]) if len(ids) >= limit and ids[-1] not in endings
-    }
+    def _log(self, log: Callable[[str, float], None], verdicts: Sequence[Verdict | None], seconds: float) -> None:
+        """A share of 0 is logged too, since TRL takes the mean of what it is given, over steps and ranks."""
+        counts = Counter(verdict.failure for verdict in verdicts if verdict is not None)
+        for failure in FAILURES:
+            log(f"{self.__name__}/failures/{failure}", counts[failure] / len(verdicts))
+        log(f"{self.__name__}/seconds", seconds)

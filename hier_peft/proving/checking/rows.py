@@ -14,10 +14,12 @@ from hier_peft.common.user_files.report import BadRow, Report
 from hier_peft.data.column_advice import suggested_columns
 from hier_peft.data.layouts import Fields, describe, fold, parse_columns
 from hier_peft.data.prompts.answers import code_in_answer
+from hier_peft.data.prompts.chat import THINK, opens_reasoning
+from hier_peft.data.prompts.examples import REASONING_KEYS
 from hier_peft.data.rows import RowReader
 from hier_peft.lean.extraction.settings import TheoremRowOptions
 from hier_peft.lean.theorems import Statement, Theorem
-from hier_peft.proving.checking.judge import Answer
+from hier_peft.proving.checking.verdict import Answer
 from hier_peft.proving.runs.problems import ROLES, Problem, for_todays_mathlib, named_apart, problem_in, rewrite_notes
 
 CUT_REASON = "length"
@@ -33,18 +35,21 @@ class Attempt(NamedTuple):
     answer: Answer
 
 
-def answer_code(answer: Any, opening: str = "") -> tuple[str, ...]:
-    """Of text, or of the assistant's last turn among chat messages. `opening` is what the prompt has begun for it."""
+def answer_code(answer: Any, starts_in_reasoning: bool = False) -> tuple[str, ...]:
+    """Of text, or of the assistant's last turn among chat messages."""
     if isinstance(answer, list | Mapping):
         messages = answer if isinstance(answer, list) else [answer]
         if not all(isinstance(message, Mapping) for message in messages):
             raise BadRow(f"an answer should be text or chat messages, but is {describe(answer)}")
         said = [message for message in messages if message.get("role", "assistant") == "assistant"]
         answer = said[-1].get("content") if said else ""
+        if said and any(said[-1].get(key) for key in REASONING_KEYS):
+            starts_in_reasoning = False  # It has been taken out of the content.
         if isinstance(answer, list):
             answer = "".join(part.get("text") or "" for part in answer if isinstance(part, Mapping))
     if not isinstance(answer, str | None):
         raise BadRow(f"an answer should be text or chat messages, but is {describe(answer)}")
+    opening = THINK if starts_in_reasoning else ""
     return tuple(code_in_answer(opening + (answer or ""), may_close_fence=True))
 
 
@@ -65,7 +70,8 @@ def read_attempts(source: Any, options: TheoremRowOptions, report: Report) -> tu
             theorem = cast(Statement, problems.setdefault(problem.theorem, problem).theorem)
             given, reasons = _as_list(read[0].value(role)), _as_list(read[0].value("finish_reason"))
             for one, reason in zip(given, chain(reasons, repeat(None)), strict=False):
-                answers.append(Answer(theorem, _rewritten(answer_code(one), problem), reason == CUT_REASON))
+                code = answer_code(one, opens_reasoning(read[0].value("prompt")))
+                answers.append(Answer(theorem, _rewritten(code, problem), reason == CUT_REASON))
         except BadRow as fault:
             raise HierPeftError(f"{name}, {place}: {fault}.") from None
     if not answers:

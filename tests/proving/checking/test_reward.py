@@ -158,7 +158,8 @@ def test_an_answer_that_hangs_or_eats_memory_gets_0_and_harms_no_other():
     panics = "  have : 2 ^ (2 ^ 32) > 0 := by set_option exponentiation.threshold 99999999999 in decide\n" + RIGHT
     with LeanReward(workers=2, memory_limit=400) as reward:
         assert rewards_of(reward, [RIGHT, *hungry, panics, STEPS]) == [1, 0, 0, 0, 1]
-        assert {verdict.failure for verdict in reward._judge._known.values()} == {None, "memory", "crash"}
+        verdicts = reward.verdicts(completions=[*hungry, panics], formal_statement=SWAP)
+        assert {verdict.failure for verdict in verdicts} == {"memory", "crash"}
 
 
 def test_a_fault_of_the_machine_is_never_a_reward_of_0(reward, monkeypatch):

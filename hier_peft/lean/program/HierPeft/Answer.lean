@@ -29,6 +29,8 @@ structure Running where
   /-- The text of each command that has run. -/
   commands : Array String := #[]
   steps : Array StepSource := #[]
+  /-- Each command that has run, with the state that it left. -/
+  history : Array (Place × Command.State) := #[]
 
 /-- The posed text up to the byte `start`, and then `commands`, is a file with the proof. -/
 def accepted (passed : Passed) (start : Start) (run : Running) (theorem' : Place) : Json :=
@@ -43,23 +45,22 @@ def Question.vet (question : Question) (command : Syntax) : RequestM Unit :=
 
 /-- Nothing after the theorem runs. It may be prose that starts a line, but no more of the proof, and nothing refused. -/
 def Question.checkTail (question : Question) (theorem' : Place) : RequestM Unit := do
-  if let some error := theorem'.next.parseErrors.toList.head? then
-    if (theorem'.input.fileMap.toPosition theorem'.parserAfter.pos).column > theorem'.column then
-      fail "syntax" (← error.data.toString)
+  if (theorem'.input.fileMap.toPosition theorem'.parserAfter.pos).column > theorem'.column then
+    (← theorem'.firstError? "syntax" theorem'.next.parseErrors).forM throw
   for place in if question.isTrusted then #[] else theorem'.following do
     if place.parses && !place.isAtEnd && !isRemark place.command then question.vet place.command
     else refuseCode place.command
 
 def Running.run (run : Running) (place : Place) (cancel : IO.CancelToken) : RequestM Running := do
   let place := { place with state := run.state }
-  let state ← place.elaborate (nameExample place.command) cancel
-  failOnErrors "error" (← place.withLints state.messages cancel)
-  return { run with state, commands := run.commands.push place.text }
+  let state ← place.elaborate (nameExample place.command) cancel (keepsRuns := true)
+  (← place.firstError? "error" (← place.withLints state.messages cancel) state).forM throw
+  return { run with state, commands := run.commands.push place.text, history := run.history.push (place, state) }
 
 /-- A command of the header, which an answer can do without if it does not work here. It is vetted as the answer's own,
 since the answer may have changed what it means. -/
 def Running.runAgain (run : Running) (question : Question) (own : Place) : RequestM Running :=
-  try question.vet own.command; run.run own question.cancel catch _ => pure run
+  try question.vet own.command; return { ← run.run own question.cancel with history := run.history } catch _ => pure run
 
 def statementTokens (command : Syntax) : Array String :=
   tokensOf <| command.rewriteBottomUp fun stx => if isValue stx then .missing else stx
@@ -83,7 +84,7 @@ def Question.checkFile (question : Question) (start : Start) (first : Place) : R
       if runsAgain own (rest ++ [start.place]) then run ← run.runAgain question own
       (done, place) := (rest, read.next run.state)
       continue
-    failOnErrors "syntax" place.parseErrors
+    (← place.firstError? "syntax" place.parseErrors).forM throw
     let command := place.command
     unless isRemark command do
       if run.commands.isEmpty then question.vetFirst command else question.vet command
@@ -94,7 +95,9 @@ def Question.checkFile (question : Question) (start : Start) (first : Place) : R
         | .error difference => reason := difference
         | .ok claim =>
           question.checkTail place
-          let passed ← gate start.place.state.env posed.place.state.env run.state.env #[claim] fun _ => question.isTrusted
+          let history := run.history
+          let passed ← tryCatch (gate start.place.state.env posed.place.state.env run.state.env #[claim] fun _ => question.isTrusted)
+            fun failure => do throw { failure with site := ← siteOfHoles? history }
           return accepted passed start run place
       -- A helper is one step, as a `have` is.
       unless pending.any (sameWords ·.command command) do
@@ -121,7 +124,7 @@ def Question.checkAnswer (question : Question) (statement : String) (texts : Lis
   let piece :: earlier := chosenPiece posed.place.command (← texts.mapM (Piece.read posed.place statement ·))
     | fail "syntax" "the answer has no proof"
   if let some error := piece.notTactics then
-    unless hasSteps piece.first do fail "syntax" error
+    unless hasSteps piece.first do throw error
   let afterHeader : Start := { place := posed.place, done := header }
   let mut first := piece.first
   let mut check := question.checkFile (if piece.goesOn then { afterHeader with done := [] } else afterHeader) first
@@ -135,7 +138,7 @@ def Question.checkAnswer (question : Question) (statement : String) (texts : Lis
   tryCatch check fun failure =>
     -- An unknown tactic parses as a term. The error of the tactic is then the one that helps.
     match failure.kind, piece.notTactics with
-    | "error", some error => fail "syntax" error
+    | "error", some error => throw error
     | _, _ => throw failure
 
 end HierPeft

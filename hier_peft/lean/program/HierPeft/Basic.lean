@@ -4,10 +4,18 @@ open Lean Elab
 
 namespace HierPeft
 
+/-- A stretch of `code`, counted as in Lean's messages, and the goals that are open there. -/
+structure Site where
+  code : String
+  (line column end_line end_column : Nat)
+  goals : Array String
+  deriving ToJson
+
 /-- A request that did not succeed. The client tells failures apart by `kind`. -/
 structure Failure where
   kind : String
   message : String
+  site : Option Site := none
 
 abbrev RequestM := ExceptT Failure IO
 

@@ -1,4 +1,5 @@
 import HierPeft.Repeats
+import HierPeft.Site
 /-!
 The ways to read a model's code blocks as one file of commands. They may be generous, since the gate decides.
 -/
@@ -45,7 +46,7 @@ structure Piece where
   first : Place
   goesOn : Bool
   /-- For a block that goes on: why it is no sequence of tactics, if it is none. -/
-  notTactics : Option String
+  notTactics : Option Failure
 
 def Piece.read (place : Place) (statement text : String) : IO Piece := do
   let first ← place.beforeFile text
@@ -58,8 +59,8 @@ def Piece.read (place : Place) (statement text : String) : IO Piece := do
     return { first := first.afterProse, goesOn := false, notTactics := none }
   let first := (readings.find? hasSteps).getD first
   if asTactics.any hasSteps then return { first, goesOn := true, notTactics := none }
-  let errors ← asTactics.mapM (errorsOf ·.parseErrors)
-  return { first, goesOn := true, notTactics := (errors.findSome? (·[0]?.map (·.2))).getD "the answer has no proof" }
+  let error? ← asTactics.findSomeM? fun reading => reading.firstError? "syntax" reading.parseErrors
+  return { first, goesOn := true, notTactics := error? <|> some { kind := "syntax", message := "the answer has no proof" } }
 
 /-- Only one block's proof is checked, so that an answer is one try: the last that names the theorem, or else the last
 that is a proof or declares something. Returns it with the blocks before it, the nearest first. -/

@@ -83,9 +83,13 @@ def withoutSuggestions (command : Syntax) : Syntax :=
   if (command.find? asks).isNone then command else command.replaceM (m := Id) fun stx =>
     if stx.isQuot then some stx else if asks stx then some (mkNode ``Parser.Tactic.skip #[mkAtomFrom stx "skip"]) else none
 
-def Place.elaborate (place : Place) (command : Syntax) (cancel : IO.CancelToken) : RequestM Command.State := do
-  -- Unlike `elabCommandTopLevel`, this runs no linters.
-  let (_, after) ← place.run (withLogging (Command.elabCommand (withoutSuggestions command))) cancel
+/-- With `keepsRuns`, the state has Lean's record of each tactic's goals. -/
+def Place.elaborate (place : Place) (command : Syntax) (cancel : IO.CancelToken) (keepsRuns := false) :
+    RequestM Command.State := do
+  let (_, after) ← place.run (cancel := cancel) do
+    modify ({ · with infoState := { enabled := keepsRuns } })
+    -- Unlike `elabCommandTopLevel`, this runs no linters.
+    withLogging (Command.elabCommand (withoutSuggestions command))
   return { after with messages := place.parseErrors ++ exceptSorry after.messages }
 
 /-- What `lake build` holds against the command, of which `log` is what was said without the linters.
