@@ -16,19 +16,19 @@ from hier_peft.data import read_examples
 NAMESPACES = ("Int", "List", "Nat", "Option")
 
 
-def main():
-    for number, step in enumerate(read_examples(sys.argv[1])):
+def whole_proofs(steps):
+    for number, step in enumerate(read_examples(steps)):
         namespace, context = step.theorem.partition(".")[0], step.context
         theorem = re.search(r"theorem\s+\S+(?P<signature>.*)", context.declaration, re.DOTALL)
         if theorem and namespace in NAMESPACES and context.proof_so_far == ():
-            row = {
+            yield {
                 "name": step.theorem,
                 "header": f"set_option autoImplicit true\nopen {namespace}\n\n",
                 "formal_statement": f"theorem thm_{number}{theorem['signature']}\n",
                 "formal_proof": textwrap.indent("\n".join(context.rest_of_proof), "  "),
             }
-            print(json.dumps(row))
 
 
 if __name__ == "__main__":
-    main()
+    for row in whole_proofs(sys.argv[1]):
+        print(json.dumps(row))

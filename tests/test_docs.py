@@ -44,3 +44,16 @@ def test_every_command_takes_the_flags_that_the_manual_gives_it():
             parse_settings(words[0], words[1:])
         else:
             known[name].make_context(name, [word.replace("_", "-") if word[:2] == "--" else word for word in words])
+
+
+@pytest.mark.lean
+def test_the_examples_of_the_judge_print_what_they_show(capsys):
+    pages = (ROOT / "docs/reward.md").read_text() + (ROOT / "README.md").read_text()
+    examples = re.findall(r"(?ms)^```python\n(.*?)^```$", pages)
+    shown = []
+    for example in (example for example in examples if "LeanReward" in example and "trl" not in example):
+        exec(example, names := {})
+        names.get("lean", names.get("reward")).close()
+        shown += re.findall(r"(?m)print\(.*\)  # (.*)", example)
+    assert len(shown) == 4
+    assert set(shown) <= set(capsys.readouterr().out.splitlines())

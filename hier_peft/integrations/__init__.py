@@ -1,1 +1,1 @@
-"""Plug-ins for other training frameworks, which make the flow loss a setting in their YAML."""
+"""Plug-ins for other training frameworks, which make the flow loss or the reward one of their settings."""
