@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Search each sorry where it stands, and print a diff. The exit status is 1 if a file or a hole was left out."""
     outcome = hier_peft.fill(**keywords)
-    steps = [f"{outcome.steps:,} steps to train on are in {outcome.output}"] if outcome.steps else []
+    steps = [f"Steps to train on ({outcome.steps:,}) are in {outcome.output}"] if outcome.steps else []
     print_outcome(outcome, describe(outcome, verbose) + steps, as_json, keywords["write"])
     if outcome.errors or (fail_on_open and outcome.count(Status.PROVED) < len(outcome.holes)):
         raise typer.Exit(1)

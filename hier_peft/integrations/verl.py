@@ -47,7 +47,8 @@ def _fields_of(record: Any) -> list[tuple[str, str]]:
 
 
 def _reward_for(given: Mapping[str, Any]) -> LeanReward:
-    settings = {"workers": DEFAULT_WORKERS} | {name: given[name] for name in given if name not in _FOR_REWARD_MODELS}
+    settings = {name: value for name, value in given.items() if name not in _FOR_REWARD_MODELS}
+    settings.setdefault("workers", DEFAULT_WORKERS)
     JudgeOptions.refuse_unknown(settings)
     options = JudgeOptions(**settings)
     with _lock:

@@ -4,7 +4,6 @@ import contextlib
 import re
 import textwrap
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,7 @@ from hier_peft.lean.excerpts import step_text
 from hier_peft.lean.facts import Facts
 from hier_peft.lean.handles import Handles
 from hier_peft.lean.locating import OpenDeclarations, declaration_on_line, last_declaration, open_declarations
+from hier_peft.lean.open_sources import OpenSources, SourceKey
 from hier_peft.lean.process import LeanProcess
 from hier_peft.lean.results import (
     MAX_STATE_CHARS,
@@ -40,7 +40,6 @@ from hier_peft.lean.toolchain.versions import UnsupportedLeanError, require_axio
 from hier_peft.lean.worker import DEFAULT_MEMORY_LIMIT_MB, Reply, RequestError, Worker
 
 MAX_PROOF_CHARS = 100_000
-MAX_OPEN_SOURCES = 64
 
 _COMMUTES = "have : ∀ a b : Nat, a + b = b + a := by intros; "
 _WARM_UPS = {
@@ -87,7 +86,7 @@ class Lean:
         self.machine_faults = self.process.machine_faults
         self._worker: Worker | None = None
         """The one that holds our sources and states."""
-        self._sources: OrderedDict[Statement | str, Source] = OrderedDict()
+        self._sources = OpenSources()
         self._states = Handles(max_states)
 
     def pose(self, theorem: Theorem, block: int = 0) -> ProofState:
@@ -276,8 +275,7 @@ class Lean:
     def unload(self) -> None:
         """Free all that this `Lean` holds in its process, which runs on."""
         self.release_all()
-        while self._sources:
-            self._sources.popitem()[1].close()
+        self._sources.close_all()
 
     def __enter__(self) -> Self:
         return self
@@ -288,7 +286,7 @@ class Lean:
     def worker(self) -> Worker:
         """The running process, for requests that have no method here. It is started if there is none."""
         if (worker := self.process.running(self.toolchain)) is not self._worker:
-            self._sources.clear()
+            self._sources.close_all()
             self._states.free_all()
             self._worker = worker
         return worker
@@ -313,30 +311,18 @@ class Lean:
         # Without this, a statement that uses an unknown `ℕ` would be about any type of that name.
         return module_importing(self.toolchain, imports_of(text)).with_options({"autoImplicit": False})
 
-    def _source(self, key: Statement | str) -> Source:
+    def _source(self, key: SourceKey) -> Source:
         self.worker()
-        if key not in self._sources and not (isinstance(key, Statement) and self._takes_over_header(key)):
-            if isinstance(key, Statement):
-                text, file, module = key.text(), key.name, self.module_for_row(key.text())
-            else:
-                path = self.path_of(key)
-                text, file, module = read_text(path), key, module_of(self.toolchain, path)
-            require_axioms_known(self.toolchain.version, text, file)
-            is_trusted = self.trust_remote_code or not isinstance(key, Statement)
-            self._sources[key] = self.open_text(text, file, module, is_trusted)
-            if len(self._sources) > MAX_OPEN_SOURCES:
-                self._sources.popitem(last=False)[1].close()
-        self._sources.move_to_end(key)
-        return self._sources[key]
+        return self._sources.get_or_open(key, self._open)
 
-    def _takes_over_header(self, new: Statement) -> bool:
-        """Put the statement in the place of one that is open with the same header, which then need not run again."""
-        old = next((key for key in self._sources if isinstance(key, Statement) and key.header == new.header), None)
-        if old is None or not self._sources[old].change_text(new.text(), len(new.opening().encode())):
-            return False
-        self._sources[new] = self._sources.pop(old)
-        self._sources[new].posed = None
-        return True
+    def _open(self, key: SourceKey) -> Source:
+        if isinstance(key, Statement):
+            text, file, module = key.text(), key.name, self.module_for_row(key.text())
+        else:
+            path = self.path_of(key)
+            text, file, module = read_text(path), key, module_of(self.toolchain, path)
+        require_axioms_known(self.toolchain.version, text, file)
+        return self.open_text(text, file, module, self.trust_remote_code or not isinstance(key, Statement))
 
     def path_of(self, file: str) -> Path:
         return locate(Path(file), [self.toolchain.project, self.toolchain.sources, Path()])

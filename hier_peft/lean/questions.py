@@ -1,7 +1,7 @@
 """What Lean can tell of a state's first goal, beside its text."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from hier_peft.common.lean_text.goals import first_goal
@@ -9,7 +9,7 @@ from hier_peft.common.settings import checked
 from hier_peft.lean.client import Lean
 from hier_peft.lean.facts import Fit, Fits
 from hier_peft.lean.index.outline import Lemma
-from hier_peft.lean.results import Failure, ProofState, require_passed
+from hier_peft.lean.results import Failure, FailureKind, ProofState, require_passed
 from hier_peft.lean.worker import RequestError
 
 _SECONDS_FOR_FITS = 2.0
@@ -58,6 +58,11 @@ def cited_holes(lean: Lean, state: ProofState) -> list[str] | Failure:
         return list(lean.ask("cited_holes", state, lean.check_timeout)["names"])
     except RequestError as error:
         return error.as_failure()
+
+
+def resting_on(unwanted: Collection[str]) -> Failure:
+    """Of a proof that cites these declarations, which have a `sorry`."""
+    return Failure(FailureKind.UNSOUND, f"the proof rests on `{min(unwanted)}`, which has no proof")
 
 
 def stated_holes(lean: Lean, state: ProofState) -> list[str]:

@@ -10,14 +10,14 @@ from hier_peft.common.files import write_whole
 from hier_peft.proving.tactics.lookup import LOOKUP
 from hier_peft.study import splits
 from hier_peft.study.parts import Arguments, Part
-from hier_peft.study.settings import FIXED_LIST, Search
+from hier_peft.study.settings import FIXED_LIST, StudySearch
 
 _MODEL_OPTIONS = ("dtype", "base_model", "prompt_format", "trust_remote_code", "lookup", "automation")
 
 
 class SearchParts:
     def __init__(
-        self, name: str, search: Search, output: Path, split: str, trainings: Mapping[tuple[str, int], Part]
+        self, name: str, search: StudySearch, output: Path, split: str, trainings: Mapping[tuple[str, int], Part]
     ) -> None:
         self.search, self._output, self._split = search, output, split
         self._title, self._folder = (

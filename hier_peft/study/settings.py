@@ -51,7 +51,7 @@ class DataEntry(_Section):
     skip_bad_rows: bool = False
 
 
-class Search(_Section):
+class StudySearch(_Section):
     theorems: str
     split: Literal["validation", "test"] | None = None
     arms: Different[str]
@@ -77,7 +77,7 @@ class Study(_Section):
     baselines: dict[str, str] = {}
     held_out: float = Field(0.05, gt=0, lt=0.5)
     evaluation_steps: Count | None = None
-    searches: dict[str, Search] = {}
+    searches: dict[str, StudySearch] = {}
     """By name. A file's `search` is the one with no name, or else holds what its `searches` share."""
 
     @property
@@ -148,7 +148,7 @@ def _check_arms(study: Study) -> None:
             )
 
 
-def _check_search(search: Search, study: Study) -> None:
+def _check_search(search: StudySearch, study: Study) -> None:
     search.seeds = search.seeds or study.seeds
     for name, chosen, known in (("arms", search.arms, list(study.arms)), ("seeds", search.seeds, study.seeds)):
         if any(item not in known for item in chosen):

@@ -19,7 +19,7 @@ from hier_peft.data.step_rows import STEPS_FORMAT_VERSION
 from hier_peft.lean import FileTheorem, read_held_out
 from hier_peft.lean.theorems import Theorem, held_out_row, project_of_held_out
 from hier_peft.proving.runs.problems import is_held_out_file
-from hier_peft.study.settings import TEST, VALIDATION, Search, Study
+from hier_peft.study.settings import TEST, VALIDATION, Study, StudySearch
 
 TRAIN = "train"
 COUNTS_NAME = "counts.json"
@@ -35,7 +35,7 @@ def split_of_searched(theorem: str) -> str:
     return VALIDATION if _draw("split", theorem) < _VALIDATION_THEOREMS else TEST
 
 
-def searched_theorems(search: Search) -> list[Theorem]:
+def searched_theorems(search: StudySearch) -> list[Theorem]:
     """Those of `extract --held-out`, which the study splits. A benchmark has splits of its own, and gives none."""
     return read_held_out(search.theorems) if is_held_out_file(search.theorems) else []
 
@@ -99,7 +99,7 @@ def _place_in_proof(step: Example) -> dict[str, Any]:
     }
 
 
-def write_theorems(search: Search, split: str, path: Path) -> None:
+def write_theorems(search: StudySearch, split: str, path: Path) -> None:
     """The held-out theorems of one split: all, or a random `limit` of them, in the order of their files."""
     theorems = [theorem for theorem in searched_theorems(search) if split_of_searched(theorem.name) == split]
     if patterns := search.files:

@@ -119,7 +119,7 @@ def first_unbuilt(toolchain: Toolchain, modules: Sequence[str]) -> list[str] | N
 
 def known_and_default(toolchain: Toolchain, modules: Sequence[str]) -> tuple[list[str], list[str]]:
     """Those of these modules that Lake knows, and the ones from which a plain `lake build` starts."""
-    known, default = _ask_workspace(toolchain, "Targets.lean", modules, "which modules it builds in {}")
+    known, default = _ask_workspace(toolchain, "targets", modules, "which modules it builds in {}")
     return known, default
 
 
@@ -187,13 +187,14 @@ def _first(files: Any) -> str:
 
 
 def _arguments_of(toolchain: Toolchain, name: str) -> list[str]:
-    return _ask_workspace(toolchain, "Arguments.lean", [name], f"which arguments {{}} gives Lean for {name}")
+    return _ask_workspace(toolchain, "arguments", [name], f"which arguments {{}} gives Lean for {name}")
 
 
-def _ask_workspace(toolchain: Toolchain, script: str, modules: Sequence[str], question: str) -> list[Any]:
+def _ask_workspace(toolchain: Toolchain, topic: str, modules: Sequence[str], question: str) -> list[Any]:
     """For what no command of Lake's tells."""
     plugins = (f"--plugin={file}" for file in (toolchain.sysroot / "lib" / "lean").glob("libLake_shared.*"))
-    command: list[str | Path] = [toolchain.lean, *plugins, "--run", Path(__file__).with_name(script), *modules]
+    script = Path(__file__).with_name("Workspace.lean")
+    command: list[str | Path] = [toolchain.lean, *plugins, "--run", script, topic, *modules]
     done = run_to_end(command, toolchain.environment, toolchain.project)
     if done.returncode != 0:
         said = (done.stdout + done.stderr).strip()

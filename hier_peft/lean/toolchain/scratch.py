@@ -6,12 +6,14 @@ import shutil
 import signal
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from subprocess import CompletedProcess
 
 from hier_peft.common.errors import HierPeftError
+from hier_peft.common.files import writing
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.toolchain.modules import Module, name_parts
 
@@ -22,6 +24,14 @@ _PROBE_BYTES = 2**16
 
 class CompileLostError(HierPeftError):
     """Lean gave no verdict on the text, as when it is killed or the disk is full."""
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with writing(Path(tempfile.gettempdir())):
+        folder = tempfile.TemporaryDirectory()
+    with folder as name:
+        yield Path(name)
 
 
 class ScratchBuild:

@@ -60,7 +60,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolReply:
     report: list[str]
     diff: str
     contents: dict[LeanText, bytes]
@@ -77,17 +77,17 @@ class Answer:
         return "\n".join([*self.report, *closing])
 
 
-Tool = Callable[[WarmFile, FillSettings], Answer]
+Tool = Callable[[WarmFile, FillSettings], ToolReply]
 
 
-def fill_tool(warm: WarmFile, settings: FillSettings) -> Answer:
+def fill_tool(warm: WarmFile, settings: FillSettings) -> ToolReply:
     outcome = fill_in(warm, settings)
-    return Answer(fill_report.describe(outcome, is_verbose=True) + outcome.errors, outcome.diff, outcome.contents)
+    return ToolReply(fill_report.describe(outcome, is_verbose=True) + outcome.errors, outcome.diff, outcome.contents)
 
 
-def repair_tool(warm: WarmFile, settings: FillSettings) -> Answer:
+def repair_tool(warm: WarmFile, settings: FillSettings) -> ToolReply:
     outcome = repair_in(warm, settings)
-    return Answer(repair_report.describe(outcome) + outcome.errors, outcome.diff, outcome.contents)
+    return ToolReply(repair_report.describe(outcome) + outcome.errors, outcome.diff, outcome.contents)
 
 
 class Calls:
@@ -107,7 +107,7 @@ class Calls:
             while self._warm:
                 self._warm.popitem()[1].close()
 
-    def run(self, tool: Tool, call: Call) -> Answer:
+    def run(self, tool: Tool, call: Call) -> ToolReply:
         path = self._inside(call.path)
         with self._lock:
             if call.deadline.is_cancelled:
@@ -148,9 +148,7 @@ class Calls:
         file = SourceFile(LeanText(path), toolchain := self._toolchain(path))
         build_program(toolchain)
         known = self._warm.get(path)
-        if known and (
-            known.imports_fingerprint != file.imports_fingerprint or known.toolchain_of(None) is not toolchain
-        ):
+        if known and (known.imports_fingerprint != file.imports_fingerprint or known.toolchain is not toolchain):
             self._warm.pop(path).close()
         if path not in self._warm:
             self._warm[path] = WarmFile(file, self._settings, self._choice)

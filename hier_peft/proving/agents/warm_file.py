@@ -37,7 +37,7 @@ class WarmFile(Workshop):
         super().__init__(PoolOptions(workers=1, memory_limit=options.memory_limit), choice)
         self.imports_fingerprint, self._module = file.imports_fingerprint, file.module
         self.reading = BackgroundReading(file.toolchain, options)
-        self.toolchain_of = lambda project: file.toolchain
+        self.toolchain = file.toolchain
         self._folder = tempfile.TemporaryDirectory(prefix="hier-peft-")
         self._calls = 0
 
@@ -50,7 +50,7 @@ class WarmFile(Workshop):
         if self._calls % _CALLS_REMEMBERED == 0:
             shutil.rmtree(self.output, ignore_errors=True)
         self.lost_servers.clear()
-        for lean in self.pool_for(self.toolchain_of(None)).leans:
+        for lean in self.pool_for(self.toolchain).leans:
             with suppress(RequestError):  # One that was killed between two calls must not fail in the middle of this.
                 lean.worker().request("ping", lean.load_timeout)
 
@@ -60,6 +60,9 @@ class WarmFile(Workshop):
         super().close()
         self.reading.close()
         self._folder.cleanup()
+
+    def toolchain_of(self, project: Path | None) -> Toolchain:
+        return self.toolchain
 
     def retriever_for(self, toolchain: Toolchain) -> Retriever:
         return self.reading.retriever

@@ -9,8 +9,15 @@ from hier_peft.common.files import digest
 from hier_peft.lean import Failure, Lean, ProofState, TheoremError
 from hier_peft.lean.deadline import TOO_LATE
 from hier_peft.lean.pool import LeanPool
-from hier_peft.lean.questions import Counterexample, cited_holes, counterexample_to, stamp_of, yields_to_bv_decide
-from hier_peft.lean.results import Closed, FailureKind
+from hier_peft.lean.questions import (
+    Counterexample,
+    cited_holes,
+    counterexample_to,
+    resting_on,
+    stamp_of,
+    yields_to_bv_decide,
+)
+from hier_peft.lean.results import Closed
 from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.folder import FillFolder, Searched
 from hier_peft.proving.filling.holes import Hole, HoleGoal, HoleLean
@@ -226,7 +233,7 @@ def _avoiding(
         if isinstance(names := cited_holes(placed.lean, ProofState(placed.goal, tactics, ())), Failure):
             return names
         if unwanted := avoided.intersection(names):
-            return Failure(FailureKind.UNSOUND, f"the proof rests on `{min(unwanted)}`, which has no proof")
+            return resting_on(unwanted)
         cited[tactics] = names
         return check(tactics)
 

@@ -14,6 +14,7 @@ from hier_peft.proving.filling.goal_searches import GoalSearches, PlacedGoal
 from hier_peft.proving.filling.hole_rounds import HoleRounds, word_of
 from hier_peft.proving.filling.holes import Hole, HoleGoal, HoleLean
 from hier_peft.proving.filling.index_share import IndexShare
+from hier_peft.proving.filling.report_lines import on_one_line
 from hier_peft.proving.filling.settings import FillSettings
 from hier_peft.proving.filling.workshop import Workshop
 from hier_peft.proving.search.scheduler import Round, rounds_of
@@ -198,8 +199,8 @@ class HoleSearches:
     def _tell(self, file: SourceFile, state: HoleState) -> None:
         if self.goals.is_staged and not state.is_open:
             goal = state.hole.goals[0]
-            found = "false" if state.counterexample else " ".join("; ".join(state.searched[goal.text].proof).split())
-            note(f"{file.path}:{state.hole.line} in {goal.name}: {found:.200}")
+            found = "false" if state.counterexample else "; ".join(state.searched[goal.text].proof)
+            note(f"{file.path}:{state.hole.line} in {goal.name}: {on_one_line(found)}")
 
 
 def _title_of(stages: Round) -> str:

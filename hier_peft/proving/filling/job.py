@@ -1,6 +1,5 @@
 """`hier_peft.fill`: search the `sorry`s of Lean files where they stand, and put the proofs in."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,42 +9,31 @@ from hier_peft.common.files import NamesPath
 from hier_peft.common.settings import job
 from hier_peft.data.step_rows import in_file, marked
 from hier_peft.lean.results import FailureKind
-from hier_peft.lean.toolchain.modules import is_built_project
-from hier_peft.proving.filling.errors_met import ErrorMet, errors_in
-from hier_peft.proving.filling.files import SourceFile, may_have_holes, paths_of, source_files
+from hier_peft.proving.filling.changes import FileChanges
+from hier_peft.proving.filling.errors_met import ErrorMet, errors_without_holes
+from hier_peft.proving.filling.files import may_have_holes, paths_of, source_files
 from hier_peft.proving.filling.filler import HoleResult, Status, edits_in
 from hier_peft.proving.filling.folder import FillFolder
 from hier_peft.proving.filling.hole_searches import HoleSearches
-from hier_peft.proving.filling.patch import LeanText, diff_root
+from hier_peft.proving.filling.patch import diff_root
 from hier_peft.proving.filling.settings import FillSettings
 from hier_peft.proving.filling.settlement import Settlement
 from hier_peft.proving.filling.workshop import Workshop
 from hier_peft.proving.search.found_steps import is_benchmark_file
-from hier_peft.proving.tactics.chat import Usage
 
 REPORT_FORMAT_VERSION = 1
 
 
 @dataclass
-class FillOutcome(NamesPath):
+class FillOutcome(NamesPath, FileChanges):
     """What `fill` did. As a path it is the file of the steps that were found, so `train` takes it."""
 
     output: Path
     steps: int = 0
     """How many that file has."""
     holes: list[HoleResult] = field(default_factory=list)
-    diff: str = ""
-    root: Path = Path()
-    """The folder in which `git apply` takes the diff."""
-    written: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    """One for each file that could not be got through or written, and for each search that the machine cut short."""
     broken: list[ErrorMet] = field(default_factory=list)
     """The declarations in which Lean has met an error. `repair` mends those that are in a proof."""
-    usage: Usage | None = None
-    """What this run asked of a chat model."""
-    contents: dict[LeanText, bytes] = field(default_factory=dict, repr=False)
-    """What the diff makes of each file."""
 
     def count(self, status: Status) -> int:
         return sum(hole.status == status for hole in self.holes)
@@ -63,10 +51,9 @@ class FillOutcome(NamesPath):
         return {
             "format_version": REPORT_FORMAT_VERSION,
             **{status.value: self.count(status) for status in Status},
-            **{"holes": holes, "diff": self.diff, "root": str(self.root), "written": self.written},
-            **{"errors": self.errors, "steps": self.steps, "steps_file": str(self.output)},
+            **{"holes": holes, "steps": self.steps, "steps_file": str(self.output)},
             "broken": [error._asdict() for error in self.broken],
-            "usage": self.usage and vars(self.usage),
+            **super().to_dict(),
         }
 
 
@@ -102,17 +89,11 @@ def fill_in(workshop: Workshop, settings: FillSettings) -> FillOutcome:
             outcome.errors += workshop.lost_servers[:1] + searches.goals.faults + settlement.errors
             outcome.usage, outcome.broken = choice.usage, settlement.errors_met
             for file, holes in found.items():
-                _report(file, holes, settings.write, outcome)
+                outcome.holes += holes
+                if edits := edits_in(holes):
+                    outcome.add(file.text, edits, settings.write)
         _keep_steps(folder, outcome)
-    # A file with no hole is looked at if it is named, or if there was nothing else to do.
-    passed_over, roots = paths.keys() - {file.path for file in files}, [target.root for target in settings.targets]
-    passed_over = passed_over.intersection(roots) if files else passed_over
-    with suppress(HierPeftError):  # With no hole in them, that they cannot be read costs nothing.
-        if passed_over and not all(map(is_built_project, roots)):
-            others, _ = source_files(
-                dict.fromkeys(sorted(passed_over), ()), settings.named_project, workshop.toolchain_of
-            )
-            outcome.broken += errors_in(others, workshop) if others else []
+    outcome.broken += errors_without_holes(paths, files, settings, workshop)
     return outcome
 
 
@@ -124,15 +105,6 @@ def _require_tactics(searches: HoleSearches) -> None:
     }
     if kinds == {FailureKind.SYNTAX}:
         raise HierPeftError("No line of --tactics is a tactic that Lean can parse in these files. Write one a line.")
-
-
-def _report(file: SourceFile, holes: list[HoleResult], is_written: bool, outcome: FillOutcome) -> None:
-    outcome.holes += holes
-    if edits := edits_in(holes):
-        outcome.diff += file.text.diff(edits, file.real_path.relative_to(outcome.root).as_posix())
-        outcome.contents[file.text] = file.text.edited(edits)
-        if is_written:
-            outcome.written.append(str(file.path))
 
 
 def _keep_steps(folder: FillFolder, outcome: FillOutcome) -> None:

@@ -4,18 +4,17 @@ Whatever keeps a proof from being written, it is withheld and all files are gone
 is called proved on top of a lemma that stays open, and no file changes unless its importers compile with it.
 """
 
-import tempfile
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 from hier_peft.common.errors import HierPeftError
-from hier_peft.common.files import writing
 from hier_peft.common.terminal import warn
 from hier_peft.lean.imports import in_import_order
 from hier_peft.lean.pool import LeanPool
 from hier_peft.lean.toolchain.finding import Toolchain
-from hier_peft.proving.filling.attempt import Attempt, Findings, Withheld
+from hier_peft.lean.toolchain.scratch import scratch_folder
 from hier_peft.proving.filling.build_check import ProjectState
+from hier_peft.proving.filling.checking_pass import CheckingPass, Findings, HeldBack
 from hier_peft.proving.filling.errors_met import ErrorMet
 from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.filler import HoleResult
@@ -31,7 +30,7 @@ class Settlement:
 
     def __init__(self, files: list[SourceFile], checks_importers: bool) -> None:
         self._files, self._checks_importers = files, checks_importers
-        self._withheld = Withheld()
+        self._withheld = HeldBack()
         self._at_start = self._snapshots()
         self.errors: list[str] = []
         """One for each file that Lean did not get through, or that is left alone."""
@@ -73,12 +72,9 @@ class Settlement:
         return [ProjectState(toolchain, snapshots[toolchain]) for toolchain in in_import_order(needs)]
 
     def _attempt(self, state: ProjectState, searches: HoleSearches, findings: Findings, pool: LeanPool) -> bool:
-        with ExitStack() as stack:
-            scratch = None
-            if self._checks_importers and state.toolchain.project:
-                with writing(Path(tempfile.gettempdir())):
-                    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            return Attempt(state, self._files, searches, self._withheld, findings, scratch).run(pool)
+        compiles = self._checks_importers and state.toolchain.project
+        with scratch_folder() if compiles else nullcontext() as scratch:
+            return CheckingPass(state, self._files, searches, self._withheld, findings, scratch).run(pool)
 
     def _withhold_outdated(self, now: Snapshots) -> None:
         """A file's proofs are about its text and its imports as they were when the search began."""

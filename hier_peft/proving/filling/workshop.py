@@ -34,7 +34,7 @@ class Workshop:
 
     def __init__(self, options: PoolOptions, choice: SourceChoice) -> None:
         self._options, self.choice = options, choice
-        self.toolchain_of: Callable[[Path | None], Toolchain] = functools.cache(find_toolchain)
+        self._find_toolchain = functools.cache(find_toolchain)
         self.lost_servers: list[str] = []
         self._pool: LeanPool | None = None
         self._deadline = Deadline()
@@ -49,6 +49,9 @@ class Workshop:
     def close(self) -> None:
         if self._pool:
             self._pool.close()
+
+    def toolchain_of(self, project: Path | None) -> Toolchain:
+        return self._find_toolchain(project)
 
     def pool_for(self, toolchain: Toolchain) -> LeanPool:
         """There is only one, and its processes take any toolchain."""
@@ -94,6 +97,7 @@ class Workshop:
             is_tidy=True,
             refuses_warnings=True,
             pays_for_loading=bool(file.places),
+            is_to_help=True,
             lost_servers=self.lost_servers,
             seconds_without_model=seconds_without_model,
         )

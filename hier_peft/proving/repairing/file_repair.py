@@ -18,7 +18,7 @@ from hier_peft.proving.repairing.command_repair import CommandRepair
 from hier_peft.proving.repairing.folder import RepairFolder, Stored
 from hier_peft.proving.repairing.proof_repair import Means, ProofRepair
 from hier_peft.proving.repairing.results import Broken, LeanError, RepairStatus
-from hier_peft.proving.search.result import Ending
+from hier_peft.proving.search.result import NOT_HEARD, Ending
 
 _VERSION = 1
 """Raise it when the changes get better, so that what an earlier release gave up on is tried again."""
@@ -126,7 +126,7 @@ class FileRepair:
         elif lean.machine_faults[faults:]:
             self.faults.append(fault_at(lean.path, broken.line, Ending.MACHINE, lean.machine_faults[-1]))
         elif attempts.unanswered:
-            broken.reason = f"the model was not heard: {attempts.unanswered}"
+            broken.reason = f"{NOT_HEARD}: {attempts.unanswered}"
             if attempts.unanswered not in means.workshop.lost_servers and not lean.is_late():
                 self.faults.append(fault_at(lean.path, broken.line, Ending.SERVER, broken.reason))
         elif not lean.is_late():

@@ -1,18 +1,17 @@
 """`hier_peft.repair`: make the broken proofs of Lean files work again, each by the smallest change that is found."""
 
-import tempfile
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hier_peft.common.files import writing
 from hier_peft.common.settings import job
 from hier_peft.lean.toolchain.finding import Toolchain
 from hier_peft.lean.toolchain.modules import is_built_project
 from hier_peft.lean.toolchain.projects import is_project
+from hier_peft.lean.toolchain.scratch import scratch_folder
 from hier_peft.proving.filling.build_check import ProjectState
+from hier_peft.proving.filling.changes import FileChanges
 from hier_peft.proving.filling.files import SourceFile, paths_of, source_files
 from hier_peft.proving.filling.patch import Edit, LeanText, diff_root
 from hier_peft.proving.filling.places import Target
@@ -22,7 +21,7 @@ from hier_peft.proving.filling.workshop import Workshop
 from hier_peft.proving.filling.write_together import NotWrittenError, write_together
 from hier_peft.proving.repairing.folder import RepairFolder
 from hier_peft.proving.repairing.plan import unbuilt_files
-from hier_peft.proving.repairing.project_repair import ProjectRepair, Run
+from hier_peft.proving.repairing.project_repair import ProjectRepair, RepairRun
 from hier_peft.proving.repairing.proof_repair import Means
 from hier_peft.proving.repairing.results import Broken, RepairStatus
 from hier_peft.proving.search.drafts.memory import Memory
@@ -32,23 +31,13 @@ REPORT_FORMAT_VERSION = 1
 
 
 @dataclass
-class RepairOutcome:
+class RepairOutcome(FileChanges):
     """What `repair` did."""
 
     broken: list[Broken] = field(default_factory=list)
     """One for each command with an error, by file and line."""
-    diff: str = ""
-    root: Path = Path()
-    """The folder in which `git apply` takes the diff."""
-    written: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    """One for each file that could not be got through or written, and for each repair that the machine cut short."""
     hidden: list[str] = field(default_factory=list)
     """The files that were not looked at, since they import one that could not be got through."""
-    usage: Usage | None = None
-    """What this run asked of a chat model."""
-    contents: dict[LeanText, bytes] = field(default_factory=dict, repr=False)
-    """What the diff makes of each file."""
 
     def count(self, status: RepairStatus) -> int:
         return sum(one.status == status for one in self.broken)
@@ -64,8 +53,9 @@ class RepairOutcome:
         return {
             "format_version": REPORT_FORMAT_VERSION,
             **{status.value: self.count(status) for status in RepairStatus},
-            **{"broken": broken, "diff": self.diff, "root": str(self.root), "written": self.written},
-            **{"errors": self.errors, "hidden": self.hidden, "usage": self.usage and vars(self.usage)},
+            "broken": broken,
+            "hidden": self.hidden,
+            **super().to_dict(),
         }
 
 
@@ -90,7 +80,7 @@ def repair_in(workshop: Workshop, settings: FillSettings) -> RepairOutcome:
     if settings.targets and not targets:
         return RepairOutcome(root=Path.cwd())
     files, errors = source_files(paths_of(targets), settings.named_project, workshop.toolchain_of)
-    run = Run(means, RepairFolder(settings.folder_for("repair")), errors=errors)
+    run = RepairRun(means, RepairFolder(settings.folder_for("repair")), errors=errors)
     with run.folder.claimed():
         for toolchain in dict.fromkeys(file.toolchain for file in files):
             _repair_project(run, toolchain, [file for file in files if file.toolchain == toolchain], targets)
@@ -100,7 +90,7 @@ def repair_in(workshop: Workshop, settings: FillSettings) -> RepairOutcome:
     return _outcome(run, settings.write, workshop.choice.usage)
 
 
-def _repair_project(run: Run, toolchain: Toolchain, files: list[SourceFile], targets: list[Target]) -> None:
+def _repair_project(run: RepairRun, toolchain: Toolchain, files: list[SourceFile], targets: list[Target]) -> None:
     checks_importers, paths = run.means.job.checks_importers, {file.real_path for file in files}
     take_snapshot = partial(Snapshot, toolchain, [file.path for file in files], checks_importers)
     at_start, pool = take_snapshot(), run.means.workshop.pool_for(toolchain)
@@ -112,29 +102,28 @@ def _repair_project(run: Run, toolchain: Toolchain, files: list[SourceFile], tar
         ProjectRepair(run, state, files, None).go_through({path: set() for path in sorted(paths)}, pool)
     else:
         graph = unbuilt_files(toolchain, at_start, named, paths - named, checks_importers)
-        with ExitStack() as stack:
-            with writing(Path(tempfile.gettempdir())):
-                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        with scratch_folder() as scratch:
             ProjectRepair(run, state, files, scratch).go_through(graph, pool)
     for changed in take_snapshot().changes_since(at_start):
-        for text in [text for text in _edits(run) if text.path.resolve() in at_start.depending_on(changed)]:
+        outdated = at_start.depending_on(changed)
+        for text in [text for text in _edits(run) if text.path.resolve() in outdated]:
             cause = f"{changed} has changed meanwhile"
             _leave_alone(run, text, f"{text.path} is left alone, since {cause}. Run this again.")
 
 
-def _edits(run: Run) -> dict[LeanText, list[Edit]]:
+def _edits(run: RepairRun) -> dict[LeanText, list[Edit]]:
     edits = {text: [edit for one in found for edit in one.edits()] for text, found in run.found.items()}
     return {text: own for text, own in sorted(edits.items(), key=lambda entry: entry[0].path) if own}
 
 
-def _leave_alone(run: Run, text: LeanText, error: str) -> None:
+def _leave_alone(run: RepairRun, text: LeanText, error: str) -> None:
     run.errors.append(error)
     for one in run.found[text]:
         if one.broken.is_mended:
             one.broken.leave("a change was found, but its file was left alone")
 
 
-def _write(run: Run) -> None:
+def _write(run: RepairRun) -> None:
     """A mend rests on the statements of other files, not on their proofs, so it holds if one of those is left alone."""
     while True:
         try:
@@ -144,11 +133,11 @@ def _write(run: Run) -> None:
                 _leave_alone(run, text, reason)
 
 
-def _outcome(run: Run, is_written: bool, usage: Usage | None) -> RepairOutcome:
+def _outcome(run: RepairRun, is_written: bool, usage: Usage | None) -> RepairOutcome:
     edits = _edits(run)
     root = diff_root([text.path for text in edits])
     broken = sorted((one.broken for found in run.found.values() for one in found), key=lambda one: (one.file, one.line))
-    diff = "".join(text.diff(own, text.path.resolve().relative_to(root).as_posix()) for text, own in edits.items())
-    written = [str(text.path) for text in edits] if is_written else []
-    contents = {text: text.edited(own) for text, own in edits.items()}
-    return RepairOutcome(broken, diff, root, written, run.errors, sorted(run.hidden), usage, contents)
+    outcome = RepairOutcome(broken, sorted(run.hidden), root=root, errors=run.errors, usage=usage)
+    for text, own in edits.items():
+        outcome.add(text, own, is_written)
+    return outcome

@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 
 
 @dataclass
-class Run:
+class RepairRun:
     """What the passes through all projects share, and what they find."""
 
     means: Means
@@ -43,7 +43,7 @@ class Run:
 class ProjectRepair:
     """Only the `named` files are mended. With no `scratch` folder, which takes a project, nothing is compiled."""
 
-    def __init__(self, run: Run, state: ProjectState, named: list[SourceFile], scratch: Path | None) -> None:
+    def __init__(self, run: RepairRun, state: ProjectState, named: list[SourceFile], scratch: Path | None) -> None:
         self._run, self._state, self._named = run, state, {file.real_path: file for file in named}
         self._build = ScratchBuild(state.toolchain, scratch) if scratch else None
         self._failed: set[Path] = set()

@@ -7,8 +7,8 @@ from functools import partial
 from hier_peft.data.prompts.examples import ProofContext
 from hier_peft.lean import Failure, ProofState
 from hier_peft.lean.drafts import DraftGoal, DraftRun, Fault
-from hier_peft.lean.questions import Counterexample, cited_holes, counterexample_to
-from hier_peft.lean.results import Closed, FailureKind
+from hier_peft.lean.questions import Counterexample, cited_holes, counterexample_to, resting_on
+from hier_peft.lean.results import Closed
 from hier_peft.proving.filling.files import SourceFile
 from hier_peft.proving.filling.goal_searches import proof_by_compiler
 from hier_peft.proving.filling.settings import FillSettings
@@ -114,5 +114,5 @@ class ProofRepair:
         if isinstance(names := cited_holes(self._lean, ProofState(goal, tactics, ())), Failure):
             return names
         if unwanted := set(names) - self._means.unmended:
-            return Failure(FailureKind.UNSOUND, f"the proof rests on `{min(unwanted)}`, which has no proof")
+            return resting_on(unwanted)
         return Closed(tactics)

@@ -1,7 +1,7 @@
 """What a search must know of its sources before it asks them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from hier_peft.data.prompts.formats import PromptFormat, get_prompt_format
@@ -28,8 +28,10 @@ class SearchPlan:
     the job's choice and never follows from the sources."""
     pays_for_loading: bool = False
     """Whether Lean's indexes are built within the time limit, as when somebody waits for this one goal."""
-    lost_servers: list[str] | None = None
-    """If a search is to go on without a server that is down: where the run's searches note that, and ask no more."""
+    is_to_help: bool = False
+    """Whether any proof will do, so that a search goes on without a server that fails. Otherwise it measures."""
+    lost_servers: list[str] = field(default_factory=list)
+    """Where such searches of one run note that a server is down, and then ask it no more."""
     seconds_without_model: float | None = None
     """The time limit that the other sources would have alone, if a model has raised it."""
 

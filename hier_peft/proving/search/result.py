@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 RULES = 2
 """The version of the rules for what counts as a proof. Those of version 1 took some answers to other statements."""
 PROMPT_TOO_LONG = "prompt_too_long"
+NOT_HEARD = "the model was not heard"
 TRY_AGAIN = "The same command tries again. If memory was short, raise --memory-limit or lower --workers."
 
 

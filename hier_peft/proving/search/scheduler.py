@@ -17,7 +17,7 @@ from hier_peft.proving.search.closest import closest_state
 from hier_peft.proving.search.goal_by_goal import goal_by_goal
 from hier_peft.proving.search.pairs import failed_steps, preference_pairs
 from hier_peft.proving.search.plan import SearchPlan
-from hier_peft.proving.search.result import PROMPT_TOO_LONG, Ending, Result
+from hier_peft.proving.search.result import NOT_HEARD, PROMPT_TOO_LONG, Ending, Result
 from hier_peft.proving.search.settings import BEST_FIRST, SAMPLING, WHOLE_PROOF
 from hier_peft.proving.search.shortening import Proof, shortened
 from hier_peft.proving.search.state import Check, Search
@@ -65,7 +65,7 @@ def run(search: Search, lean: Lean, check: Check, stages: Round | None = None) -
         if result.proof:
             return result
         if len(lean.machine_faults) == faults:
-            cause = f"the model was not heard: {search.unanswered}"
+            cause = f"{NOT_HEARD}: {search.unanswered}"
             return replace(result, failure=Ending.SERVER, message=cause) if search.unanswered else result
         search.start_again(seconds_before)
     return replace(result, failure=Ending.MACHINE, message=lean.machine_faults[-1])

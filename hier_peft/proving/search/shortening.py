@@ -33,7 +33,7 @@ _ONLY_BLANKS = re.compile(r"exact ([^\s()]+)(?: _){2,}$")
 _ALTERNATIVE = re.compile(r"\((.*); done\)")
 
 
-class Step(NamedTuple):
+class SourcedTactic(NamedTuple):
     tactic: str
     source: str
 
@@ -87,7 +87,7 @@ class _Shortening:
     def __init__(self, lean: Lean, found: Proof, check: Check, limit: float) -> None:
         self._lean, self._root, self._check, self._limit = lean, found.states[0], check, limit
         self._deadline = lean.clock() + _SECONDS_TO_SHORTEN
-        self._steps = list(map(Step, found.closed.tactics, found.sources))
+        self._steps = list(map(SourcedTactic, found.closed.tactics, found.sources))
         states = [*found.states, replace(self._root, tactics=found.closed.tactics, goals=())]
         self._goal_counts = [len(state.goals) for state in states]
         """Before each step, and after the last."""
@@ -95,14 +95,14 @@ class _Shortening:
             (before.goals, after.tactics[-1]): after for before, after in pairwise(states)
         }
 
-    def run(self) -> list[Step]:
+    def run(self) -> list[SourcedTactic]:
         self._join_steps()
         for at in range(len(self._steps)):
             self._simplify(at)
         self._join_steps()
         return self._steps
 
-    def _take(self, steps: list[Step]) -> bool:
+    def _take(self, steps: list[SourcedTactic]) -> bool:
         """Whether they are a proof, which is then the one to shorten."""
         if self._lean.clock() > self._deadline:
             return False
@@ -134,7 +134,7 @@ class _Shortening:
         counts = self._goal_counts
         return next(later for later in range(at + 1, len(counts)) if counts[later] < counts[at])
 
-    def _arms_of(self, at: int) -> list[list[Step]]:
+    def _arms_of(self, at: int) -> list[list[SourcedTactic]]:
         """The proofs of the goals that this step leaves."""
         starts = [at + 1]
         while starts[-1] < self._end_of(at):
@@ -154,7 +154,7 @@ class _Shortening:
                 return
 
 
-def _fewer_steps(first: Step, arms: list[list[Step]]) -> Iterator[list[Step]]:
+def _fewer_steps(first: SourcedTactic, arms: list[list[SourcedTactic]]) -> Iterator[list[SourcedTactic]]:
     """For the proof of one goal."""
     if not (rest := [step for arm in arms for step in arm]):
         return
@@ -171,19 +171,19 @@ def _fewer_steps(first: Step, arms: list[list[Step]]) -> Iterator[list[Step]]:
         yield [_for_all_arms(first, start), *(step for arm in arms for step in arm[1:])]
 
 
-def _for_all_arms(first: Step, then: Step) -> Step:
+def _for_all_arms(first: SourcedTactic, then: SourcedTactic) -> SourcedTactic:
     opening = _NAMED_ARMS.sub("", first.tactic)
     source = "+".join(sorted({*first.source.split("+"), *then.source.split("+")}))
-    return Step(f"{opening} <;> {then.tactic}", source)
+    return SourcedTactic(f"{opening} <;> {then.tactic}", source)
 
 
-def _united(steps: list[Step]) -> Iterator[Step]:
+def _united(steps: list[SourcedTactic]) -> Iterator[SourcedTactic]:
     """One tactic with all that the steps unfold or rewrite by."""
     text = "\n".join(step.tactic for step in steps)
     items = [*_UNFOLDS.findall(text), *(item for _, _, listed in _lists_in(text) for item in listed)]
     listed = ", ".join(dict.fromkeys(item for item in items if item != "*"))
     for tactic in ("simp_all", "grind +lax") if _SIMPLIFIES.search(text) else ():
-        yield Step(f"{tactic} [{listed}]" if listed else tactic, steps[-1].source)
+        yield SourcedTactic(f"{tactic} [{listed}]" if listed else tactic, steps[-1].source)
 
 
 def _lists_in(tactic: str) -> Iterator[tuple[int, int, list[str]]]:

@@ -79,12 +79,12 @@ class Trials:
         except PromptTooLongError as error:
             search.reject(PROMPT_TOO_LONG)
             result.reasons.setdefault(PROMPT_TOO_LONG, str(error))
-            if search.plan.lost_servers is not None and self.stage == Stage.WHOLE:
+            if search.plan.is_to_help and self.stage == Stage.WHOLE:
                 search.unanswered = f"the prompt is too long: {error}"
             return []
         except ServerError as error:
             if not isinstance(error, NoAnswerError):
-                if search.plan.lost_servers is None:
+                if not search.plan.is_to_help:
                     raise
                 search.plan.lost_servers.append(str(error))
             search.unanswered = str(error)

@@ -31,9 +31,7 @@ def answer_and_repair(trials: Trials, root: ProofState, search_part: SearchOfPar
             break
         trials.search.result.expansions += 1
         # One that has been paid for is worth checking, unless the time limit is to measure the model.
-        is_late = trials.search.plan.lost_servers is not None and trials.search.budget.extend_if_used_up(
-            _SECONDS_FOR_A_LATE_ANSWER
-        )
+        is_late = trials.search.plan.is_to_help and trials.search.budget.extend_if_used_up(_SECONDS_FOR_A_LATE_ANSWER)
         for answer, _ in trials.ranked(answers):
             if isinstance(outcome := _try(trials, root, answer, search_part), Closed):
                 return outcome

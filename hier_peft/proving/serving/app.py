@@ -17,7 +17,7 @@ from hier_peft.data.prompts.context import completed, context_from_text
 from hier_peft.lean.facts import Facts
 from hier_peft.proving.search.shortening import simpler_forms
 from hier_peft.proving.serving import limits
-from hier_peft.proving.serving.suggester import Place, Refusal, Suggester, Suggestion
+from hier_peft.proving.serving.suggester import Refusal, StateInFile, Suggester, Suggestion
 
 Text = Annotated[str, StringConstraints(max_length=limits.MAX_TEXT_CHARACTERS)]
 State = Annotated[Text, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -31,7 +31,7 @@ class EditorRequest(BaseModel):
         """The theorem's name, header, declaration and proof so far."""
         return "", "", "", ""
 
-    def place(self) -> Place | None:
+    def place(self) -> StateInFile | None:
         return None
 
 
@@ -52,8 +52,8 @@ class OwnQuestion(EditorRequest):
     above: str = ""
     facts: Facts | None = None
 
-    def place(self) -> Place | None:
-        return Place(self.file, self.above, self.facts) if self.facts else None
+    def place(self) -> StateInFile | None:
+        return StateInFile(self.file, self.above, self.facts) if self.facts else None
 
     def surroundings(self) -> tuple[str, str, str, str]:
         return self.name, self.header, self.declaration, self.proof_so_far

@@ -32,7 +32,7 @@ class Suggestion:
     """The model's probability of it, from 0 to 1."""
 
 
-class Place(NamedTuple):
+class StateInFile(NamedTuple):
     """Where a state stands: its file, that file's text above its declaration, and Lean's facts about its first goal."""
 
     file: str
@@ -61,7 +61,7 @@ class Suggester:
         prefix: str,
         context: ProofContext,
         hang_up: Callable[[], Awaitable[object]],
-        place: Place | None = None,
+        place: StateInFile | None = None,
     ) -> list[Suggestion]:
         """`hang_up` returns when the client has gone."""
         if self.in_progress >= self._queue:
@@ -92,7 +92,7 @@ class Suggester:
             abandoned.set()
         self._threads.shutdown(cancel_futures=True)
 
-    def _in_place(self, request: Request, place: Place) -> Request:
+    def _in_place(self, request: Request, place: StateInFile) -> Request:
         request = replace(request, situation=Situation(facts=place.facts, is_for_editor=True))
         if self._project is None or request.context is None:
             return request
@@ -106,7 +106,7 @@ class Suggester:
         situation = replace(request.situation, offer=offer)
         return replace(request, situation=situation, context=replace(request.context, background=offer.text))
 
-    def _ranked(self, request: Request, prefix: str, place: Place | None) -> list[Suggestion]:
+    def _ranked(self, request: Request, prefix: str, place: StateInFile | None) -> list[Suggestion]:
         try:
             request = self._in_place(request, place) if place else request
             source = self._source if place else self._source.for_bare_state

@@ -68,7 +68,7 @@ def test_lean_loads_the_next_theorem_while_the_model_works(tmp_path, monkeypatch
 
     def watched(lean, theorem, should_stop):
         has_more = load_towards(lean, theorem, should_stop)
-        reached.append(lean._sources[theorem.path].commands[-1].line)
+        reached.append(lean._sources.get(theorem.path).commands[-1].line)
         has_loaded.set()
         return has_more
 

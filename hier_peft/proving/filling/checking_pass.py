@@ -22,7 +22,7 @@ from hier_peft.proving.filling.snapshot import content_or_nothing
 
 
 @dataclass
-class Withheld:
+class HeldBack:
     """The proofs that must not be written, each with the reason."""
 
     files: dict[SourceFile, str] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Findings:
         return ((file, hole) for file, holes in self.holes.items() for hole in holes if hole.edit)
 
 
-class Attempt:
+class CheckingPass:
     """It adds to `findings`. At a file that the proofs break, or that it cannot check, it withholds some and stops.
 
     `files` may include some of another project, which has had its pass. With no `scratch` folder, nothing is compiled.
@@ -62,7 +62,7 @@ class Attempt:
         state: ProjectState,
         files: list[SourceFile],
         searches: HoleSearches,
-        withheld: Withheld,
+        withheld: HeldBack,
         findings: Findings,
         scratch: Path | None,
     ) -> None:
