@@ -31,7 +31,7 @@ from hier_peft.data.reading import read_examples
 from hier_peft.data.splitting import PROOFS_SHOWN, WHOLE_PROOF
 from hier_peft.taggers.guess import prover_of
 
-CACHE_FORMAT_VERSION = 6
+CACHE_FORMAT_VERSION = 7
 """Raise it whenever the same input would be prepared differently."""
 REJECTED = "rejected_ids"
 _FIXES = {

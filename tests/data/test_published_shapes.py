@@ -57,6 +57,11 @@ def test_a_thought_that_the_template_has_opened_is_not_opened_again():
     assert texts([row], OPENS_THINK)[0] == [f"<user>{GOAL}<eos><assistant>{answer}<eos>"]
 
 
+def test_a_thought_that_the_template_has_opened_is_closed_before_an_answer_that_has_none():
+    row = {"messages": [{"role": "user", "content": GOAL}, {"role": "assistant", "content": "omega"}]}
+    assert texts([row], OPENS_THINK)[0] == [f"<user>{GOAL}<eos><assistant><think>\n</think>\n\nomega<eos>"]
+
+
 def test_a_template_that_drops_the_system_turn_is_reported():
     without_system = PLAIN.replace("in messages", "in messages if m.role != 'system'")
     assert "drops or alters turns of the role 'system'" in str(texts(CASES / "alpaca_history.json", without_system)[1])

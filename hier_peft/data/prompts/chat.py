@@ -58,4 +58,6 @@ def chat_completion(tokenizer: Any, messages: list[dict[str, str]], answer: str,
     text = f"{THINK}\n{reasoning.strip()}\n{END_OF_THINK}\n\n{answer}" if reasoning else answer
     if is_thinking and text.lstrip().startswith(THINK):
         text = text.lstrip().removeprefix(THINK).lstrip("\n")
+    if is_thinking and END_OF_THINK not in text:  # To the reward, an answer inside the reasoning is none.
+        text = f"{END_OF_THINK}\n\n{text}"
     return text + (ending.rstrip() if found else "")
