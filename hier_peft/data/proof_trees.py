@@ -50,7 +50,7 @@ def _printed(goal: Mapping[str, Any]) -> str:
     entries = [] if goal.get("tag") in (None, "", "[anonymous]") else [f"case {goal['tag']}"]
     for (kind, value), alike in groupby(goal["hypotheses"], lambda local: (local["type"], local.get("value"))):
         names = " ".join(local["user_name"] for local in alike)
-        entries.append(f"{names} : {as_text(kind, 'a type')}" + (f" := {value}" if value else ""))
-    entries.append(f"⊢ {as_text(goal['type'], 'a goal')}")
+        entries.append(f"{names} : {as_text(kind, 'a type').strip()}" + (f" := {value}" if value else ""))
+    entries.append(f"⊢ {as_text(goal['type'], 'a goal').strip()}")
     # A line that is not indented would begin another entry.
     return as_text("\n".join(entry.replace("\n", "\n  ") for entry in entries), "a goal")
