@@ -39,6 +39,10 @@ class Verdict:
         end_line: The line on which it ends.
         end_column: The column after its end.
         goals: The goals that are open at that error, or at each `sorry`.
+
+    Example:
+        >>> bool(hier_peft.Verdict(failure="syntax", message="unknown tactic"))
+        False
     """
 
     proved: bool = False
