@@ -1,5 +1,6 @@
 """For verl: `compute_score` is Lean's verdict. Each process that calls it has one pool of Lean processes."""
 
+import inspect
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -7,13 +8,12 @@ from typing import Any
 from hier_peft.common.errors import HierPeftError
 from hier_peft.common.lean_text.statements import is_statement
 from hier_peft.data.layouts import describe
-from hier_peft.proving.checking.judge import JudgeOptions
 from hier_peft.proving.checking.reward import LeanReward
 
 DEFAULT_WORKERS = 2
 """verl starts eight reward workers unless told otherwise, so none may take a whole machine."""
 _FOR_REWARD_MODELS = ("reward_router_address", "reward_model_tokenizer")
-_rewards: dict[JudgeOptions, LeanReward] = {}
+_rewards: dict[frozenset[tuple[str, Any]], LeanReward] = {}
 _lock = threading.Lock()
 
 
@@ -49,9 +49,10 @@ def _fields_of(record: Any) -> list[tuple[str, str]]:
 def _reward_for(given: Mapping[str, Any]) -> LeanReward:
     settings = {name: value for name, value in given.items() if name not in _FOR_REWARD_MODELS}
     settings.setdefault("workers", DEFAULT_WORKERS)
-    JudgeOptions.refuse_unknown(settings)
-    options = JudgeOptions(**settings)
+    known = inspect.signature(LeanReward).parameters
+    if unknown := settings.keys() - known.keys():
+        raise HierPeftError(f"Unknown setting {min(unknown)} in reward_kwargs. The settings are {', '.join(known)}.")
     with _lock:
-        if options not in _rewards:
-            _rewards[options] = LeanReward(**settings)
-        return _rewards[options]
+        if (key := frozenset(settings.items())) not in _rewards:
+            _rewards[key] = LeanReward(**settings)
+        return _rewards[key]

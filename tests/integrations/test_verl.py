@@ -50,6 +50,12 @@ def test_a_row_of_another_task_and_an_unknown_setting_are_errors():
         compute_score("lean", RIGHT, STATEMENT, {}, worker=2)
 
 
+def test_a_setting_can_say_that_the_template_opens_the_reasoning():
+    replies = RIGHT, f"So.</think>{RIGHT}"
+    scores = [compute_score("lean", one, STATEMENT, {"header": HEADER}, starts_in_reasoning=True) for one in replies]
+    assert [one["score"] for one in scores] == [0, 1]
+
+
 def verl_batch(tokenizer, rows, length):
     """Each row is a prompt, a reply and a statement. verl pads prompts on the left, and replies on the right."""
     import numpy

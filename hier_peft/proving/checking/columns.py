@@ -15,7 +15,9 @@ from hier_peft.proving.runs.problems import ROLES, problem_in
 _ROLES = {role: ROLES[role] for role in ("theorem", "statement", "header", "finish_reason")}
 
 
-def answers_in(prompts: Any, completions: Any, keywords: Mapping[str, Any]) -> list[Answer | None]:
+def answers_in(
+    prompts: Any, completions: Any, keywords: Mapping[str, Any], starts_in_reasoning: bool
+) -> list[Answer | None]:
     """One for each completion, which is None if its row has no statement."""
     if completions is None:
         given = [*(["prompts"] if prompts is not None else []), *keywords]
@@ -37,7 +39,8 @@ def answers_in(prompts: Any, completions: Any, keywords: Mapping[str, Any]) -> l
         fields = Fields({name: values[place] for name, values in columns.items()}, column_of)
         if not fields.optional_text("statement").strip():
             return None
-        is_cut, is_reasoning = fields.value("finish_reason") == CUT_REASON, opens_reasoning(prompts[place])
+        is_cut = fields.value("finish_reason") == CUT_REASON
+        is_reasoning = starts_in_reasoning or opens_reasoning(prompts[place])
         if is_sampled_by_trl:
             token_ids = keywords["completion_ids"][place]
             is_cut |= _reaches_limit(trainer, token_ids)
@@ -92,6 +95,6 @@ def _stops_in_reasoning(trainer: Any, prompt: Any, token_ids: list[int]) -> bool
     """Only the tokens can tell, since TRL may have taken the reasoning, or its closing tag, out of the completion."""
     if isinstance(prompt, list):
         prompt = trainer.processing_class.apply_chat_template(
-            prompt, tokenize=False, add_generation_prompt=True, **trainer.args.chat_template_kwargs or {}
+            prompt, tokenize=False, add_generation_prompt=True, **trainer.chat_template_kwargs
         )
     return opens_reasoning(prompt) and END_OF_THINK not in _tokenizer_of(trainer).decode(token_ids)

@@ -27,6 +27,8 @@ class LeanReward:
         timeout: Seconds for one answer.
         memory_limit: Megabytes for each Lean process.
         trust_remote_code: Let headers and statements run code. An answer never may.
+        starts_in_reasoning: Every prompt ends by opening the model's reasoning. This is for a trainer that shows a
+            reward neither the prompt's text nor its chat template.
 
     Example:
         >>> with hier_peft.LeanReward(workers=8) as reward:
@@ -42,11 +44,13 @@ class LeanReward:
         timeout: float = JudgeOptions.timeout,
         memory_limit: int = JudgeOptions.memory_limit,
         trust_remote_code: bool = False,
+        starts_in_reasoning: bool = False,
     ) -> None:
         self.__name__ = "lean"  # TRL logs a reward under this.
         limits: dict[str, Any] = {"workers": workers, "timeout": timeout, "memory_limit": memory_limit}
         self._judge = Judge(JudgeOptions(project=project, trust_remote_code=trust_remote_code, **limits))
         self._judge.toolchain  # noqa: B018 - A missing Lean is reported now, and not after the first sampling.
+        self._starts_in_reasoning = starts_in_reasoning
         self._warned_of: frozenset[str] = frozenset()
 
     def __call__(self, prompts: Any = None, completions: Any = None, **columns: Any) -> list[float | None]:
@@ -67,7 +71,7 @@ class LeanReward:
             >>> verdict.failure, verdict.goals
             ('error', ('⊢ True',))
         """
-        start, answers = time.perf_counter(), answers_in(prompts, completions, columns)
+        start, answers = time.perf_counter(), answers_in(prompts, completions, columns, self._starts_in_reasoning)
         posed = [(place, answer) for place, answer in enumerate(answers) if answer is not None]
         verdicts: list[Verdict | None] = [None] * len(answers)
 

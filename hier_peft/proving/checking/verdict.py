@@ -28,7 +28,7 @@ class Answer(NamedTuple):
 class Verdict:
     """What Lean has made of an answer. In an `if`, only one that is proved is true.
 
-    Attributes:
+    Args:
         proved: Whether the answer proves the row's statement.
         proof: The steps of that proof.
         failure: Otherwise, the kind of failure, such as `error`, `syntax` or `other_statement`.

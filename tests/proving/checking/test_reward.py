@@ -33,6 +33,20 @@ def rewards_of(reward, completions, statement=SWAP, header="", **columns):
     return reward(completions=completions, **columns)
 
 
+def killing_lean(monkeypatch, times):
+    """Returns a list with an entry for each kill that is still to come."""
+    kills, locate = [True] * times, Lean.locate
+
+    def killed(lean, theorem):
+        found = locate(lean, theorem)
+        if kills and kills.pop():
+            psutil.Process(lean.pid).kill()
+        return found
+
+    monkeypatch.setattr(Lean, "locate", killed)
+    return kills
+
+
 @pytest.fixture
 def reward():
     with LeanReward(workers=2) as reward:
@@ -163,15 +177,7 @@ def test_an_answer_that_hangs_or_eats_memory_gets_0_and_harms_no_other():
 
 
 def test_a_fault_of_the_machine_is_never_a_reward_of_0(reward, monkeypatch):
-    kills, locate = [True], Lean.locate
-
-    def killed(lean, theorem):
-        found = locate(lean, theorem)
-        if kills and kills.pop():
-            psutil.Process(lean.pid).kill()
-        return found
-
-    monkeypatch.setattr(Lean, "locate", killed)
+    kills = killing_lean(monkeypatch, times=1)
     assert rewards_of(reward, [RIGHT]) == [1]
     kills += [True] * 99
     with pytest.raises(HierPeftError, match="an answer to swap from being judged: Lean was killed"):

@@ -7,13 +7,12 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from hier_peft import HierPeftError, LeanReward
 from hier_peft.lean import Lean, MissingImportError
 from tests.launching import run_python
-from tests.proving.checking.test_reward import RIGHT, STEPS, SWAP, WRONG, lean_processes
+from tests.proving.checking.test_reward import RIGHT, STEPS, SWAP, WRONG, killing_lean, lean_processes
 
 pytestmark = pytest.mark.lean
 HEADERS = ("prelude\nimport Init.Core", "prelude\nimport Init.Core\nimport Init.PropLemmas", "prelude\nimport Init.WF")
@@ -83,15 +82,7 @@ def test_closing_fails_a_call_in_progress_and_never_gives_it_0(reward, hang):
 
 
 def test_threads_whose_processes_are_killed_get_their_verdicts(reward, monkeypatch):
-    kills, locate = [True] * 2, Lean.locate
-
-    def killed(lean, theorem):
-        found = locate(lean, theorem)
-        if kills and kills.pop():
-            psutil.Process(lean.pid).kill()
-        return found
-
-    monkeypatch.setattr(Lean, "locate", killed)
+    killing_lean(monkeypatch, times=2)
     with ThreadPoolExecutor(6) as threads:
         assert list(threads.map(lambda row: reward(**row)[0], ROWS[:6])) == [1, 0, 1, 0, 0, 0]
 
