@@ -1,6 +1,7 @@
 """`LeanReward` and `check` on every answer of the other tests, and when an answer or the machine misbehaves."""
 
 import gc
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -24,7 +25,12 @@ def fenced(*pieces):
 
 
 def lean_processes():
-    return {child.pid for child in psutil.Process().children() if child.name().startswith("hier-peft-lean")}
+    found = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):  # Another thread may have just ended it.
+            if child.name().startswith("hier-peft-lean"):
+                found.add(child.pid)
+    return found
 
 
 def rewards_of(reward, completions, statement=SWAP, header="", **columns):
