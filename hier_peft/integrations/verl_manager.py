@@ -7,6 +7,7 @@ from verl import DataProto
 from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManager
 
 from hier_peft.data.prompts.chat import END_OF_THINK
+from hier_peft.proving.checking.columns import reaches_limit
 from hier_peft.proving.checking.rows import CUT_REASON
 
 _LAST_TOKENS = 16
@@ -20,8 +21,7 @@ class LeanRewardManager(NaiveRewardManager):
         tensors = data.batch[0]
         is_real = tensors["attention_mask"].bool().split([len(tensors["prompts"]), len(tensors["responses"])])
         prompt, reply = tensors["prompts"][is_real[0]].tolist(), tensors["responses"][is_real[1]].tolist()
-        limit = self.config.actor_rollout_ref.rollout.response_length
-        is_cut = len(reply) >= limit and reply[-1] not in self.tokenizer.all_special_ids
+        is_cut = reaches_limit(reply, self.config.actor_rollout_ref.rollout.response_length, self.tokenizer)
         # The closing tag may be a special token, which `compute_score` never sees.
         has_reasoned = END_OF_THINK in self.tokenizer.decode(reply)
         extra_info = dict(data[0].non_tensor_batch.get("extra_info") or {}) | {

@@ -43,7 +43,7 @@ def answers_in(
         is_reasoning = starts_in_reasoning or opens_reasoning(prompts[place])
         if is_sampled_by_trl:
             token_ids = keywords["completion_ids"][place]
-            is_cut |= _reaches_limit(trainer, token_ids)
+            is_cut |= reaches_limit(token_ids, trainer.max_completion_length, _tokenizer_of(trainer))
             is_reasoning = _stops_in_reasoning(trainer, prompts[place], token_ids)
         theorem = cast(Statement, problem_in(fields, None, Report()).theorem)
         return Answer(theorem, answer_code(completions[place], is_reasoning), is_cut)
@@ -86,9 +86,9 @@ def _tokenizer_of(trainer: Any) -> Any:
     return getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
 
 
-def _reaches_limit(trainer: Any, token_ids: list[int]) -> bool:
-    limit = trainer.max_completion_length
-    return limit is not None and len(token_ids) >= limit and token_ids[-1] not in _tokenizer_of(trainer).all_special_ids
+def reaches_limit(token_ids: list[int], limit: int | None, tokenizer: Any) -> bool:
+    """Whether a reply has used up its tokens without ending."""
+    return limit is not None and len(token_ids) >= limit and token_ids[-1] not in tokenizer.all_special_ids
 
 
 def _stops_in_reasoning(trainer: Any, prompt: Any, token_ids: list[int]) -> bool:
